@@ -1,0 +1,21 @@
+"""Attributions and counterfactuals for ONNX models."""
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxplain.explainer import Explainer
+
+__all__ = ["Explainer"]
+
+# onnxruntime reads this once, when it is first imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def __getattr__(name: str) -> object:
+    # Deferred, so that the API process never loads onnxruntime or numba.
+    if name == "Explainer":
+        from onnxplain.explainer import Explainer
+
+        return Explainer
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,23 @@
+"""Names for the arrays that the engine passes around, and the decorator for its kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+# (records, features). A category is its code, or its index in the feature's categories; NaN is a missing value.
+Rows = Floats
+# Rows in, one output for each out.
+Predict = Callable[[Rows], Floats]
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Compile a function with numba on first use, and keep the machine code on disk."""
+    return cast(Kernel, numba.njit(cache=True, error_model="numpy")(function))

@@ -1,0 +1,1 @@
+"""The types of requests, results and specs: the published contract."""

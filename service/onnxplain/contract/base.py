@@ -1,0 +1,74 @@
+"""What every contract type shares."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
+
+Locale = Literal["en", "zh"]
+Scale = Literal["logit", "probability", "score", "loss"]
+Label = bool | int | str
+Value = bool | int | float | str | None
+# A record's values are checked against the model's features, which can name the fix; so any JSON passes here.
+Record = dict[str, Any]
+Text = str | dict[Locale, str]
+
+
+def in_locale(text: Text, locale: Locale) -> str:
+    """Pick a text's wording for a language, falling back to English and then to whichever it has."""
+    return text if isinstance(text, str) else text.get(locale) or text.get("en") or next(iter(text.values()), "")
+
+
+class Output(BaseModel):
+    """The base of what the service sends."""
+
+    model_config = ConfigDict(
+        allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True, protected_namespaces=()
+    )
+
+
+class Input(Output):
+    """The base of what users send: frozen, and an unknown field is an error that offers the nearest name."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (rest := data.keys() - cls.__pydantic_fields__.keys()):
+            known = [field.alias or name for name, field in cls.__pydantic_fields__.items()]
+            if unknown := sorted(map(str, rest.difference(known)))[:20]:
+                hints = (suggestion(name, known) or f" The fields are {listing(known)}." for name in unknown)
+                text = " ".join(f"Unknown field {name!r}.{hint}" for name, hint in zip(unknown, hints, strict=True))
+                raise PydanticCustomError("unknown_field", "{text}", {"text": text})
+        return data
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+AnyInput = TypeVar("AnyInput", bound=Input)
+
+
+def parse(
+    kind: type[AnyInput],
+    data: AnyInput | Mapping[str, Any] | str | bytes,
+    error: type[OnnxplainError] = InvalidRequest,
+) -> AnyInput:
+    """Validate a mapping or JSON text, raising `error` with every fault."""
+    try:
+        return kind.model_validate_json(data) if isinstance(data, str | bytes) else kind.model_validate(data)
+    except ValidationError as failure:
+        faults = [fault_of(details) for details in failure.errors()]
+        raise error("Some fields are not valid.", faults) from None
+
+
+def fault_of(details: ErrorDetails) -> Fault:
+    """Word one of pydantic's findings, without the value, which may be an applicant's."""
+    path = details["loc"]
+    record = path[1] if len(path) > 1 and path[0] == "records" and isinstance(path[1], int) else None
+    message = details["msg"].removeprefix("Value error, ")
+    return Fault(f"{'.'.join(map(str, path))}: {message}" if path else message, record)

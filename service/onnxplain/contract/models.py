@@ -1,0 +1,64 @@
+"""The description of an uploaded model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxplain.contract.base import Label, Output, Scale
+from onnxplain.contract.results import Notice
+from onnxplain.contract.spec import FeatureType, Spec
+from onnxplain.errors import NotApplicable, listing
+
+
+class FeatureInfo(Output):
+    name: str
+    type: FeatureType
+    categories: list[str] | None = None
+    takes_missing: bool
+    transforms: list[str] = Field(description="The operators that the graph applies to this feature alone.")
+    low: float | None = Field(None, description="The least value in the background.")
+    high: float | None = Field(None, description="The greatest value in the background.")
+
+
+class BackgroundInfo(Output):
+    rows: int
+    hash: str
+
+
+class ModelInfo(Output):
+    id: str
+    name: str | None = None
+    model_hash: str
+    warnings: list[Notice]
+    export_check: Literal["passed", "not_run"]
+    structure: Literal["trees", "additive", "general"] = Field(description="What the graph is, on the default scale.")
+    methods: list[str]
+    scales: list[Scale] = Field(description="The scales that apply; the first is the default.")
+    exact_scales: list[Scale] = Field(description="Those on which Shapley values are exact whatever the budget.")
+    classes: list[Label] | None
+    features: list[FeatureInfo]
+    background: BackgroundInfo | None
+    spec: Spec
+
+    def scale_for(self, scale: Scale | None) -> Scale:
+        """Return the scale that a request asks for, or the default."""
+        if scale is not None and scale not in self.scales:
+            raise NotApplicable(f"The scale {scale!r} does not apply to this model. Use {listing(self.scales)}.")
+        return scale or self.scales[0]
+
+    def class_for(self, label: Label | None) -> Label | None:
+        """Return the class that a request asks for, or the spec's."""
+        return match_class(self.spec.output.class_ if label is None else label, self.classes)
+
+
+def match_class(label: Label | None, classes: list[Label] | None) -> Label | None:
+    """Return the model's own spelling of a class; a model of one score has none."""
+    if classes is None:
+        if label is not None:
+            raise NotApplicable("This model gives one score and has no classes. Leave `class` out.")
+        return None
+    for known in classes:
+        if label is not None and (label == known or str(label) == str(known)):
+            return known
+    cause = "No class was chosen" if label is None else f"The model has no class {label!r}"
+    raise NotApplicable(f"{cause}. Set `class`, in the request or the spec's `output`, to one of {listing(classes)}.")

@@ -1,0 +1,28 @@
+"""Predictions: the output alone."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from onnxplain.contract.base import Label, Scale
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.options import Options
+from onnxplain.contract.results import Quantity, Result
+
+Outcome = Literal["approve", "decline"]
+
+
+class PredictionOptions(Options):
+    task = "predictions"
+
+    scale: Scale | None = Field(None, description="By default the probability, or the score.")
+    class_: Label | None = Field(None, alias="class")
+
+    def resolve(self, model: ModelInfo) -> Self:
+        default: Scale = "probability" if "probability" in model.scales else "score"
+        return self.replace(scale=model.scale_for(self.scale or default), class_=model.class_for(self.class_))
+
+
+class Prediction(Result):
+    output: Quantity
+    decision: Outcome | None = Field(None, description="By the spec's class and threshold, where it has one.")

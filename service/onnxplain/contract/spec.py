@@ -1,0 +1,106 @@
+"""The spec: what a lender tells us about a model that its graph does not."""
+
+import operator
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from onnxplain.contract.base import Input, Label, Text
+from onnxplain.errors import listing
+
+FeatureType = Literal["number", "integer", "category"]
+OutputKind = Literal["probability", "logit", "score"]
+
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+class Action(Input):
+    """How an applicant may change a feature."""
+
+    direction: Literal["increase", "decrease", "any"] | None = None
+    step: float | None = Field(None, gt=0, description="A changed value is a multiple of this. 1 for integers.")
+    max_change: float | None = Field(None, gt=0)
+    cost: float | None = Field(None, ge=0, description="Per unit, or per switch of a category.")
+    fixed_cost: float = Field(0, ge=0)
+    to: list[str | int] | None = Field(None, description="The categories that a category may switch to.")
+    takes: Text | None = Field(None, description="How long the change takes, such as 'a year'.")
+
+
+class FeatureSpec(Input):
+    label: Text | None = None
+    unit: Text | None = None
+    type: FeatureType | None = None
+    categories: list[str] | None = Field(None, description="The allowed values of a text input.")
+    codes: dict[str, int | float] | None = Field(None, description="Names for a category taken as a number.")
+    min: float | None = Field(None, description="Bounds advice only.")
+    max: float | None = Field(None, description="Bounds advice only.")
+    protected: bool = False
+    action: Action | None = None
+    code: str | None = None
+    reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max.")
+        if self.codes and len(set(self.codes.values())) < len(self.codes):
+            raise ValueError("Two names in codes share a number. Give each category one name.")
+        return self
+
+
+class Group(Input):
+    """Features that act as one player, and give one reason."""
+
+    features: list[str] = Field(min_length=1)
+    label: Text | None = None
+    code: str | None = None
+    reason: Text | None = None
+
+
+class OutputSpec(Input):
+    name: str | None = Field(None, description="The graph's output to explain.")
+    kind: OutputKind | None = None
+    class_: Label | None = Field(None, alias="class", description="A label or, without labels, a column.")
+    label: Text | None = Field(None, description="What the class or score means, such as 'default'.")
+    unit: Text | None = Field(None, description="A score's unit.")
+
+
+class Cutoff(Input):
+    """A rule on the spec's class's probability, or on the score."""
+
+    approve_if: Literal["<", "<=", ">", ">="]
+    threshold: float
+    margin: float = Field(0, ge=0, description="Advice aims this far beyond the threshold.")
+
+    @property
+    def sign(self) -> int:
+        """1 where a higher output is better for the applicant, and -1 where a lower one is."""
+        return 1 if self.approve_if[0] == ">" else -1
+
+    def approves(self, output: Any) -> Any:
+        """Judge a number, or an array of them."""
+        return _COMPARISONS[self.approve_if](output, self.threshold)
+
+
+class BackgroundSpec(Input):
+    source: Text | None = None
+    stratified_by: str | None = None
+
+
+class Spec(Input):
+    inputs: dict[str, list[str]] | None = Field(None, description="Each input tensor's columns, in order.")
+    output: OutputSpec = OutputSpec()
+    decision: Cutoff | None = None
+    background: BackgroundSpec = BackgroundSpec()
+    features: dict[str, FeatureSpec] = {}
+    groups: dict[str, Group] = {}
+    derived: dict[str, str] = {}
+    rules: list[str] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        members = Counter(name for group in self.groups.values() for name in group.features)
+        if repeated := [name for name, count in members.items() if count > 1]:
+            raise ValueError(f"A feature may be in one group only, and once: see {listing(repeated)}.")
+        return self

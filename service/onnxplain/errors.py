@@ -1,0 +1,89 @@
+"""The errors that users see. Each has a stable code, and a message that names the cause and the fix."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong, with the index of the record and the feature where it has them."""
+
+    message: str
+    record: int | None = None
+    feature: str | None = None
+
+    def __str__(self) -> str:
+        return self.message if self.record is None else f"Record {self.record}: {self.message}"
+
+
+class OnnxplainError(Exception):
+    """The base of every error that is the user's to read. `code` overrides the class's own."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(self, detail: str, faults: Sequence[Fault] = (), *, code: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.faults = list(faults)
+        self.code = code or self.code
+
+    def __str__(self) -> str:
+        return "\n".join([self.detail, *(f"- {fault}" for fault in self.faults[:20])])
+
+
+class InvalidRequest(OnnxplainError):
+    status, code = 422, "invalid_request"
+
+
+class InvalidRecords(OnnxplainError):
+    """Each fault names its record, so a batch can set those records aside and go on."""
+
+    status, code = 422, "invalid_records"
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__("Some records do not fit the model.", faults)
+
+
+class InvalidModel(OnnxplainError):
+    status, code = 422, "invalid_model"
+
+
+class InvalidSpec(OnnxplainError):
+    status, code = 422, "invalid_spec"
+
+
+class InvalidTable(OnnxplainError):
+    status, code = 422, "invalid_table"
+
+
+class NotApplicable(OnnxplainError):
+    """The request is well formed, but this model cannot answer it."""
+
+    status, code = 422, "not_applicable"
+
+
+class OverLimit(OnnxplainError):
+    status, code = 422, "over_limit"
+
+
+class NotFound(OnnxplainError):
+    status, code = 404, "not_found"
+
+
+class Conflict(OnnxplainError):
+    status, code = 409, "conflict"
+
+
+def listing(names: Iterable[object], most: int = 60) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that offers the nearest known name; or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name[:200].casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,10 @@
+"""Limits on what the engine takes, each set above real use."""
+
+RECORDS = 1_000
+FEATURES = 2_000
+BACKGROUND_ROWS = 100_000
+GRAPH_NODES = 50_000
+TREE_NODES = 5_000_000
+TREE_DEPTH = 1_000
+BUDGET = 10_000_000
+EXPRESSION_LENGTH = 1_000
