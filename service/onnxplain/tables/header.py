@@ -1,0 +1,79 @@
+"""Finding the header among a file's first rows, and naming the columns from it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from statistics import mode
+from typing import NamedTuple
+
+from onnxplain.errors import InvalidTable, OverLimit, listing
+from onnxplain.tables import limits
+from onnxplain.tables.table import fold
+
+SEARCHED_ROWS = 100
+_NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
+
+
+class Header(NamedTuple):
+    """A candidate for the header. Of two, the greater is the likelier."""
+
+    matches: int
+    is_words: bool
+    has_columns: bool
+    rows_as_wide: int
+    width: int
+    row: int
+
+    @property
+    def merit(self) -> tuple[int, bool, bool]:
+        """What can be compared between the headers of two different tables."""
+        return self.matches, self.is_words, self.has_columns
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> Header:
+    """Pick the row that names most of the expected columns or, failing that, the first that is as wide as the data."""
+    filled = [[place for place, cell in enumerate(row) if cell.strip()] for row in rows]
+    if not any(filled):
+        return Header(0, False, False, 0, 0, 0)
+    wanted = set(map(fold, expected))
+    matches = [len(wanted.intersection(map(fold, row))) for row in rows]
+    if any(matches):
+        row = matches.index(max(matches))
+    else:
+        width = mode(places[-1] + 1 for places in reversed(filled) if places)
+        # A data frame's index is saved under an empty name.
+        full = (row for row, places in enumerate(filled) if places and len({0, *places}) >= width)
+        row = next(full, next(row for row, places in enumerate(filled) if places))
+    width = len(rows[row])
+    is_words = not any(map(_NUMBER.fullmatch, rows[row])) or _counts_up(rows[row])
+    return Header(matches[row], is_words, width > 1, sum(len(other) == width for other in rows), width, row)
+
+
+def check_header(header: Header) -> None:
+    if not header.width:
+        raise InvalidTable("The file is empty. It needs a header that names the columns, and a row for each record.")
+    if not (header.matches or header.is_words):
+        raise InvalidTable("The file has no header: its first row holds numbers. Add a row that names the columns.")
+
+
+def name_columns(cells: Sequence[str], expected: Collection[str]) -> list[str]:
+    """Return a distinct name for each column, and "" for one that has none."""
+    if len(cells) > limits.COLUMNS:
+        raise OverLimit(f"The file has {len(cells):,} columns, and the limit is {limits.COLUMNS:,}.")
+    names = [cell.strip() for cell in cells]
+    wanted = set(map(fold, expected))
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if needed := [name for name in repeated if not wanted or fold(name) in wanted]:
+        raise InvalidTable(f"More than one column is named {listing(needed)}. Rename or remove all but one.")
+    taken = {""}
+    for place, name in enumerate(names):
+        while name and names[place] in taken:
+            names[place] += f" ({place + 1})"
+        taken.add(names[place])
+    return names
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    """Say whether these are the names that a data frame gives to an array's columns."""
+    names = [cell for cell in cells if cell]
+    return names == [str(place) for place in range(len(names))]

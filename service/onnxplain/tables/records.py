@@ -1,0 +1,106 @@
+"""Records by name: JSON, JSON Lines and lists of dicts."""
+
+import json
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from onnxplain.errors import InvalidTable, listing
+from onnxplain.tables import limits
+from onnxplain.tables.header import name_columns
+from onnxplain.tables.table import BROKEN, fold
+from onnxplain.tables.text import Lines
+
+# Numbers stay as they were written, so that a long id keeps its digits.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
+
+
+class Gatherer:
+    """Turns records into columns of text, under the first spelling that it met of each name."""
+
+    def __init__(self, expected: Collection[str]) -> None:
+        self.expected = set(expected)
+        self.columns: dict[str, str] = {}
+        self.layouts: dict[tuple[Any, ...], list[str]] = {}
+
+    def row(self, record: object) -> dict[str, str | None]:
+        if not isinstance(record, Mapping):
+            return {BROKEN: "This is not a record. Write an object with a value for each feature's name."}
+        keys = tuple(record)
+        names = self.layouts.get(keys) or self.layouts.setdefault(keys, self._name(keys))
+        row = dict(zip(names, map(as_text, record.values()), strict=True))
+        if len(row) < len(keys):
+            row[BROKEN] = "The record gives one name twice, in different letter case or padding. Remove one."
+        return row
+
+    def frame(self, rows: list[dict[str, str | None]]) -> pl.DataFrame:
+        self.layouts.clear()
+        names = list(self.columns.values())
+        wanted = set(map(fold, self.expected))
+        needed = {name for name in names if fold(name) in wanted}
+        for row in rows:
+            if BROKEN not in row and not row.keys() >= needed:
+                row[BROKEN] = f"The record has no {listing(sorted(needed - row.keys()))}. Write null if it is missing."
+        return pl.from_dicts(rows, dict.fromkeys([*names, BROKEN], pl.String))
+
+    def _name(self, keys: tuple[Any, ...]) -> list[str]:
+        spelled = (str(key).strip() for key in keys)
+        names = [self.columns.setdefault(name if name in self.expected else fold(name), name) for name in spelled]
+        if len(self.columns) > limits.COLUMNS:
+            name_columns(list(self.columns), ())
+        return names
+
+
+def as_text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return None if math.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def read_records(records: Iterable[object], expected: Collection[str]) -> Iterator[pl.DataFrame]:
+    gatherer = Gatherer(expected)
+    rows = []
+    for record in records:
+        rows.append(gatherer.row(record))
+        if len(rows) * len(gatherer.columns) >= limits.PIECE_CELLS:
+            yield gatherer.frame(rows)
+            rows = []
+    yield gatherer.frame(rows)
+
+
+def read_json_lines(lines: Lines, expected: Collection[str]) -> Iterator[pl.DataFrame]:
+    gatherer = Gatherer(expected)
+
+    def row(line: str) -> dict[str, str | None]:
+        try:
+            return gatherer.row(_DECODER.decode(line))
+        except json.JSONDecodeError as error:
+            return {BROKEN: f"Line {lines.number} is not JSON: {error.msg}, at character {error.colno}."}
+
+    return map(gatherer.frame, lines.pieces(map(row, filter(str.strip, lines)), gatherer.columns.__len__))
+
+
+def is_json_lines(start: str) -> bool:
+    """Say whether a file's first line is a whole record, and not a list of them."""
+    try:
+        first = json.loads(start.lstrip().partition("\n")[0])
+    except ValueError:
+        return False
+    return isinstance(first, dict) and not isinstance(first.get("records"), list)
+
+
+def records_in(document: str) -> list[object]:
+    try:
+        data = _DECODER.decode(document)
+    except json.JSONDecodeError as error:
+        raise InvalidTable(f"The file is not valid JSON: {error}.") from None
+    records = data.get("records", [data]) if isinstance(data, dict) else data
+    if not isinstance(records, list):
+        raise InvalidTable("A JSON file must hold a list of records, or an object with that list under `records`.")
+    return records

@@ -1,0 +1,71 @@
+"""Excel workbooks."""
+
+import io
+import re
+import zipfile
+from collections.abc import Collection
+from typing import IO
+
+import fastexcel
+import polars as pl
+
+from onnxplain.errors import InvalidTable, OverLimit, listing
+from onnxplain.tables import limits
+from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
+
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+
+
+def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
+    """Read the one visible sheet that holds the records."""
+    book = fastexcel.read_excel(_checked(zipfile.ZipFile(file)))
+    sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
+    grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}
+    heads = {name: grid.head(SEARCHED_ROWS).fill_null("").rows() for name, grid in grids.items()}
+    headers = {name: find_header(head, expected) for name, head in heads.items()}
+    if not headers:
+        raise InvalidTable("The workbook has no visible sheet. Unhide the one that holds the records.")
+    best = max(header.merit for header in headers.values())
+    name, *others = [name for name, header in headers.items() if header.merit == best]
+    check_header(header := headers[name])
+    if others:
+        raise InvalidTable(f"The sheets {listing([name, *others])} could each hold the records. Keep only one.")
+    numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
+    names = name_columns(heads[name][header.row], expected)
+    columns = zip(names, grids[name], numbers, strict=True)
+    return pl.DataFrame({name: _unrounded(*cells) for name, *cells in columns if name}).slice(header.row + 1)
+
+
+def _unrounded(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    """Restore the digits of numbers, which fastexcel rounds to nine decimals when it gives them as text."""
+    rounded = texts.cast(pl.Float64, strict=False) != numbers
+    return numbers.cast(pl.String).zip_with(rounded.fill_null(False), texts)
+
+
+def _checked(archive: zipfile.ZipFile) -> bytes:
+    """Return the workbook with its error values, such as #REF!, as text; they would otherwise read as missing."""
+    if sum(part.file_size for part in archive.infolist()) > limits.WHOLE_BYTES:
+        raise OverLimit(f"The workbook unpacks to over {limits.WHOLE_BYTES >> 20} MiB. Send CSV or Parquet.")
+    cells = 0
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as rewritten:
+        for part in archive.infolist():
+            xml = archive.open(part).read(part.file_size)
+            if b"<sheetData>" in xml:
+                cells += _area(xml)
+                if b"</f>" in xml and (formula := _UNCALCULATED.search(xml)):
+                    cell = formula[1].decode()
+                    raise InvalidTable(f"The formula in {cell} has no value. Open the workbook and save it again.")
+                xml = xml.replace(b' t="e"', b' t="str"')
+            rewritten.writestr(part.filename, xml)
+    if cells > limits.WORKBOOK_CELLS:
+        raise OverLimit(f"The workbook spans over {limits.WORKBOOK_CELLS:,} cells. Clear stray cells, or send CSV.")
+    return copy.getvalue()
+
+
+def _area(sheet: bytes) -> int:
+    """Bound the rectangle round a sheet's filled cells, all of which is held in memory however empty it is."""
+    filled = rb'<c r="%b"[^<>/]*>'
+    letters = max(set(re.findall(filled % rb"([A-Z]{2,3})\d+", sheet)), key=lambda x: (len(x), x), default=b"Z")
+    width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+    last = re.search(filled % rb"[A-Z]+(\d{1,9})", sheet[sheet.rfind(b"<c ", 0, sheet.rfind(b"</c>")) :])
+    return int(last[1]) * width if last else 0
