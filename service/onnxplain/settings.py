@@ -1,0 +1,48 @@
+"""What an operator can set. Each field is also an environment variable: `data_dir` is ONNXPLAIN_DATA_DIR."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+CommaSeparated = Annotated[list[str], NoDecode]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ONNXPLAIN_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    demo: bool = False
+
+    data_dir: Path = Path("onnxplain-data")
+    store_url: str | None = None
+    redis_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    cache_mb: PositiveInt = 256
+    cache_seconds: PositiveInt = 24 * 60 * 60
+
+    workers: PositiveInt = min(os.cpu_count() or 1, 8)
+    worker_memory_mb: int = Field(4096, ge=512)
+    task_seconds: PositiveFloat = 60
+    queued_requests: PositiveInt = 256
+    drain_seconds: PositiveInt = 25
+
+    keys_file: Path | None = None
+    cors_origins: CommaSeparated = []
+    requests_per_second: PositiveInt = 20_000
+    json_mb: PositiveInt = 64
+    model_mb: PositiveInt = 512
+    upload_mb: PositiveInt = 2048
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @property
+    def store(self) -> str:
+        """Where the store is: a URL, or a folder."""
+        return self.store_url or str(self.data_dir.resolve())

@@ -1,0 +1,46 @@
+"""A model's files, kept as they were uploaded in one zip archive, so that they are written whole or not at all."""
+
+import io
+import zipfile
+from dataclasses import dataclass, field
+from typing import Self
+
+from onnxplain.errors import NotFound
+from onnxplain.storage.store import Store
+
+_PARTS = ("model", "background", "spec", "check")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    model: bytes
+    background: bytes | None = None
+    spec: bytes | None = None
+    check: bytes | None = None
+    weights: dict[str, bytes] = field(default_factory=dict)
+
+    def pack(self) -> bytes:
+        entries = {part: getattr(self, part) for part in _PARTS}
+        entries |= {f"weights/{name}": content for name, content in self.weights.items()}
+        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+            for name, content in entries.items():
+                if content is not None:
+                    archive.writestr(name, content)
+        return packed.getvalue()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}
+        parts = {part: entries.pop(part) for part in _PARTS if part in entries}
+        return cls(**parts, weights={name.removeprefix("weights/"): content for name, content in entries.items()})
+
+
+def archive_path(model_id: str) -> str:
+    return f"models/{model_id}/files.zip"
+
+
+def read_archive(store: Store, model_id: str) -> bytes:
+    if (packed := store.get(archive_path(model_id))) is None:
+        raise NotFound(f"The model {model_id} has been deleted. Upload it again.", code="model_not_found")
+    return packed

@@ -1,0 +1,172 @@
+"""A pool of worker processes. One that crashes, hangs or is killed is replaced, and fails its own task at most."""
+
+import asyncio
+import os
+import signal
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from pydantic_core import to_json
+
+from onnxplain import metrics
+from onnxplain.contract.problems import Problem, Unavailable
+from onnxplain.errors import OnnxplainError, OverLimit
+from onnxplain.logs import log, request_id
+from onnxplain.settings import Settings
+from onnxplain.workers import frames
+
+# The service scales by processes, and a result must not depend on a count of threads.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+_START_SECONDS = 600  # The first start on a machine compiles the kernels.
+
+
+class WorkerKilled(Unavailable):
+    """The worker was ended from outside, which says nothing about its task."""
+
+
+class Pool:
+    """Runs tasks, first come first served, between `async with` and its end.
+
+    A task is named "module:function", and is called in a worker as `function(models, *blobs, **arguments)` with
+    that worker's `WarmModels`. It returns a list of bytes, and may be run twice.
+    """
+
+    def __init__(self, settings: Settings, name: str, size: int, *, niceness: int = 0, first: str | None = None):
+        """`first` is a task that each new worker runs before it takes any other."""
+        self.size = size
+        self._name = name
+        self._first = first
+        self._seconds = settings.task_seconds
+        self._arguments = [settings.store, str(settings.worker_memory_mb), str(niceness)]
+        self._idle: list[Process] = []
+        self._waiting: deque[asyncio.Future[Process]] = deque()
+        self._started: set[Process] = set()
+        self._supervisors: list[asyncio.Task[None]] = []
+        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: self.queued)
+        metrics.WORKER_RESTARTS.labels(name)
+
+    async def __aenter__(self) -> Self:
+        self._supervisors = [asyncio.create_task(self._supervise()) for _ in range(self.size)]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for supervisor in self._supervisors:
+            supervisor.cancel()
+        await asyncio.gather(*self._supervisors, return_exceptions=True)
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._started)
+
+    @property
+    def queued(self) -> int:
+        return len(self._waiting)
+
+    async def run(
+        self, task: str, arguments: Mapping[str, Any], *blobs: bytes, seconds: float | None = None
+    ) -> list[bytes]:
+        """Return what a task returns, or raise what it raises. Cancelling this kills the worker that has it."""
+        message = _message(task, arguments, *blobs)
+        with suppress(WorkerKilled):
+            return await self._run_once(message, seconds or self._seconds)
+        return await self._run_once(message, seconds or self._seconds)
+
+    async def _run_once(self, message: bytes, seconds: float) -> list[bytes]:
+        # The worker used last is the likeliest to have the model warm.
+        worker = self._idle.pop() if self._idle else await self._wait_for_worker()
+        problem, *parts = await _exchange(worker, message, seconds)
+        self._release(worker)
+        if problem:
+            raise Problem.model_validate_json(problem).error()
+        return parts
+
+    async def _wait_for_worker(self) -> Process:
+        turn: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if turn.done() and not turn.cancelled():
+                self._release(turn.result())
+            raise
+
+    def _release(self, worker: Process) -> None:
+        """Hand a worker straight to the longest waiter, or a caller with many tasks would take it back first."""
+        if worker not in self._started:
+            return
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).cancelled():
+                turn.set_result(worker)
+                return
+        self._idle.append(worker)
+
+    async def _supervise(self) -> None:
+        while True:
+            try:
+                await self._keep_one_worker()
+            except (OnnxplainError, OSError) as failure:
+                log("worker_did_not_start", "error", pool=self._name, cause=str(failure))
+                while self._waiting and not self._started and not isinstance(failure, WorkerKilled):
+                    if not (turn := self._waiting.popleft()).cancelled():
+                        turn.set_exception(Unavailable("No worker could be started. The service's log says why."))
+                await asyncio.sleep(1)
+            metrics.WORKER_RESTARTS.labels(self._name).inc()
+
+    async def _keep_one_worker(self) -> None:
+        # -P keeps the working directory off the module path.
+        command = [sys.executable, "-P", "-m", "onnxplain.workers.process", *self._arguments]
+        worker = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, env=os.environ | _ONE_THREAD, limit=2**22
+        )
+        try:
+            if self._first:
+                await _exchange(worker, _message(self._first, {}), _START_SECONDS)
+            log("worker_started", pool=self._name, pid=worker.pid)
+            self._started.add(worker)
+            self._release(worker)
+            log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=await worker.wait())
+        finally:
+            self._started.discard(worker)
+            self._idle = [other for other in self._idle if other is not worker]
+            _kill(worker)
+            await worker.wait()
+
+
+def _message(task: str, arguments: Mapping[str, Any], *blobs: bytes) -> bytes:
+    # Infinity stays what it is, for the engine to refuse by name; as null it would pass for a missing value.
+    return frames.pack([to_json([task, arguments, request_id.get()], inf_nan_mode="constants"), *blobs])
+
+
+async def _exchange(worker: Process, message: bytes, seconds: float) -> list[bytes]:
+    """Send a message and return the reply. If there is none, the worker is dead or has been killed."""
+    assert worker.stdin and worker.stdout
+    try:
+        async with asyncio.timeout(seconds):
+            if not worker.stdin.is_closing():
+                worker.stdin.write(message)
+            (length,) = frames.LENGTH.unpack(await worker.stdout.readexactly(frames.LENGTH.size))
+            return frames.unpack(await worker.stdout.readexactly(length))
+    except TimeoutError:
+        _kill(worker)
+        raise OverLimit(
+            f"The work was stopped after {seconds:g} seconds. Ask for less (a lower `budget`, a smaller baseline), "
+            "or have ONNXPLAIN_TASK_SECONDS raised.",
+            code="time_limit",
+        ) from None
+    except (asyncio.IncompleteReadError, ConnectionError):
+        killed = -await worker.wait() in (signal.SIGKILL, signal.SIGTERM)
+        raise (WorkerKilled if killed else Unavailable)(
+            "The worker process ended while it ran this model: it crashed, or ran out of memory.", code="worker_crashed"
+        ) from None
+    except asyncio.CancelledError:
+        _kill(worker)
+        raise
+
+
+def _kill(worker: Process) -> None:
+    with suppress(ProcessLookupError):
+        worker.kill()

@@ -1,0 +1,54 @@
+"""The models that a worker keeps loaded."""
+
+import gc
+import resource
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnxplain
+from onnxplain.storage.models import ModelFiles, read_archive
+from onnxplain.storage.store import Store
+
+if TYPE_CHECKING:
+    from onnxplain.explainer import Explainer
+
+_MOST_MODELS = 32
+
+
+class WarmModels:
+    """Loads models from the store, and keeps those used last within half of the worker's memory."""
+
+    def __init__(self, store: Store, memory_mb: int) -> None:
+        self.store = store
+        self.memory_mb = memory_mb
+        self._loaded: dict[str, Explainer] = {}  # the least recently used first
+
+    def get(self, model_id: str) -> "Explainer":
+        explainer = self._loaded.pop(model_id, None) or self._load(
+            ModelFiles.unpack(read_archive(self.store, model_id))
+        )
+        self._loaded[model_id] = explainer
+        return explainer
+
+    def add(self, files: ModelFiles) -> "Explainer":
+        """Load a model that may not be stored yet, and hold it against its check file."""
+        explainer = self._load(files, files.check)
+        self._loaded.setdefault(explainer.info.id, explainer)
+        return explainer
+
+    def clear(self) -> None:
+        self._loaded.clear()
+
+    def _load(self, files: ModelFiles, check: bytes | None = None) -> "Explainer":
+        while self._loaded and (len(self._loaded) >= _MOST_MODELS or _used_mb() > self.memory_mb / 2):
+            del self._loaded[next(iter(self._loaded))]
+            gc.collect()
+        return onnxplain.Explainer(files.model, files.background, files.spec, weights=files.weights, check=check)
+
+
+def _used_mb() -> int:
+    """The memory that counts toward this process's limit, where there is one."""
+    if sys.platform != "linux":
+        return 0
+    return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize() >> 20
