@@ -30,9 +30,14 @@ class Settings(BaseSettings):
     queued_requests: PositiveInt = 256
     drain_seconds: PositiveInt = 25
 
+    job_workers: PositiveInt | None = None
+    job_expiry_seconds: PositiveInt = 7 * 24 * 60 * 60
+    chunk_seconds: PositiveFloat = 600
+    queued_jobs: PositiveInt = 1000
+
     keys_file: Path | None = None
     cors_origins: CommaSeparated = []
-    requests_per_second: PositiveInt = 20_000
+    requests_per_second: PositiveInt = 5_000
     json_mb: PositiveInt = 64
     model_mb: PositiveInt = 512
     upload_mb: PositiveInt = 2048

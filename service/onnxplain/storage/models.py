@@ -19,13 +19,18 @@ class ModelFiles:
     check: bytes | None = None
     weights: dict[str, bytes] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._entries().values()))
+
+    def _entries(self) -> dict[str, bytes]:
+        parts = {part: content for part in _PARTS if (content := getattr(self, part)) is not None}
+        return parts | {f"weights/{name}": content for name, content in self.weights.items()}
+
     def pack(self) -> bytes:
-        entries = {part: getattr(self, part) for part in _PARTS}
-        entries |= {f"weights/{name}": content for name, content in self.weights.items()}
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-            for name, content in entries.items():
-                if content is not None:
-                    archive.writestr(name, content)
+            for name, content in self._entries().items():
+                archive.writestr(name, content)
         return packed.getvalue()
 
     @classmethod

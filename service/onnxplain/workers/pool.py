@@ -6,14 +6,14 @@ import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from pydantic_core import to_json
 
 from onnxplain import metrics
-from onnxplain.contract.problems import Problem, Unavailable
+from onnxplain.contract.problems import Busy, Problem, Unavailable
 from onnxplain.errors import OnnxplainError, OverLimit
 from onnxplain.logs import log, request_id
 from onnxplain.settings import Settings
@@ -42,11 +42,12 @@ class Pool:
         self._first = first
         self._seconds = settings.task_seconds
         self._arguments = [settings.store, str(settings.worker_memory_mb), str(niceness)]
+        self._admitted, self._most_admitted = 0, settings.queued_requests
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
         self._started: set[Process] = set()
         self._supervisors: list[asyncio.Task[None]] = []
-        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: self.queued)
+        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._waiting))
         metrics.WORKER_RESTARTS.labels(name)
 
     async def __aenter__(self) -> Self:
@@ -62,9 +63,16 @@ class Pool:
     def ready(self) -> bool:
         return bool(self._started)
 
-    @property
-    def queued(self) -> int:
-        return len(self._waiting)
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        """Count a request for as long as it needs workers, or shed it if too many do."""
+        if self._admitted >= self._most_admitted:
+            raise Busy(f"{self._admitted} requests are waiting for workers. Try again in a second.")
+        self._admitted += 1
+        try:
+            yield
+        finally:
+            self._admitted -= 1
 
     async def run(
         self, task: str, arguments: Mapping[str, Any], *blobs: bytes, seconds: float | None = None

@@ -25,9 +25,9 @@ class WarmModels:
         self._loaded: dict[str, Explainer] = {}  # the least recently used first
 
     def get(self, model_id: str) -> "Explainer":
-        explainer = self._loaded.pop(model_id, None) or self._load(
-            ModelFiles.unpack(read_archive(self.store, model_id))
-        )
+        if (explainer := self._loaded.pop(model_id, None)) is None:
+            explainer = self._load(ModelFiles.unpack(read_archive(self.store, model_id)))
+            explainer.info.id = model_id  # A later engine may fill in a spec otherwise, but a stored id stands.
         self._loaded[model_id] = explainer
         return explainer
 

@@ -1,0 +1,74 @@
+"""The ASGI application, and its OpenAPI document."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi_offline import FastAPIOffline
+
+from onnxplain.api import explanations, models, operations, problems, tasks
+from onnxplain.api.gate import Gate, is_loopback
+from onnxplain.contract.problems import Problem
+from onnxplain.contract.versions import ENGINE
+from onnxplain.errors import InvalidRequest
+from onnxplain.keys import Keyring
+from onnxplain.service import Service
+from onnxplain.settings import Settings
+
+# The busiest first: they are tried in order.
+ROUTERS = [tasks.router, models.router, explanations.router, operations.router]
+
+
+def create_app(settings: Settings) -> FastAPI:
+    if settings.keys_file is None and not is_loopback(settings.host):
+        raise InvalidRequest(
+            f"Without API keys, anyone who can reach {settings.host} could read applicants' data. Make a key with "
+            "`onnxplain key NAME --role explain --keys-file keys.json`, and serve with `--keys-file keys.json`."
+        )
+    keyring = Keyring(settings.keys_file, settings.requests_per_second) if settings.keys_file else None
+    service = Service(settings)
+    app = routes_app(lifespan=lambda _: service.running())
+    app.state.service = service
+    app.add_middleware(Gate, settings=settings, keyring=keyring)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["ETag", "Location", "Retry-After", "X-Request-ID"],
+        )
+    return app
+
+
+def routes_app(**options: Any) -> FastAPI:
+    """Return the routes with no service behind them, which is enough to describe them."""
+    problem = {"description": "An error", "model": Problem}
+    app = FastAPIOffline(
+        title="onnxplain",
+        version=ENGINE,
+        summary="Attributions, counterfactuals and decisions for ONNX models.",
+        redoc_url=None,
+        responses={"4XX": problem, "5XX": problem},
+        exception_handlers=dict.fromkeys(problems.HANDLED, problems.respond),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        # FastAPI's own OpenTelemetry logs would hold request bodies.
+        telemetry={"logs": False},
+        **options,
+    )
+    for router in ROUTERS:
+        app.include_router(router)
+    generate = app.openapi
+    app.openapi = lambda: _with_problem_type(generate())  # type: ignore[method-assign]
+    return app
+
+
+def _with_problem_type(document: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI files a response's schema under its route's media type, which is wrong for errors."""
+    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    for operations_of_path in document["paths"].values():
+        for operation in operations_of_path.values():
+            for status in ("4XX", "5XX"):
+                operation["responses"][status]["content"] = content
+    return document

@@ -1,0 +1,49 @@
+"""Every error leaves as RFC 9457 problem details."""
+
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from onnxplain import logs
+from onnxplain.contract.base import fault_of
+from onnxplain.contract.problems import Problem
+from onnxplain.errors import InvalidRequest, OnnxplainError
+
+MEDIA_TYPE = "application/problem+json"
+HANDLED = (OnnxplainError, RequestValidationError, HTTPException, ClientDisconnect)
+
+
+async def respond(request: Request, failure: Exception) -> Response:
+    problem = Problem.of(_as_error(failure))
+    headers = dict(failure.headers or {}) if isinstance(failure, HTTPException) else {}
+    if problem.status in (429, 503):
+        headers["Retry-After"] = "1"
+    if problem.status == 401:
+        # Basic makes a browser ask for the key, and then send it with every page, chart and download.
+        browser = "text/html" in request.headers.get("accept", "")
+        headers["WWW-Authenticate"] = 'Basic realm="onnxplain"' if browser else "Bearer"
+    request.scope["problem"] = problem.code
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def _as_error(failure: Exception) -> OnnxplainError:
+    # FastAPI wraps whatever is raised while it reads a body.
+    if isinstance(failure, HTTPException) and isinstance(failure.__cause__, OnnxplainError):
+        return failure.__cause__
+    match failure:
+        case OnnxplainError():
+            return failure
+        case RequestValidationError():
+            faults = [fault_of(details | {"loc": details["loc"][1:]}) for details in failure.errors()]
+            return InvalidRequest("Some fields are not valid.", faults)
+        case HTTPException():
+            error = OnnxplainError(failure.detail, code=HTTPStatus(failure.status_code).name.lower())
+            error.status = failure.status_code
+            return error
+        case ClientDisconnect():
+            return InvalidRequest("The client left before its request had arrived.", code="client_left")
+    logs.log("request_failed", "error", **logs.trace(failure))
+    return OnnxplainError("The service failed. Its log says where, under this response's X-Request-ID.")

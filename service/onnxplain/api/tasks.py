@@ -1,0 +1,55 @@
+"""The calls that explain records: one route for each task."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, get_args
+
+from fastapi import APIRouter, Body, Request, Response
+from fastapi.openapi.models import Example
+from fastapi.routing import APIRoute
+
+from onnxplain import demo
+from onnxplain.api.access import Sender, as_sender
+from onnxplain.api.models import ModelPath
+from onnxplain.contract.base import Locale, parse
+from onnxplain.contract.calls import CALLS, Call, Results
+from onnxplain.contract.tasks import TASKS
+from onnxplain.errors import InvalidRequest
+
+
+class _DirectRoute(APIRoute):
+    """Documented by its endpoint's signature, but called directly: FastAPI's injection takes longer than a hit."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            caller = await as_sender(request)
+            if request.headers.get("content-type", "").startswith("multipart"):
+                raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
+            call = parse(CALLS[self.name], await request.body())
+            if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
+                call = call.replace(locale=preferred_locale(languages))
+            response: Response = await self.endpoint(caller, request.path_params["model"], call)
+            return response
+
+        return handle
+
+
+def preferred_locale(accept_language: str) -> Locale:
+    """Return the first of our languages that a client lists."""
+    languages = (entry.strip()[:2].lower() for entry in accept_language.split(","))
+    return next((locale for language in languages for locale in get_args(Locale) if locale == language), "en")
+
+
+def _add_route(task: str) -> None:
+    async def explain(caller: Sender, model: ModelPath, call: Call) -> Response:
+        results = await caller.service.explanations.answer(await caller.model(model), call)
+        return Response(b'{"results":[%s]}' % b",".join(results), media_type="application/json")
+
+    example = {"demo": Example(summary="The demo's applicant", value={"records": [demo.APPLICANT]})}
+    explain.__annotations__["call"] = Annotated[CALLS[task], Body(openapi_examples=example)]
+    results = Results[TASKS[task].result]  # type: ignore[misc, valid-type]
+    router.post(f"/v1/models/{{model}}/{task}", name=task, response_model=results)(explain)
+
+
+router = APIRouter(tags=["Explaining"], route_class=_DirectRoute)
+for _task in TASKS:
+    _add_route(_task)

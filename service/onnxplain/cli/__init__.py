@@ -1,0 +1,38 @@
+"""The command line: one file for each command, which imports what is slow only when it runs."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from pydantic import ValidationError
+
+from onnxplain.cli.key import key
+from onnxplain.cli.schemas import schemas
+from onnxplain.cli.serve import serve
+from onnxplain.contract.base import fault_of
+from onnxplain.errors import InvalidRequest, OnnxplainError
+
+app = typer.Typer(
+    help="Explain ONNX models.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """Print an error that is the user's to read without a traceback."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except OnnxplainError as error:
+            sys.exit(str(error))
+        except ValidationError as failure:
+            sys.exit(str(InvalidRequest("Some settings are not valid.", [*map(fault_of, failure.errors())])))
+
+    return run
+
+
+for _command in (serve, key, schemas):
+    app.command()(_reporting(_command))

@@ -1,0 +1,73 @@
+"""`onnxplain serve`"""
+
+import json
+import shlex
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from onnxplain import logs
+from onnxplain.errors import InvalidRequest
+from onnxplain.settings import Settings
+
+
+def serve(
+    context: typer.Context,
+    host: Annotated[str | None, Option(help="Any but loopback needs --keys-file.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(help="0 picks a free one.", show_default="8000")] = None,
+    data_dir: Annotated[Path | None, Option(help="The store's folder.", show_default="onnxplain-data")] = None,
+    store_url: Annotated[str | None, Option(help="s3://bucket/prefix, in place of the folder.")] = None,
+    workers: Annotated[int | None, Option(help="Processes for requests.", show_default="a core each, up to 8")] = None,
+    demo: Annotated[bool | None, Option("--demo", help="Serve a loan model named 'demo'.")] = None,
+    redis_url: Annotated[str | None, Option(help="Cache in Redis, shared between replicas.")] = None,
+    broker_url: Annotated[str | None, Option(help="Run jobs on `onnxplain worker`s, through this Redis.")] = None,
+    keys_file: Annotated[Path | None, Option(help="API keys, as `onnxplain key` writes them.")] = None,
+) -> None:
+    """Run the service. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
+    import uvicorn
+
+    from onnxplain.api.app import create_app
+
+    settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
+    logs.capture_libraries()
+    config = uvicorn.Config(
+        create_app(settings),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=settings.drain_seconds,
+        timeout_keep_alive=75,  # longer than a load balancer's, or it sends requests down closing connections
+    )
+    listener = _listen(settings)
+    print(_greeting(settings, listener.getsockname()[1]), flush=True)
+    uvicorn.Server(config).run([listener])
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """Listen before greeting, so that the printed call works at once."""
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as failure:
+        raise InvalidRequest(f"Cannot listen on {settings.host}: {failure.strerror}. Try another --port.") from None
+
+
+def _greeting(settings: Settings, port: int) -> str:
+    from onnxplain.contract.tasks import TASKS
+    from onnxplain.demo import APPLICANT
+
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    greeting = f"onnxplain is at {url} (the console), and its API docs at {url}/docs"
+    if not settings.demo:
+        return greeting
+    key = ' -H "Authorization: Bearer $KEY"' if settings.keys_file else ""
+    body = shlex.quote(json.dumps({"records": [APPLICANT]}))
+    return (
+        f"{greeting}\nThe first start on a machine compiles the kernels, and a call waits for that. Try:\n\n"
+        f"curl {url}/v1/models/demo/{list(TASKS)[-1]}{key} -H 'Content-Type: application/json' -d {body}\n"
+    )

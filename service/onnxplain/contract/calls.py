@@ -1,0 +1,72 @@
+"""The bodies of the HTTP calls."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import Field, StringConstraints, create_model, model_validator
+
+from onnxplain import limits
+from onnxplain.contract.base import Input, Output, Record
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.options import Options
+from onnxplain.contract.tasks import TASKS
+
+Reference = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+AnyResult = TypeVar("AnyResult")
+
+
+class Call(Options):
+    """What a request holds besides its task's options. Only the records bear on the results."""
+
+    records: list[Record] = Field(max_length=limits.RECORDS, description="By feature name; null is a missing value.")
+    references: list[Reference | None] | None = Field(None, description="The caller's own id for each record.")
+    retain: bool = Field(False, description="Store each result for good, under a `retained_id`.")
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        for name in ("references", *self.per_record):
+            if (entries := getattr(self, name)) is not None and len(entries) != len(self.records):
+                raise ValueError(f"There are {len(self.records)} records and {len(entries)} {name}. Give one for each.")
+        return self
+
+
+CALL_FIELDS = set(Call.model_fields) - set(Options.model_fields)
+CALLS: dict[str, type[Call]] = {
+    name: create_model(f"{task.result.__name__}Request", __base__=(task.options, Call))  # type: ignore[arg-type]
+    for name, task in TASKS.items()
+}
+
+
+class Results(Output, Generic[AnyResult]):
+    results: list[AnyResult] = Field(description="One for each record, in order.")
+
+
+class StoredModel(ModelInfo):
+    names: list[str] = Field(description="Every name that points at this model.")
+
+
+class Models(Output):
+    models: list[StoredModel]
+
+
+class NameTarget(Input):
+    id: str
+
+
+class Search(Input):
+    """Which retained results to find. A body, since a reference may identify an applicant and URLs are logged."""
+
+    reference: Reference | None = None
+    model: str | None = Field(None, description="An id or a name.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.reference is None and self.model is None:
+            raise ValueError("Give a reference, a model or both.")
+        return self
+
+
+class Found(Output):
+    results: list[dict[str, Any]] = Field(description="As they were returned, oldest first.")
+    retained_at: list[datetime] = Field(description="When each was retained.")
+    more: bool = Field(description="Whether there are others, past the limit on one answer.")

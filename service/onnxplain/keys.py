@@ -1,0 +1,88 @@
+"""API keys. Their file holds only hashes, and is read again when it changes, so keys rotate without a restart."""
+
+import hashlib
+import secrets
+import time
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+
+from onnxplain.contract.base import Input, parse
+from onnxplain.contract.problems import Busy, Unauthorized
+from onnxplain.errors import InvalidRequest, OnnxplainError
+from onnxplain.logs import log
+
+_REREAD_SECONDS = 1
+
+
+class Role(StrEnum):
+    MANAGE = "manage"
+    EXPLAIN = "explain"
+    READ = "read"
+
+
+class Key(Input):
+    name: str = Field(description="Who holds it. This is what the log shows.")
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    roles: list[Role]
+    models: list[str] | None = Field(None, description="Names or ids. By default, every model.")
+    requests_per_second: PositiveInt | None = None
+
+
+class KeysFile(Input):
+    keys: list[Key]
+
+
+# The caller where no keys are set, and so the service is on loopback.
+LOCAL = Key(name="local", sha256="0" * 64, roles=list(Role))
+
+
+def add_key(path: Path, name: str, roles: list[Role], models: list[str] | None) -> str:
+    """Put a new key's hash in a file, and return the key."""
+    secret = f"oxp_{secrets.token_urlsafe(32)}"
+    held = _read(path) if path.exists() else []
+    keys = KeysFile(keys=[*held, Key(name=name, sha256=_hash(secret), roles=roles, models=models)])
+    path.write_text(keys.model_dump_json(indent=2, exclude_none=True) + "\n")
+    return secret
+
+
+class Keyring:
+    def __init__(self, path: Path, requests_per_second: int) -> None:
+        self._path = path
+        self._rate = requests_per_second
+        self._keys = {key.sha256: key for key in _read(path)}
+        self._read_at = time.monotonic()
+        self._allowances: dict[str, tuple[float, float]] = {}  # by key: the requests left, and as of when
+
+    def admit(self, secret: str) -> Key:
+        """Return the key for a secret, and count one request against it."""
+        if (now := time.monotonic()) > self._read_at + _REREAD_SECONDS:
+            self._reread(now)
+        if (key := self._keys.get(_hash(secret))) is None:
+            raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`; in a browser, as the password.")
+        rate = key.requests_per_second or self._rate
+        left, then = self._allowances.get(key.sha256, (rate, now))
+        if (left := min(rate, left + (now - then) * rate)) < 1:
+            raise Busy(f"This key may make {rate:,} requests a second. Try again in a second.", code="rate_limited")
+        self._allowances[key.sha256] = left - 1, now
+        return key
+
+    def _reread(self, now: float) -> None:
+        self._read_at = now
+        try:
+            self._keys = {key.sha256: key for key in _read(self._path)}
+        except OnnxplainError as failure:
+            log("keys_file_ignored", "error", cause=str(failure))
+
+
+def _read(path: Path) -> list[Key]:
+    try:
+        return parse(KeysFile, path.read_bytes()).keys
+    except (OSError, InvalidRequest) as failure:
+        raise InvalidRequest(f"The keys file {path} cannot be used. {failure}") from None
+
+
+def _hash(secret: str) -> str:
+    # A key is 256 random bits, so a fast hash is enough, and looking it up leaks nothing by its timing.
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,54 @@
+"""The parts of a running service, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from onnxplain.errors import OnnxplainError
+from onnxplain.explanations import Explanations
+from onnxplain.logs import log
+from onnxplain.registry import Registry
+from onnxplain.settings import Settings
+from onnxplain.storage.cache import MemoryCache, RedisCache
+from onnxplain.storage.models import ModelFiles
+from onnxplain.storage.retention import Retention
+from onnxplain.storage.store import Store
+from onnxplain.workers.pool import Pool
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings.store)
+        self.pool = Pool(settings, "interactive", settings.workers, first="onnxplain.workers.tasks:warm_up")
+        self.registry = Registry(self.store, self.pool)
+        self.retention = Retention(self.store)
+        cache = (
+            RedisCache(settings.redis_url, settings.cache_seconds, self.store.secret)
+            if settings.redis_url
+            else MemoryCache(settings.cache_mb << 20, settings.cache_seconds)
+        )
+        self.explanations = Explanations(self.pool, cache, self.store.secret, self.retention)
+        self.started = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Start up in the background, so that the service is alive while its workers are still warming."""
+        async with self.pool:
+            starting = asyncio.create_task(self._start())
+            yield
+            starting.cancel()
+
+    async def is_ready(self) -> bool:
+        """Redis has no say: without it, requests are computed."""
+        return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self.store.exists, "store.json")
+
+    async def _start(self) -> None:
+        try:
+            if self.settings.demo and not await self.registry.history("demo"):
+                (archive,) = await self.pool.run("onnxplain.workers.tasks:build_demo", {})
+                await self.registry.upload(ModelFiles.unpack(archive), "demo")
+        except OnnxplainError as failure:
+            log("demo_failed", "error", cause=str(failure))
+        finally:
+            self.started.set()

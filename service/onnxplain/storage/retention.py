@@ -1,0 +1,94 @@
+"""Retained results: each as it was returned, with empty files that index it by model and by reference."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from onnxplain.errors import NotFound, OnnxplainError
+from onnxplain.storage.models import archive_path
+from onnxplain.storage.store import Store
+
+_WRITERS = 16  # Each write mostly waits, for the disk or for S3.
+
+Entry = dict[str, Any]  # `retained_at` and `result`
+
+
+def new_retained_id() -> str:
+    return f"r-{secrets.token_hex(16)}"
+
+
+def is_retained_id(text: str) -> bool:
+    return bool(re.fullmatch("r-[0-9a-f]{32}", text))
+
+
+class Retention:
+    """Every method blocks. An index is written first and removed last, so no result is ever out of its reach."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def keep(self, model_id: str, results: list[bytes]) -> None:
+        """Store all of the results, or raise and take back those that were stored."""
+        try:
+            with ThreadPoolExecutor(_WRITERS) as writers:
+                list(writers.map(self._write, results))
+            if not self._store.exists(archive_path(model_id)):
+                raise NotFound("The model was deleted during this request.", code="model_not_found")
+        except OnnxplainError:
+            for result in results:
+                self.erase(orjson.loads(result))
+            raise
+
+    def get(self, retained_id: str) -> bytes | None:
+        stored = self._store.get(_path(retained_id))
+        return stored and orjson.dumps(orjson.loads(stored)["result"])
+
+    def erase(self, result: dict[str, Any]) -> None:
+        self._store.delete(_path(result["retained_id"]), *self._index_paths(result))
+
+    def search(self, reference: str | None, model_id: str | None, most: int) -> list[Entry]:
+        """Return results that have this reference and this model, where each is given."""
+        entries = self._entries(self._by_reference(reference) if reference else _by_model(str(model_id)))
+        wanted = (entry for entry in entries if model_id in (None, entry["result"]["provenance"]["model_id"]))
+        return sorted(islice(wanted, most), key=lambda entry: entry["retained_at"])
+
+    def needing(self, model_id: str) -> list[str]:
+        """Return the ids of a few of a model's results."""
+        return [entry["result"]["retained_id"] for entry in self.search(None, model_id, 3)]
+
+    def _write(self, result: bytes) -> None:
+        fields = orjson.loads(result)
+        for path in self._index_paths(fields):
+            self._store.put(path, b"")
+        entry = {"retained_at": datetime.now(UTC), "result": orjson.Fragment(result)}
+        self._store.put(_path(fields["retained_id"]), orjson.dumps(entry))
+
+    def _entries(self, index: str) -> Iterator[Entry]:
+        for path in self._store.paths(index):
+            if stored := self._store.get(_path(path.rpartition("/")[2])):
+                yield orjson.loads(stored)
+
+    def _index_paths(self, result: dict[str, Any]) -> list[str]:
+        indexes = [_by_model(result["provenance"]["model_id"])]
+        indexes += [self._by_reference(result["reference"])] if result["reference"] else []
+        return [f"{index}/{result['retained_id']}" for index in indexes]
+
+    def _by_reference(self, reference: str) -> str:
+        # A keyed hash, since paths reach the logs of S3 and of backups.
+        digest = hashlib.blake2b(reference.encode(), key=self._store.secret, digest_size=20, person=b"reference")
+        return f"retained/by-reference/{digest.hexdigest()}"
+
+
+def _by_model(model_id: str) -> str:
+    return f"retained/by-model/{model_id}"
+
+
+def _path(retained_id: str) -> str:
+    return f"retained/results/{retained_id}.json"

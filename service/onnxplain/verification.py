@@ -1,0 +1,62 @@
+"""Recompute a result from its provenance, and name what differs."""
+
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import Any
+
+import orjson
+
+from onnxplain.contract.base import parse
+from onnxplain.contract.calls import CALLS
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.results import PER_CALL_FIELDS
+from onnxplain.contract.verification import Claim, Difference, Tolerance, Verification
+from onnxplain.errors import InvalidRequest, listing
+from onnxplain.explanations import Explanations
+
+_TOLERANCE = Tolerance()
+
+
+async def verify(explanations: Explanations, model: ModelInfo, claim: Claim) -> Verification:
+    if claim.provenance.task not in CALLS:
+        raise InvalidRequest(f"provenance.task must be one of {listing(CALLS)}. Send a result as it was returned.")
+    call = parse(CALLS[claim.provenance.task], claim.provenance.request)
+    if len(call.records) != 1:
+        raise InvalidRequest("provenance.request must hold one record. Send a result as it was returned.")
+    recomputed = orjson.loads(await explanations.recompute(model, call))
+    claimed = claim.model_dump(exclude=set(PER_CALL_FIELDS))
+    older = claim.provenance.version != recomputed["provenance"]["version"]
+    changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed), skip_new_fields=False), 100))
+    found = list(islice(differences(claimed, recomputed, skip_new_fields=older), 100))
+    return Verification(matches=not found, tolerance=_TOLERANCE, differences=found, changed_versions=changed)
+
+
+def _pop_versions(result: Any) -> dict[str, Any]:
+    """Take the versions out of a result and out of those within it, as a decision has. Return its own."""
+    if not isinstance(result, dict) or not isinstance(provenance := result.get("provenance"), dict):
+        return {}
+    for part in result.values():
+        _pop_versions(part)
+    return {name: provenance.pop(name, None) for name in ("version", "libraries")}
+
+
+def differences(claimed: Any, recomputed: Any, path: str = "", *, skip_new_fields: bool) -> Iterator[Difference]:
+    """Compare two JSON values. An absent field is a null one, unless it is skipped as newer than the claim."""
+    if isinstance(claimed, dict) and isinstance(recomputed, dict):
+        names = claimed if skip_new_fields else recomputed | claimed
+        parts = ((claimed.get(name), recomputed.get(name), f"{path}.{name}".removeprefix(".")) for name in names)
+    elif isinstance(claimed, list) and isinstance(recomputed, list):
+        parts = ((one, other, f"{path}[{at}]") for at, (one, other) in enumerate(zip_longest(claimed, recomputed)))
+    else:
+        if not _agree(claimed, recomputed):
+            yield Difference(path=path, claimed=claimed, recomputed=recomputed)
+        return
+    for part in parts:
+        yield from differences(*part, skip_new_fields=skip_new_fields)
+
+
+def _agree(claimed: Any, recomputed: Any) -> bool:
+    if type(claimed) in (int, float) and type(recomputed) is float:
+        allowed = _TOLERANCE.absolute + _TOLERANCE.relative * abs(recomputed)
+        return bool(recomputed - allowed <= claimed <= recomputed + allowed)
+    return bool(claimed == recomputed) and isinstance(claimed, bool) == isinstance(recomputed, bool)

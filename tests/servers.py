@@ -1,0 +1,123 @@
+"""Real servers for tests and benchmarks, each a process of its own on a free loopback port."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+ONNXPLAIN = str(Path(sys.executable).with_name("onnxplain"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=30):
+    """Return the first true value that `condition` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not true after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def environment(**variables):
+    """This process's environment, without any settings of the person who runs the tests."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ONNXPLAIN_", "AWS_"))}
+    return inherited | {name: str(value) for name, value in variables.items()}
+
+
+class Process:
+    """A server that can be killed, and started again on the same port."""
+
+    def __init__(self, command, log, variables):
+        self.command, self.log, self.variables = [str(part) for part in command], log, variables
+        log.parent.mkdir(parents=True, exist_ok=True)
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=environment(**self.variables))
+        try:
+            wait_until(self._started, 300)  # The first start on a machine compiles the kernels.
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def _started(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(OSError, httpx.TransportError):
+            return self.is_ready()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Server(Process):
+    def __init__(self, folder, arguments, variables):
+        port = free_port()
+        self.data_dir = folder / "data"
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        defaults = {"ONNXPLAIN_DATA_DIR": self.data_dir, "ONNXPLAIN_WORKERS": 1}
+        super().__init__([ONNXPLAIN, "serve", "--port", port, *arguments], folder / f"{port}.log", defaults | variables)
+
+    def is_ready(self):
+        return self.client.get("/readyz").is_success
+
+    def upload(self, name=None, **files):
+        """Send files, each as bytes or a path."""
+        parts = {part: file.read_bytes() if isinstance(file, Path) else file for part, file in files.items()}
+        return self.client.post("/v1/models", files=parts, data={"name": name} if name else None)
+
+    def metric(self, sample):
+        """Return a sample's value, by its name and labels as /metrics prints them."""
+        return float(re.search(rf"^{re.escape(sample)} (.*)$", self.client.get("/metrics").text, re.MULTILINE)[1])
+
+
+class Redis(Process):
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", folder]
+        super().__init__(command, folder / f"redis-{self.port}.log", {})
+
+    def is_ready(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        return True
+
+
+def serve(folder, *arguments, **variables):
+    """`with serve(tmp_path, "--demo") as server`: one worker, and its store in `folder`/data, unless told otherwise."""
+    return Server(folder, arguments, variables)
+
+
+@contextmanager
+def redis_server(folder):
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server")
+    with Redis(folder) as redis:
+        yield redis
+
+
+@pytest.fixture(scope="session")
+def demo_server(tmp_path_factory):
+    """The demo, served with two workers and no keys. Tests share it, so leave it running and leave `demo` alone."""
+    with serve(tmp_path_factory.mktemp("demo"), "--demo", "--workers", 2) as server:
+        yield server
