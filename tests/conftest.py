@@ -5,6 +5,8 @@ import pytest
 
 import onnxplain  # noqa: F401 - turns onnxruntime's telemetry off before a test imports it
 
+pytest_plugins = ["tests.servers"]
+
 
 @pytest.fixture(scope="session")
 def zoo():

@@ -21,3 +21,8 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 def kernel(function: Kernel) -> Kernel:
     """Compile a function with numba on first use, and keep the machine code on disk."""
     return cast(Kernel, numba.njit(cache=True, error_model="numpy")(function))
+
+
+def inline_kernel(function: Kernel) -> Kernel:
+    """Mark a step of a kernel's inner loop, to be compiled into its callers."""
+    return cast(Kernel, numba.njit(inline="always", error_model="numpy")(function))

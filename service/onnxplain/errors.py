@@ -50,6 +50,12 @@ class InvalidModel(OnnxplainError):
     status, code = 422, "invalid_model"
 
 
+class ModelFailed(InvalidModel):
+    """onnxruntime could not load or run the graph, or it gave no number."""
+
+    code = "model_failed"
+
+
 class InvalidSpec(OnnxplainError):
     status, code = 422, "invalid_spec"
 

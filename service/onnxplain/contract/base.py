@@ -1,5 +1,6 @@
 """What every contract type shares."""
 
+import codecs
 from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeVar
 
@@ -60,7 +61,11 @@ def parse(
 ) -> AnyInput:
     """Validate a mapping or JSON text, raising `error` with every fault."""
     try:
-        return kind.model_validate_json(data) if isinstance(data, str | bytes) else kind.model_validate(data)
+        if isinstance(data, str):
+            return kind.model_validate_json(data)
+        if isinstance(data, bytes):  # editors on Windows save JSON with a byte-order mark
+            return kind.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+        return kind.model_validate(data)
     except ValidationError as failure:
         faults = [fault_of(details) for details in failure.errors()]
         raise error("Some fields are not valid.", faults) from None

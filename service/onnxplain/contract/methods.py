@@ -16,3 +16,6 @@ class Shapley(Input):
 
 
 Method = Shapley
+METHOD_NAMES = ["shapley"]
+# The methods that need a slope, and so do not apply where the output is a step function.
+SMOOTH_METHODS = {"gradient", "gradient_x_input", "smoothgrad", "integrated_gradients"}

@@ -10,6 +10,7 @@ class Options(Input):
     """Everything in a request, besides the record and the model, that a result depends on."""
 
     task: ClassVar[str]
+    per_record: ClassVar[tuple[str, ...]] = ()  # the fields that are lists beside the records
 
     locale: Locale = "en"
 

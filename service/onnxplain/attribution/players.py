@@ -1,0 +1,30 @@
+"""Who shares the credit: each feature, or each of the spec's groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxplain.arrays import Ints
+from onnxplain.contract.spec import Group
+
+
+@dataclass(frozen=True, eq=False)
+class Players:
+    names: list[str]
+    of_feature: Ints  # each feature's player
+
+    @classmethod
+    def of(cls, features: Sequence[str], groups: Mapping[str, Group]) -> "Players":
+        """Make each group one player, and each feature in no group its own, in the features' order."""
+        group_of = {feature: name for name, group in groups.items() for feature in group.features}
+        owners = [group_of.get(feature, feature) for feature in features]
+        position = {name: index for index, name in enumerate(dict.fromkeys(owners))}
+        return cls(list(position), np.array([position[name] for name in owners]))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def of_columns(self, owners: Ints) -> Ints:
+        """Return each prepared column's player. A constant column never differs, so any player may hold it."""
+        return self.of_feature[owners.clip(min=0)]

@@ -1,0 +1,22 @@
+"""The tasks that answer record by record."""
+
+from typing import NamedTuple
+
+from onnxplain.contract.attributions import Attribution, AttributionOptions
+from onnxplain.contract.options import Options
+from onnxplain.contract.predictions import Prediction, PredictionOptions
+from onnxplain.contract.results import Result
+
+
+class Task(NamedTuple):
+    options: type[Options]
+    result: type[Result]
+
+
+TASKS = {
+    task.options.task: task
+    for task in (
+        Task(PredictionOptions, Prediction),
+        Task(AttributionOptions, Attribution),
+    )
+}

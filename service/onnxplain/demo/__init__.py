@@ -1,0 +1,34 @@
+"""A demo loan model, trained here on synthetic applicants. It describes no real lender or person."""
+
+from importlib.resources import files
+from typing import NamedTuple
+
+# An applicant whom the demo declines.
+APPLICANT = {
+    "income": 42000,
+    "debt": 21000,
+    "loan_amount": 15000,
+    "card_use": 70,
+    "late_payments": 1,
+    "years_employed": 2,
+    "savings": 1500,
+    "age": 34,
+    "housing": "rent",
+    "guarantor": "no",
+}
+
+
+class DemoFiles(NamedTuple):
+    model: bytes
+    background: bytes
+    spec: bytes
+
+
+def build() -> DemoFiles:
+    # Deferred, so that reading APPLICANT does not load onnx.
+    from onnxplain.demo.applicants import draw_applicants
+    from onnxplain.demo.boosting import train_model
+
+    applicants, defaulted = draw_applicants(12_000)
+    background = applicants.head(2_000).write_csv().encode()
+    return DemoFiles(train_model(applicants, defaulted), background, (files(__name__) / "spec.json").read_bytes())

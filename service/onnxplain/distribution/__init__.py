@@ -1,0 +1,1 @@
+"""What the background says: baselines, ranges and support."""

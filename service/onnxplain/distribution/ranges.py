@@ -1,0 +1,45 @@
+"""Notice values of a kind that the background never holds, one feature at a time."""
+
+import numpy as np
+
+from onnxplain.arrays import Bools, Floats, Rows
+from onnxplain.contract.results import Notice
+from onnxplain.model.features import Features
+
+
+class Ranges:
+    def __init__(self, features: Features, background: Rows | None) -> None:
+        self._features = features
+        seen = np.tile([[-np.inf], [np.inf], [np.nan]], len(features)) if background is None else background
+        self._low, self._high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+        self._never_missing = ~np.isnan(seen).any(axis=0)
+        self._unseen: dict[int, Floats] = {}
+        for index in np.flatnonzero(features.is_category) if background is not None else ():
+            if len(unseen := np.setdiff1d(list(features[index].codes.values()), seen[:, index])):
+                self._unseen[index] = unseen
+
+    def outside(self, rows: Rows) -> Bools:
+        """Mark each cell that is beyond the background's range, or a category or gap that it never has."""
+        beyond = np.where(np.isnan(rows), self._never_missing, ~((rows >= self._low) & (rows <= self._high)))
+        for index, unseen in self._unseen.items():
+            beyond[:, index] |= (rows[:, index, None] == unseen).any(axis=1)
+        return beyond
+
+    def codes(self, rows: Rows) -> list[str]:
+        """Return each row's warning code, or an empty string."""
+        return ["outside_data" if flagged else "" for flagged in self.outside(rows).any(axis=1).tolist()]
+
+    def warnings(self, row: Floats) -> list[Notice]:
+        notices = []
+        for index in np.flatnonzero(self.outside(row[None])):
+            feature = self._features[index]
+            value = feature.value(row[index].item())
+            if value is None:
+                finding = "is missing, which it never is in the background"
+            elif feature.codes or np.isnan(self._low[index]):
+                finding = f"is {value!r}, which no background row is"
+            else:
+                finding = f"is {value}, outside the background's {self._low[index]:.10g} to {self._high[index]:.10g}"
+            message = f"{feature.name} {finding}, so the model may be unreliable here."
+            notices.append(Notice(code="outside_data", message=message, feature=feature.name))
+        return notices

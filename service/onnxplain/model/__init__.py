@@ -1,0 +1,1 @@
+"""ONNX in; features, scales, batch functions and tree or additive structure out."""

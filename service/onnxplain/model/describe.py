@@ -1,0 +1,76 @@
+"""Describe a loaded model to its owner."""
+
+import hashlib
+
+import numpy as np
+
+from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
+from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo
+from onnxplain.contract.results import Notice
+from onnxplain.model.function import Ensemble
+from onnxplain.model.model import Model, hash_rows
+
+_STEADY_BACKGROUND_ROWS = 100
+
+
+def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
+    head, rows = model.head, model.background
+    label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
+    formed = [scale for scale in head.scales if model.engine.has_form(head.reading(scale, label))]
+    structures = {scale: found for scale in formed if (found := model.function(scale, label).structure) is not None}
+    default = structures.get(head.scales[0])
+    if len(structures) < len(formed):
+        message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
+        warnings = [*warnings, Notice(code="structure_not_used", message=message)]
+    background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
+    identity = [model_hash, background.hash if background else "", model.spec.model_dump_json(exclude_defaults=True)]
+    is_stepped = model.engine.lineage.is_stepped(head.tensors.output)
+    return ModelInfo(
+        id=hashlib.sha256("\n".join(identity).encode()).hexdigest(),
+        model_hash=model_hash,
+        warnings=warnings + _advice(model, checked=checked),
+        export_check="passed" if checked else "not_run",
+        structure="general" if default is None else "trees" if isinstance(default, Ensemble) else "additive",
+        methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
+        scales=head.scales,
+        exact_scales=list(structures),
+        classes=head.classes,
+        features=_features(model),
+        background=background,
+        spec=model.spec,
+    )
+
+
+def _features(model: Model) -> list[FeatureInfo]:
+    transforms, described = model.engine.lineage.transforms(), []
+    for index, feature in enumerate(model.features):
+        seen = np.empty(0) if model.background is None or feature.codes else model.background[:, index]
+        seen = seen[~np.isnan(seen)]
+        described.append(
+            FeatureInfo(
+                name=feature.name,
+                type=feature.type,
+                categories=list(feature.codes) or None,
+                takes_missing=feature.takes_missing,
+                transforms=transforms[index],
+                low=seen.min() if len(seen) else None,
+                high=seen.max() if len(seen) else None,
+            )
+        )
+    return described
+
+
+def _advice(model: Model, *, checked: bool) -> list[Notice]:
+    rows = None if model.background is None else len(model.background)
+    notices = {
+        "export_not_checked": not checked
+        and "No `check` file was sent, so a wrong export or a wrong column order would go unnoticed.",
+        "no_background": rows is None and "There is no background, so each request must bring its own baseline.",
+        "small_background": rows is not None
+        and rows < _STEADY_BACKGROUND_ROWS
+        and f"The background has only {rows} rows, so attributions would move with another sample. Send 1,000 or more.",
+        "no_class": model.head.classes is not None
+        and model.spec.output.class_ is None
+        and "The spec has no output.class, so each request must give `class`.",
+    }
+    return [Notice(code=code, message=message) for code, message in notices.items() if message]

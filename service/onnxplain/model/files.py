@@ -1,0 +1,133 @@
+"""Turn uploaded files into one self-contained ONNX model that can touch nothing outside itself."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import inliner
+
+from onnxplain import limits
+from onnxplain.errors import InvalidModel, OverLimit, listing
+
+_STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
+
+
+def hash_files(model: bytes, weights: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256(model)
+    for name in sorted(weights):
+        digest.update(weights[name])
+    return digest.hexdigest()
+
+
+def weights_beside(path: Path) -> dict[str, bytes]:
+    """Read the weights files that a model on disk names, from its own folder only."""
+    names = {_reference(tensor)["location"] for tensor in _external_tensors(_parse(path.read_bytes()))}
+    return {name: (path.parent / name).read_bytes() for name in names if (path.parent / name).is_file()}
+
+
+def read_model(model: bytes, weights: Mapping[str, bytes]) -> onnx.ModelProto:
+    proto = _parse(model)
+    _inline_weights(proto, weights)
+    _check_size(proto)
+    if proto.functions:
+        try:
+            proto = inliner.inline_local_functions(proto)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise InvalidModel(f"The model's functions cannot be expanded: {error}") from None
+        _check_size(proto)
+    for node in walk(proto):
+        if isinstance(node, onnx.NodeProto) and node.domain not in _STANDARD_DOMAINS:
+            raise InvalidModel(
+                f"The graph uses the custom operator {node.domain}.{node.op_type}. "
+                "Export it with the standard ai.onnx and ai.onnx.ml operators only.",
+                code="custom_operator",
+            )
+        if isinstance(node, onnx.NodeProto) and node.op_type == "StringNormalizer":
+            _set_portable_locale(node)
+    return proto
+
+
+def walk(message: Any) -> Iterator[Any]:
+    """Yield every protobuf message inside one, so that no subgraph, function or attribute is overlooked."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in value if field.is_repeated else [value]:
+                yield from walk(child)
+
+
+def _parse(model: bytes) -> onnx.ModelProto:
+    try:
+        proto = onnx.load_model_from_string(model)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.graph.node and proto.graph.input and proto.graph.output):
+        raise InvalidModel(
+            "The model file is not an ONNX graph, or is cut short. "
+            "Send the .onnx file that the exporter wrote, not the training library's own file.",
+            code="not_onnx",
+        )
+    return proto
+
+
+def _check_size(proto: onnx.ModelProto) -> None:
+    if sum(isinstance(part, onnx.NodeProto) for part in walk(proto)) > limits.GRAPH_NODES:
+        raise OverLimit(f"The graph has more than {limits.GRAPH_NODES:,} operators.")
+
+
+def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = (part for part in walk(proto) if isinstance(part, onnx.TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+
+
+def _reference(tensor: onnx.TensorProto) -> dict[str, str]:
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+    return entries | {"location": _base_name(entries.get("location", ""))}
+
+
+def _base_name(path: str) -> str:
+    return PurePosixPath(PureWindowsPath(path).as_posix()).name
+
+
+def _inline_weights(proto: onnx.ModelProto, weights: Mapping[str, bytes]) -> None:
+    tensors = _external_tensors(proto)
+    needed = sorted({_reference(tensor)["location"] for tensor in tensors})
+    files = {_base_name(name): data for name, data in weights.items()}
+    if len(needed) == len(files) == 1:  # one of each cannot be confused, so the file may have been renamed
+        files = dict(zip(needed, files.values(), strict=True))
+    if missing := [name for name in needed if name not in files]:
+        raise InvalidModel(
+            f"The model keeps its weights in {listing(missing)}. Send that as `weights`, beside the model.",
+            code="missing_weights",
+        )
+    if unused := [name for name in files if name not in needed]:
+        raise InvalidModel(f"The model does not use the weights file {listing(unused)}. Leave it out.")
+    # Tensors may share bytes, but a small upload must not unfold into a huge model.
+    allowance = 4 * sum(map(len, files.values()))
+    for tensor in tensors:
+        reference = _reference(tensor)
+        data = files[reference["location"]]
+        offset, length = reference.get("offset", "0"), reference.get("length", "0")
+        readable = all(number.isdecimal() and len(number) < 20 for number in (offset, length))
+        if not readable or int(offset) + max(int(length), 1) > len(data):
+            raise InvalidModel(
+                f"The weights file is too short for the tensor {tensor.name!r}. "
+                "Send the file that was exported with this model.",
+                code="missing_weights",
+            )
+        tensor.raw_data = data[int(offset) : int(offset) + (int(length) or len(data))]
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        allowance -= len(tensor.raw_data)
+        if allowance < 0:
+            raise OverLimit("The model's tensors take more than four times the size of its weights files.")
+
+
+def _set_portable_locale(node: onnx.NodeProto) -> None:
+    """The operator's default, en_US, is not installed on most servers."""
+    kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
+    del node.attribute[:]
+    node.attribute.extend([*kept, onnx.helper.make_attribute("locale", "C.UTF-8")])

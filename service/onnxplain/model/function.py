@@ -1,0 +1,84 @@
+"""A model on one scale for one class, as the methods see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxplain.arrays import Floats, Ints, Predict, Rows
+from onnxplain.errors import Fault, InvalidRecords, ModelFailed
+from onnxplain.model.trees import Trees, reach_leaves
+
+# (rows, columns): what the graph's preprocessing makes of rows, in the graph's own precision.
+Columns = NDArray[Any]
+
+
+class Ensemble(NamedTuple):
+    """The output is `offset` plus one leaf of each tree."""
+
+    trees: Trees
+    offset: float
+
+    def predict(self, columns: Columns) -> Floats:
+        leaves = reach_leaves(self.trees, self.trees.roots, np.ascontiguousarray(columns, np.float64))
+        return np.asarray(self.offset + self.trees.value[leaves].sum(axis=1))
+
+    def size(self, columns: Columns) -> float:
+        """How large the numbers being summed are, which sets how far float32 can drift."""
+        largest = np.maximum.reduceat(np.abs(self.trees.value), self.trees.roots) if len(self.trees.value) else 0
+        return float(abs(self.offset) + np.sum(largest))
+
+
+class Additive(NamedTuple):
+    """The output is `offset` plus a weighted sum of the columns."""
+
+    weights: Floats
+    offset: float
+
+    def predict(self, columns: Columns) -> Floats:
+        return np.asarray(self.offset + (columns * self.weights).sum(axis=1))
+
+    def size(self, columns: Columns) -> Floats:
+        return np.asarray(abs(self.offset) + np.abs(columns * self.weights).sum(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`predict` runs the uploaded graph. It equals `finish` after `prepare`, which is the graph cut in two.
+
+    Each prepared column depends on one feature alone, `owners[column]`, or on none (-1). So columns of different
+    rows can be mixed by feature, and finished, without preparing them again.
+    """
+
+    predict: Predict
+    prepare: Callable[[Rows], Columns]
+    finish: Callable[[Columns], Floats]
+    owners: Ints
+    structure: Ensemble | Additive | None = None
+
+    @classmethod
+    def opaque(cls, predict: Predict, features: int) -> "Function":
+        """Wrap a function of which nothing is known."""
+        return cls(predict, lambda rows: rows, predict, np.arange(features))
+
+    def outputs(self, rows: Rows) -> Floats:
+        """Predict for users' records, naming any that the model gives no number for."""
+        values = predict_or_nan(self.predict, rows)
+        if not np.isfinite(values).all():
+            message = "The model gives no finite output on this scale. Check for extreme values, or use another scale."
+            raise InvalidRecords([Fault(message, row) for row in np.flatnonzero(~np.isfinite(values)).tolist()])
+        return values
+
+
+def predict_or_nan(predict: Predict, rows: Rows) -> Floats:
+    """Predict, with NaN for each row that makes the graph fail."""
+    if len(rows) == 0:
+        return np.empty(0)
+    try:
+        return predict(rows)
+    except ModelFailed:
+        if len(rows) == 1:
+            return np.array([np.nan])
+        return np.concatenate([predict_or_nan(predict, half) for half in np.array_split(rows, 2)])

@@ -1,0 +1,159 @@
+"""Load a model from its files, running every check that an upload must pass."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxplain import limits
+from onnxplain.arrays import Floats, Rows
+from onnxplain.contract.models import match_class
+from onnxplain.contract.results import Notice
+from onnxplain.contract.spec import Spec
+from onnxplain.errors import Fault, InvalidModel, InvalidSpec, InvalidTable, OverLimit
+from onnxplain.model import probes
+from onnxplain.model.defaults import check_names, fill_spec
+from onnxplain.model.describe import describe
+from onnxplain.model.engine import Engine
+from onnxplain.model.exports import compare_with_library, inspect_export
+from onnxplain.model.features import Features, read_features
+from onnxplain.model.files import hash_files, read_model
+from onnxplain.model.formulas import Formulas
+from onnxplain.model.function import predict_or_nan
+from onnxplain.model.graph import Graph
+from onnxplain.model.head import Tensors, find_tensors, read_head
+from onnxplain.model.inputs import Inputs, read_inputs
+from onnxplain.model.lineage import Lineage
+from onnxplain.model.model import Model
+from onnxplain.model.records import Encoder
+from onnxplain.model.trees import TREE_OPERATORS, Trees, read_trees
+from onnxplain.tables import Table, read_table
+
+_MOST_FAULTS = 100
+
+
+def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background: Any, check: Any) -> Model:
+    """`background` and `check` are whatever `read_table` takes, or None."""
+    graph = Graph(read_model(file, weights))
+    # Before any session: reading the trees enforces the depth at which onnxruntime would overflow its stack.
+    trees = {node.output[0]: read_trees(node) for node in graph.nodes if node.op_type in TREE_OPERATORS and node.output}
+    warnings = inspect_export(graph)
+    expected = {*spec.features, *(name for names in (spec.inputs or {}).values() for name in names)}
+    expected.update(value.name for value in graph.inputs if len(graph.inputs) > 1)
+    table = None if background is None else _read(background, "background", expected)
+    inputs = read_inputs(graph, spec, None if table is None else table.columns)
+    check_names(spec, inputs.names)
+    tensors = find_tensors(graph, spec.output)
+    try:
+        model = _build(graph, trees, inputs, tensors, spec, table, batch=None)
+    except InvalidModel:
+        if inputs.fixed_batch is None or inputs.fixed_batch > limits.RECORDS:
+            raise
+        model = _build(graph, trees, inputs, tensors, spec, table, batch=inputs.fixed_batch)
+        message = "The graph only runs at its fixed batch size, which is slow. Export it with a dynamic batch axis."
+        warnings.append(Notice(code="fixed_batch", message=message))
+    if check is not None:
+        _run_check(model, _read(check, "check file", [*inputs.names, "prediction"]))
+    model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
+    return model
+
+
+def _build(
+    graph: Graph,
+    trees: dict[str, Trees],
+    inputs: Inputs,
+    tensors: Tensors,
+    spec: Spec,
+    table: Table | None,
+    *,
+    batch: int | None,
+) -> Model:
+    lineage = Lineage(graph, inputs.ports, [name for name in (tensors.output, tensors.raw) if name], batch)
+    output = lineage.values[tensors.output]
+    if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiu" or not output.size:
+        raise InvalidSpec(f"The output {tensors.name!r} holds no numbers. Set output.name to a score or probability.")
+    if output.size > limits.CLASSES * lineage.rows:
+        raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
+    features = read_features(inputs, spec, lineage)
+    formulas = Formulas(spec, features)
+    engine = Engine(graph, lineage, features, trees, batch)
+    outputs = engine.table(tensors.output)
+
+    def summary(rows: Rows) -> Floats:
+        """One number a row that is finite if all the outputs are, and moves if any does."""
+        values = outputs(rows)
+        return np.asarray(values @ np.arange(1.0, values.shape[1] + 1))
+
+    # Which values may be missing is learnt with the background's help, so it is first read as if any could be.
+    lenient = Features(
+        [replace(feature, takes_missing=feature.dtype.kind in "fO") for feature in features], inputs.ports
+    )
+    background = None if table is None else _encode(Encoder(lenient, formulas), table, "background")
+    complete = (
+        None if background is None else np.where(np.isnan(background), _typical(features, background), background)
+    )
+    sample = probes.sample_rows(features, complete, summary)
+    probes.check_rows_are_independent(summary, sample)
+    seen_missing = np.zeros(len(features), bool) if background is None else np.isnan(background).any(axis=0)
+    encoder = Encoder(probes.with_missing_values(engine, summary, sample[:1], seen_missing), formulas)
+    if background is not None:
+        faults = encoder.from_array(background)[1] or [
+            Fault("The model gives no finite output for this row.", row)
+            for row in np.flatnonzero(~np.isfinite(predict_or_nan(summary, background))).tolist()
+        ]
+        _refuse_faults(faults, "background")
+    sample = probes.add_missing_values(encoder.features, sample)
+    sample = sample[np.isfinite(predict_or_nan(summary, sample))]
+    raw = lineage.values.get(tensors.raw or "", np.empty(0))
+    has_raw = tensors.raw is not None and raw.shape[:1] == (lineage.rows,)
+    head = read_head(
+        tensors, spec.output, outputs(sample), engine.table(tensors.raw or "")(sample) if has_raw else None
+    )
+    return Model(fill_spec(spec, inputs, features, head, background), encoder, background, engine, head, sample)
+
+
+def _typical(features: Features, background: Rows) -> Floats:
+    """Return a value that is present for each feature: its first in the background."""
+    first = background[np.isnan(background).argmin(axis=0), np.arange(len(features))]
+    return np.where(np.isnan(first), [next(iter(feature.codes.values()), 1.0) for feature in features], first)
+
+
+def _read(source: Any, role: str, expected: Any) -> Table:
+    try:
+        table = read_table(source, expected=expected)
+    except InvalidTable as error:
+        raise InvalidTable(f"The {role} cannot be read. {error.detail}", error.faults, code=error.code) from None
+    if len(table) == 0:
+        raise InvalidTable(f"The {role} has no rows. Send one with records, or none.")
+    if len(table) > limits.BACKGROUND_ROWS:
+        raise OverLimit(f"The {role} has more than {limits.BACKGROUND_ROWS:,} rows. Send a random sample.")
+    return table
+
+
+def _encode(encoder: Encoder, table: Table, role: str) -> Rows:
+    try:
+        rows, faults = encoder.from_table(table)
+    except InvalidTable as error:
+        raise InvalidTable(f"The {role} does not fit the model. {error.detail}", error.faults) from None
+    _refuse_faults(faults, role)
+    return rows
+
+
+def _refuse_faults(faults: list[Fault], role: str) -> None:
+    if faults:
+        shown = f"the first {_MOST_FAULTS} of {len(faults):,}" if len(faults) > _MOST_FAULTS else "its"
+        detail = f"The {role} does not fit the model: see {shown} faults, by row from 0."
+        raise InvalidTable(detail, faults[:_MOST_FAULTS])
+
+
+def _run_check(model: Model, table: Table) -> None:
+    column = table.find("prediction")
+    if column is None:
+        raise InvalidTable("The check file needs a column `prediction`, holding the training library's own output.")
+    theirs = table.numbers(column)[0]
+    unread = np.flatnonzero(~np.isfinite(theirs)).tolist()
+    _refuse_faults([Fault("`prediction` is not a number.", row) for row in unread], "check file")
+    reading = model.head.own_output(match_class(model.spec.output.class_, model.head.classes))
+    rows = _encode(model.encoder, table, "check file")
+    compare_with_library(predict_or_nan(model.engine.predictor(reading), rows), theirs)

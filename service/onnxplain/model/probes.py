@@ -1,0 +1,70 @@
+"""Try a graph on sample rows: to learn which values it can lack, and that it scores each record on its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from onnxplain.arrays import Bools, Predict, Rows
+from onnxplain.errors import InvalidModel, ModelFailed
+from onnxplain.model.engine import Engine
+from onnxplain.model.features import Features
+from onnxplain.model.function import predict_or_nan
+
+_SAMPLE_ROWS = 128
+
+
+def sample_rows(features: Features, background: Rows | None, predict: Predict) -> Rows:
+    """Return rows that the graph gives numbers for: background rows and mixtures of them, or else invented ones."""
+    random = np.random.default_rng(0)
+    if background is None:
+        sizes = 10.0 ** random.integers(-1, 4, size=(2 * _SAMPLE_ROWS, 1))
+        rows = random.uniform(-0.2, 1, (len(sizes), len(features))) * sizes
+        for index, feature in enumerate(features):
+            column = rows[:, index].round() if feature.type == "integer" else rows[:, index]
+            codes = list(feature.codes.values())
+            rows[:, index] = random.choice(codes, len(rows)) if codes else column.clip(*feature.range)
+    else:
+        picks = random.integers(len(background), size=(2 * _SAMPLE_ROWS, len(features)))
+        picks[:_SAMPLE_ROWS] = picks[:_SAMPLE_ROWS, :1]
+        rows = np.take_along_axis(background, picks, axis=0)
+    usable = np.isfinite(predict_or_nan(predict, rows))
+    if not usable.any():
+        predict(rows)  # where onnxruntime has a reason, let it give that
+        raise ModelFailed("The model gives no finite output for any sample row. Send a background of real records.")
+    return rows[usable]
+
+
+def check_rows_are_independent(predict: Predict, rows: Rows) -> None:
+    together = predict(rows)
+    alone = [predict(row[None])[0] for row in rows[:8]]
+    if not np.allclose(alone, together[:8], rtol=0, atol=1e-5 * np.abs(together).max()):
+        raise InvalidModel(
+            "The model's output for a record is random, or depends on the other records in the batch. "
+            "Export it in evaluation mode, without dropout or batch statistics."
+        )
+
+
+def with_missing_values(engine: Engine, predict: Predict, row: Rows, seen_missing: Bools) -> Features:
+    """Mark the features that may be missing: the graph must deal with it on purpose, and still give a number.
+
+    Where the background lacks a value too, the lender evidently does send such records, and a number is enough.
+    """
+    features = []
+    for index, feature in enumerate(engine.features):
+        takes_missing = feature.takes_missing or bool(seen_missing[index])
+        if feature.dtype.kind == "f" or (feature.is_text and takes_missing):
+            lacking = np.repeat(row, engine.lineage.rows, axis=0)
+            lacking[:, index] = np.nan
+            gives_number = bool(np.isfinite(predict_or_nan(predict, lacking[:1])).all())
+            takes_missing = gives_number and (
+                takes_missing or not engine.lineage.swallows_nan(engine.features.feed(lacking))
+            )
+        features.append(replace(feature, takes_missing=takes_missing and feature.dtype.kind in "fO"))
+    return Features(features, engine.features.ports)
+
+
+def add_missing_values(features: Features, rows: Rows) -> Rows:
+    """Return the rows, and copies of them that lack some of the values that may be missing."""
+    may_lack = np.array([feature.takes_missing for feature in features])
+    lacks = may_lack & (np.random.default_rng(0).random(rows.shape) < 0.2)
+    return np.concatenate([rows, np.where(lacks, np.nan, rows)[lacks.any(axis=1)]])

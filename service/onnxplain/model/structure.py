@@ -1,0 +1,119 @@
+"""Cut a graph after its preprocessing, and recognise trees or a weighted sum in what follows.
+
+The lineage proves the form. Its constants are then measured from onnxruntime, not worked out from each exporter's
+conventions, and the whole is held against onnxruntime before it is trusted.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxplain.arrays import Bools, Floats, Ints
+from onnxplain.model.function import Additive, Columns, Ensemble
+from onnxplain.model.graph import Graph, Port, reads
+from onnxplain.model.lineage import Lineage
+from onnxplain.model.runtime import Feed
+from onnxplain.model.trees import Trees, reach_leaves
+
+Finish = Callable[[Columns], Floats]
+
+# onnxruntime sums in float32; this allows for that, relative to the size of what is summed.
+TOLERANCE = 2e-5
+_BOUNDARY_ROWS = 1_024
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The last tensors in which every column follows one feature. Side by side, they are the prepared columns."""
+
+    ports: list[Port]
+    owners: Ints
+
+    def start(self, tensor: str) -> int:
+        names = [port.name for port in self.ports]
+        return sum(port.width for port in self.ports[: names.index(tensor)])
+
+    def feed(self, columns: Columns) -> Feed:
+        feed, start = {}, 0
+        for port in self.ports:
+            block = np.ascontiguousarray(columns[:, start : start + port.width], port.dtype)
+            feed[port.name] = block.reshape(len(columns), *port.shape)
+            start += port.width
+        return feed
+
+
+def find_cut(graph: Graph, lineage: Lineage, tensor: str) -> Cut | None:
+    separable = {name for name in lineage.tags if lineage.is_separable(name)} - {tensor}
+    after = graph.ancestors([tensor], stop=separable)
+    names = list(dict.fromkeys(name for node in after for name in reads(node) if name in separable))
+    for name in names:
+        value, tags = lineage.values[name], lineage.tags[name]
+        if not isinstance(value, np.ndarray) or value.dtype.kind == "O" or value.shape[:1] != (lineage.rows,):
+            return None
+        if (tags != tags[0]).any():
+            return None
+    ports = [Port(name, lineage.values[name].dtype, lineage.values[name].shape[1:]) for name in names]
+    return Cut(ports, np.concatenate([lineage.tags[name][0].ravel() // 2 for name in names])) if names else None
+
+
+def measure_additive(finish: Finish, columns: Columns) -> Additive | None:
+    """Read each weight from a row that is zero but for one huge value, beside which the offset's rounding is lost."""
+    huge = np.exp2(24 + np.ceil(np.log2(np.abs(columns.astype(np.float64)).max(axis=0).clip(min=1))))
+    offset = finish(np.zeros((1, columns.shape[1])))[0]
+    blocks = np.array_split(np.arange(len(huge)), len(huge) // 512 + 1)
+    raised = [finish(huge * (block[:, None] == np.arange(len(huge)))) for block in blocks]
+    additive = Additive((np.concatenate(raised) - offset) / huge, float(offset))
+    return additive if agrees(additive, columns, finish(columns)) else None
+
+
+def measure_ensemble(trees: Trees, finish: Finish, columns: Columns) -> Ensemble | None:
+    """Find which of the leaves' targets the output follows, with what factor and offset."""
+    columns = np.concatenate([columns, _boundary_rows(trees, columns)])
+    outputs = finish(columns)
+    leaves = reach_leaves(trees, trees.roots, columns.astype(np.float64))
+    targets = list(trees.value.T[::-1])
+    for value in targets + ([targets[0] - targets[1]] if len(targets) == 2 else []):
+        sums = value[leaves].sum(axis=1)
+        spread = sums - sums.mean()
+        if spread.any() or _is_constant(trees, value).all():
+            fitted = spread @ outputs / (spread @ spread) if spread.any() else 1.0
+            for factor in (np.sign(fitted), fitted):
+                offset = float(np.mean(outputs - factor * sums))
+                ensemble = _without_constant_trees(trees._replace(value=factor * value), offset)
+                if agrees(ensemble, columns, outputs, offset + factor * sums):
+                    return ensemble
+    return None
+
+
+def agrees(structure: Ensemble | Additive, columns: Columns, outputs: Floats, own: Floats | None = None) -> bool:
+    own = structure.predict(columns) if own is None else own
+    # A quarter of the tolerance, since `size` is an upper bound.
+    return bool((np.abs(own - outputs) <= TOLERANCE / 4 * structure.size(columns) + 1e-7).all())
+
+
+def _is_constant(trees: Trees, value: Floats) -> Bools:
+    leaf_values = np.where(trees.right < 0, value, np.nan)
+    return np.asarray(np.fmin.reduceat(leaf_values, trees.roots) == np.fmax.reduceat(leaf_values, trees.roots))
+
+
+def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
+    """Drop single leaves, and the trees of other classes."""
+    constant = _is_constant(trees, trees.value)
+    last_nodes = np.append(trees.roots[1:], len(trees.depth)) - 1
+    return Ensemble(trees.keep(~constant), offset + float(trees.value[last_nodes[constant]].sum()))
+
+
+def _boundary_rows(trees: Trees, columns: Columns) -> Columns:
+    """Return rows whose values lie on the trees' thresholds, one step either side of them, or are missing."""
+    random = np.random.default_rng(0)
+    rows = columns[random.integers(len(columns), size=_BOUNDARY_ROWS)]
+    splits = (trees.right >= 0) & (np.abs(trees.threshold) < 1e38)
+    tested, thresholds = trees.column[splits], trees.threshold[splits]
+    for column in np.unique(tested):
+        on = random.choice(thresholds[tested == column], len(rows)).astype(rows.dtype)
+        choices = [rows[:, column], on]
+        if rows.dtype.kind == "f":
+            choices += [np.nextafter(on, on + abs(on) + 1), np.nextafter(on, on - abs(on) - 1), on * np.nan]
+        rows[:, column] = np.choose(random.integers(len(choices), size=len(rows)), choices)
+    return rows

@@ -1,0 +1,1 @@
+"""Words and pictures for results. It sees only contract types."""
