@@ -2,12 +2,19 @@
 
 from onnxplain.contract.base import Label, Locale, Scale, in_locale
 from onnxplain.contract.spec import OutputSpec
+from onnxplain.present.language import language
 
 
 def output_unit(output: OutputSpec, scale: Scale, label: Label | None, locale: Locale) -> str:
     """`label` is the class being explained, which need not be the one that the spec has words for."""
+    say = language(locale).say
     meaning = in_locale(output.label, locale) if output.label and label == output.class_ else None
-    if output.kind == "score":
-        return in_locale(output.unit, locale) if output.unit else meaning or "score"
-    measure = {"logit": "log-odds", "probability": "probability", "score": "raw score", "loss": "loss"}[scale]
-    return f"{measure} of {meaning or f'class {label}'}"
+    if output.kind != "score":
+        return say(f"unit.{scale}", meaning=meaning or say("unit.class", label=label))
+    unit = in_locale(output.unit, locale) if output.unit else meaning or say("unit.plain_score")
+    return say("unit.squared_error", unit=unit) if scale == "loss" else unit
+
+
+def slope_unit(output_unit: str, feature_unit: str | None, locale: Locale) -> str:
+    """Return a gradient's unit: the output's, for each of the feature's."""
+    return language(locale).say("unit.per" if feature_unit else "unit.per_unit", output=output_unit, unit=feature_unit)

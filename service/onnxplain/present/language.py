@@ -1,0 +1,111 @@
+"""One language's messages, and its way of writing numbers, lists and sentences."""
+
+import math
+import tomllib
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import babel
+from babel import lists, numbers
+
+from onnxplain.contract.base import Locale, Value
+
+# Enough to tell any two float64 values apart.
+_ALL_DIGITS = 17
+# Between these, a number is written out; beyond them it gets an exponent.
+_SMALLEST, _LARGEST = 1e-5, 1e16
+
+
+class Language:
+    """A message is a format string in `messages/LOCALE.toml`, or a table of them by plural category."""
+
+    def __init__(self, locale: Locale, packages: Sequence[str]) -> None:
+        self.locale = locale
+        self.babel = babel.Locale.parse(locale)
+        self.messages: dict[str, Any] = {}
+        for package in packages:
+            sections = tomllib.loads((files(package) / "messages" / f"{locale}.toml").read_text("utf-8"))
+            self.messages |= {f"{name}.{key}": text for name, keys in sections.items() for key, text in keys.items()}
+        # Python's digits with Babel's symbols: Babel's own formatter alone would cost more than the rest of an alt text.
+        symbols = {",": numbers.get_group_symbol(self.babel), ".": numbers.get_decimal_symbol(self.babel), "-": "−"}
+        self._symbols = str.maketrans(symbols)
+
+    def say(self, key: str, /, **fields: Any) -> str:
+        """Fill in a message. The field `count` picks its plural form."""
+        message = self.messages[key]
+        if (count := fields.get("count")) is not None:
+            fields["count"] = self.exact(count)
+            if isinstance(message, dict):
+                message = message.get(self.babel.plural_form(count), message["other"])
+        text: str = message.format_map(fields)
+        return text
+
+    def term(self, section: str, name: str) -> str:
+        """Word one of an open set of names, such as a slice's; one that the catalogue lacks stays as it is."""
+        term: str = self.messages.get(f"{section}.{name}", name)
+        return term
+
+    def sentences(self, sentences: Iterable[str | None]) -> str:
+        return self.say("text.between_sentences").join(filter(None, sentences))
+
+    def clauses(self, clauses: Iterable[str]) -> str:
+        """Join parts that may hold commas of their own."""
+        return self.say("text.between_clauses").join(clauses)
+
+    def listed(self, items: Sequence[str]) -> str:
+        return lists.format_list(items, locale=self.babel)
+
+    def number(self, value: float, digits: int = 3, *, signed: bool = False) -> str:
+        """Round to significant digits, but keep every digit before the point."""
+        text = _rounded(value, digits).translate(self._symbols)
+        return f"+{text}" if signed and value > 0 else text
+
+    def exact(self, value: float, shift: int = 0) -> str:
+        """Write the digits that read back as this very number, with the point moved `shift` places right."""
+        if type(value) is int:
+            return f"{value * 10**shift:,}".translate(self._symbols)
+        digits = Decimal(str(value + 0.0)).scaleb(shift).normalize()
+        is_plain = not value or _SMALLEST <= abs(value) < _LARGEST
+        return format(digits, ",f" if is_plain else "e").translate(self._symbols)
+
+    def beside(self, value: float, *marks: float, shift: int = 0) -> str:
+        """Round, but never onto a mark or across one: beside a threshold of 0.3, 0.2996 stays 0.2996."""
+        for digits in range(3, _ALL_DIGITS):
+            shown = float(_rounded(value, digits).replace(",", ""))
+            if all((shown < mark, shown > mark) == (value < mark, value > mark) for mark in marks):
+                return self.exact(shown, shift)
+        return self.exact(value, shift)
+
+    def percent(self, share: float, *marks: float) -> str:
+        """Only none is 0%, and only all is 100%."""
+        return f"{self.beside(share, 0, 1, *marks, shift=2)}%"
+
+    def value(self, value: Value, unit: str | None = None, digits: int | None = None) -> str:
+        """Write a feature's value with its unit: in full, unless `digits` is given."""
+        if value is None:
+            return self.say("value.missing")
+        if isinstance(value, str | bool):
+            return str(value)
+        return self.measure(self.number(value, digits) if digits else self.exact(value), unit)
+
+    def measure(self, number: str, unit: str | None) -> str:
+        if not unit or unit == "%":
+            return number + (unit or "")
+        # "4 10k CNY" would be read as one number.
+        return f"{number} × {unit}" if unit[0].isdecimal() else f"{number} {unit}"
+
+
+@cache
+def language(locale: Locale, *packages: str) -> Language:
+    """Return a language with the messages for results, and those of any further packages."""
+    return Language(locale, (__package__, *packages))
+
+
+def _rounded(value: float, digits: int) -> str:
+    if not _SMALLEST <= abs(value) < _LARGEST:
+        return f"{value:.{digits}g}" if value else "0"
+    places = digits - 1 - math.floor(math.log10(abs(value)))
+    return f"{value:,.{places}f}".rstrip("0").rstrip(".") if places > 0 else f"{value:,.0f}"
