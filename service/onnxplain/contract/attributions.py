@@ -10,6 +10,10 @@ from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Quantity, Result
+from onnxplain.errors import InvalidRequest, NotApplicable, listing
+
+# Lenders give at most four reasons, so rankings are compared on their first four.
+LEADING_PLAYERS = 4
 
 
 class BaselineRecords(Input):
@@ -22,16 +26,35 @@ BaselineKind = Literal["background", "approved", "near_cutoff", "median", "recor
 
 class AttributionOptions(Options):
     task = "attributions"
+    per_record = ("labels",)
 
     method: Method = Shapley()
     scale: Scale | None = Field(None, description="By default the first of the model's `scales`.")
     class_: Label | None = Field(None, alias="class")
+    labels: list[Label | float] | None = Field(None, description="For `loss`: each record's true class or value.")
     baseline: BaselineChoice = "background"
+    compare_baselines: list[BaselineChoice] = Field([], max_length=8, description="Further baselines to set beside it.")
     grouped: bool = Field(False, description="Make each of the spec's groups one player.")
     seed: int = Field(0, ge=0, lt=2**32)
 
     def resolve(self, model: ModelInfo) -> Self:
-        return self.replace(scale=model.scale_for(self.scale), class_=model.class_for(self.class_))
+        name = self.method.name
+        if name not in model.methods:
+            raise NotApplicable(
+                f"{name!r} needs a slope, and this model's output is a step function of its features, as trees and "
+                f"bins make it. Use {listing(model.methods)}."
+            )
+        if self.grouped and not self.method.adds_up:
+            raise NotApplicable(f"{name!r} has a unit for each feature, so a group has none. Use 'occlusion'.")
+        if self.compare_baselines and not self.method.needs_baseline:
+            raise NotApplicable(f"{name!r} takes no baseline, so it has none to compare. Use 'integrated_gradients'.")
+        if (self.scale == "loss") != (self.labels is not None):
+            raise InvalidRequest("The scale 'loss' and `labels`, each record's true class or value, go together.")
+        if self.scale != "loss":
+            return self.replace(scale=model.scale_for(self.scale), class_=model.class_for(self.class_))
+        if model.classes is not None and "probability" not in model.scales:
+            raise NotApplicable("This model gives its classes no probabilities, so it has no loss. Use 'score'.")
+        return self.replace(class_=None)
 
 
 class BaselineInfo(Output):
@@ -42,15 +65,71 @@ class BaselineInfo(Output):
     source: str | None = None
 
 
+class Probe(Output):
+    change: float = Field(description="In the feature's unit.")
+    actual: float | None = Field(description="What it does to the output. Null where the model gives no number.")
+    linear: float = Field(description="What the gradient says that it does.")
+
+
+class PlayerDetails(Output):
+    """What a method reports of one player. The rest is null."""
+
+    numerical_error: float | None = Field(None, description="Of finite differences, in the attribution's unit.")
+    step: float | None = Field(None, description="The finite difference, each way, in the feature's unit.")
+    probe: Probe | None = None
+    noise: float | None = Field(None, description="SmoothGrad's standard deviation, in the feature's unit.")
+    outside_share: float | None = Field(None, description="Of the rows made by replacing this player.")
+
+
 class PlayerAttribution(Output):
     feature: str = Field(description="The name of the feature or group.")
     label: str
     features: list[str] | None = Field(None, description="A group's members.")
     value: Value = None
     value_unit: str | None = None
-    attribution: float | None
+    attribution: float | None = Field(description="Null where there is no gradient, as for a category.")
     unit: str
     std_error: float | None = None
+    details: PlayerDetails | None = None
+
+
+class Diagnostics(Output):
+    """What a method reports of one record. The rest is null."""
+
+    steps: int | None = Field(None, description="On each path, after refinement.")
+    tolerance: float | None = None
+    converged: bool | None = None
+    samples: int | None = Field(None, description="Noisy copies, neighbours, paths, or replacements for a player.")
+    conditional_model: str | None = None
+    neighbourhood: str | None = None
+    fit_error: float | None = Field(None, description="The surrogate's root mean square error on fresh neighbours.")
+    fit_r2: float | None = Field(None, description="The share of their variance that it explains.")
+    outside_share: float | None = Field(None, description="Of the perturbed rows or paths: those outside the data.")
+
+
+class Interaction(Output):
+    features: tuple[str, str]
+    value: float = Field(description="The pair's whole Shapley interaction, in the output's unit.")
+
+
+class Shift(Output):
+    """One player's value from another baseline."""
+
+    feature: str
+    attribution: float
+    change: float = Field(description="From its value in `attributions`.")
+    rank: int = Field(description="By magnitude, from 1.")
+    rank_change: int = Field(description="Positive where it ranks lower here.")
+
+
+class Comparison(Output):
+    baseline: BaselineInfo
+    attributions: list[Shift] = Field(description="Largest magnitude first.")
+    exact: bool
+    completeness_residual: float
+    largest_change: float
+    largest_rank_change: int
+    leaders_kept: float = Field(description="The share of the first four players that are among the first four here.")
 
 
 class Attribution(Result):
@@ -59,3 +138,6 @@ class Attribution(Result):
     attributions: list[PlayerAttribution] = Field(description="Every player, largest magnitude first.")
     exact: bool
     completeness_residual: float | None = Field(description="The attributions' sum less (output − baseline).")
+    diagnostics: Diagnostics | None = None
+    interactions: list[Interaction] | None = Field(None, description="Every pair, largest magnitude first.")
+    comparisons: list[Comparison] | None = Field(None, description="One for each of `compare_baselines`.")

@@ -1,21 +1,91 @@
 """The options of each attribution method."""
 
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from onnxplain import limits
 from onnxplain.contract.base import Input
 
+Budget = Annotated[int, Field(ge=1, le=limits.BUDGET, description="The most model rows for one record.")]
+Replacement = Literal["marginal", "conditional"]
 
-class Shapley(Input):
-    name: Literal["shapley"] = "shapley"
+
+class MethodOptions(Input):
+    needs_slope: ClassVar[bool] = False  # so it does not apply where the output is a step function
+    needs_baseline: ClassVar[bool] = True
+    adds_up: ClassVar[bool] = True  # its values are in the output's unit, and not per unit of a feature
+
     # The default gives each of 2,000 background rows a pair of orders of 25 players.
-    budget: int = Field(100_000, ge=1, le=limits.BUDGET, description="The most model rows for one record.")
+    budget: Budget = 100_000
+
+
+class Shapley(MethodOptions):
+    name: Literal["shapley"] = "shapley"
     algorithm: Literal["auto", "sampling"] = "auto"
+    replacement: Replacement = "marginal"
+    interactions: bool = Field(False, description="Add each pair's interaction. It is always exact.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.interactions and (self.algorithm, self.replacement) != ("auto", "marginal"):
+            raise ValueError("Interactions are exact, so they need the algorithm 'auto' and marginal replacement.")
+        return self
 
 
-Method = Shapley
-METHOD_NAMES = ["shapley"]
-# The methods that need a slope, and so do not apply where the output is a step function.
-SMOOTH_METHODS = {"gradient", "gradient_x_input", "smoothgrad", "integrated_gradients"}
+class IntegratedGradients(MethodOptions):
+    needs_slope = True
+
+    name: Literal["integrated_gradients"] = "integrated_gradients"
+    # The default lets the paths from 2,000 background rows of 25 features be refined once.
+    budget: Budget = 2_000_000
+    steps: int | None = Field(None, ge=1, le=10_000, description="Steps on each path, before any refinement.")
+    tolerance: float | None = Field(
+        None,
+        gt=0,
+        description="For the residual and each value's error, in the output's unit. By default 1% of the values' norm.",
+    )
+
+
+class Gradient(MethodOptions):
+    needs_slope, needs_baseline, adds_up = True, False, False
+
+    name: Literal["gradient"] = "gradient"
+    probe: float | dict[str, float] | None = Field(
+        None, description="A change to try in every feature, or by feature. By default a tenth of its spread."
+    )
+
+
+class GradientTimesInput(Gradient):
+    adds_up = True
+
+    name: Literal["gradient_x_input"] = "gradient_x_input"  # type: ignore[assignment]
+
+
+class SmoothGrad(MethodOptions):
+    needs_slope, needs_baseline, adds_up = True, False, False
+
+    name: Literal["smoothgrad"] = "smoothgrad"
+    noise: float = Field(0.1, ge=0.001, le=10, description="Its standard deviation, as a share of a feature's spread.")
+    samples: int = Field(100, ge=8, le=100_000)
+
+
+class Occlusion(MethodOptions):
+    name: Literal["occlusion"] = "occlusion"
+    replacement: Replacement = "marginal"
+
+
+class Surrogate(MethodOptions):
+    name: Literal["surrogate"] = "surrogate"
+    budget: Budget = 5_000
+    width: float = Field(0.25, ge=0.05, le=1, description="Of the kernel, as a share of the players replaced.")
+
+
+def _named(method: Any) -> Any:
+    return {"name": "shapley"} | method if isinstance(method, dict) else method
+
+
+_Methods = Shapley | IntegratedGradients | Gradient | GradientTimesInput | SmoothGrad | Occlusion | Surrogate
+Method = Annotated[_Methods, Field(discriminator="name"), BeforeValidator(_named)]
+METHOD_NAMES = [kind().name for kind in get_args(_Methods)]
+SMOOTH_METHODS = {kind().name for kind in get_args(_Methods) if kind.needs_slope}

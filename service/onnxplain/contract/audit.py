@@ -1,0 +1,101 @@
+"""The audit: whether a method's explanations of a model can be trusted on a data set."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from onnxplain import limits
+from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
+from onnxplain.contract.base import Label, Output, Scale
+from onnxplain.contract.methods import Method, Shapley
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.results import Notice, Provenance
+from onnxplain.contract.summaries import StudyOptions
+from onnxplain.errors import NotApplicable
+
+CheckName = Literal[
+    "parameter_randomisation",
+    "label_randomisation",
+    "deletion",
+    "insertion",
+    "completeness",
+    "surrogate_fit",
+    "stability",
+    "baseline_agreement",
+    "background_agreement",
+    "seed_agreement",
+    "method_agreement",
+    "counterfactual_validity",
+    "counterfactual_coverage",
+]
+Status = Literal["pass", "fail", "not_run"]
+Verdict = Literal["pass", "fail", "incomplete"]
+Cause = Literal["scale", "baseline", "correlation", "numerical_error", "interaction"]
+
+
+class AuditOptions(StudyOptions):
+    task = "audit"
+    other_models = ("shuffled_label_model",)
+
+    rows: int = Field(500, ge=2, le=limits.BACKGROUND_ROWS, description="A longer file is sampled down to this.")
+    method: Method = Shapley()
+    scale: Scale | None = None
+    class_: Label | None = Field(None, alias="class")
+    baseline: BaselineChoice = "background"
+    grouped: bool = False
+    shuffled_label_model: str | None = Field(None, description="The id or name of a twin trained on shuffled labels.")
+    skip: list[CheckName] = Field([], description="Checks to waive. They are reported as `not_run`.")
+    limits: dict[CheckName, float] = Field({}, description="Limits to use in place of the defaults.")
+
+    @property
+    def attribution(self) -> AttributionOptions:
+        """The request whose answers are audited."""
+        shared = AttributionOptions.model_fields.keys() & AuditOptions.model_fields.keys()
+        return AttributionOptions(**{name: getattr(self, name) for name in shared})
+
+    def resolve(self, model: ModelInfo) -> Self:
+        if self.scale == "loss":
+            raise NotApplicable("An audit tests explanations of the model's output. Leave `scale` out.")
+        resolved = self.attribution.resolve(model)
+        return self.replace(scale=resolved.scale, class_=resolved.class_)
+
+
+class WorstRecord(Output):
+    row: int = Field(description="In the file, from 0.")
+    figure: float
+
+
+class Finding(Output):
+    name: str
+    status: Status
+    rows: int = Field(description="The rows that the figure is the mean of.")
+    figure: float | None
+    worst: list[WorstRecord] = Field(description="The worst first.")
+
+
+class Check(Finding):
+    name: CheckName
+    measure: str = Field(description="What the figure is.")
+    passes_if: Literal["<=", ">="]
+    limit: float
+    default_limit: float
+    applies: bool = Field(description="False where this model or method gives the check nothing to test.")
+    waived: bool
+    note: str | None = Field(description="Why it was not run, or what it compared.")
+    cause: Cause | None = Field(None, description="For a disagreement: what accounts for most of it.")
+    evidence: dict[Cause, float] = Field({}, description="How much of the disagreement each cause accounts for.")
+    slices: list[Finding] = []
+
+
+class AuditReport(Output):
+    task: Literal["audit"] = "audit"
+    verdict: Verdict
+    checks: list[Check]
+    rows: int
+    rows_hash: str = Field(description="Of the audited rows' values.")
+    baseline_hash: str | None
+    shuffled_label_model_hash: str | None
+    by: str | None = None
+    caveat: str = Field(description="What a pass does not show.")
+    warnings: list[Notice] = []
+    provenance: Provenance
