@@ -1,4 +1,4 @@
-"""Names for the arrays that the engine passes around, and the decorator for its kernels."""
+"""Names for the arrays that the engine passes around, and the decorators for its kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -21,6 +21,11 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 def kernel(function: Kernel) -> Kernel:
     """Compile a function with numba on first use, and keep the machine code on disk."""
     return cast(Kernel, numba.njit(cache=True, error_model="numpy")(function))
+
+
+def lean_kernel(function: Kernel) -> Kernel:
+    """Compile a kernel that makes no arrays, without the reference counting that would dominate its loops."""
+    return cast(Kernel, numba.njit(cache=True, error_model="numpy", _nrt=False)(function))
 
 
 def inline_kernel(function: Kernel) -> Kernel:

@@ -16,10 +16,10 @@ class Predictions(Batch[PredictionOptions, Prediction]):
         super().__init__(model, options, rows)
         self.scale = model.info.scale_for(options.scale)
         self.outputs = model.function(self.scale, options.class_).outputs(rows)
+        self._is_judged = (self.scale, options.class_) == (model.decision_scale, model.spec.output.class_)
         self.approved = None
         if cutoff := model.spec.decision:
-            is_same = (self.scale, options.class_) == (model.decision_scale, model.spec.output.class_)
-            self.approved = cutoff.approves(self.outputs if is_same else model.decision_outputs(rows))
+            self.approved = cutoff.approves(self.outputs if self._is_judged else model.decision_outputs(rows))
 
     def result(self, index: int) -> Prediction:
         return Prediction(
@@ -27,6 +27,7 @@ class Predictions(Batch[PredictionOptions, Prediction]):
                 value=self.outputs[index], scale=self.scale, unit=self.unit(self.scale, self.options.class_)
             ),
             decision=self._outcome(index),
+            cutoff=self.model.spec.decision if self._is_judged else None,
             warnings=self.warnings(index),
             provenance=self.provenance(index, model_rows=1),
         )

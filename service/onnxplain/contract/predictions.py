@@ -8,6 +8,7 @@ from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Quantity, Result
+from onnxplain.contract.spec import Cutoff
 
 Outcome = Literal["approve", "decline"]
 
@@ -26,3 +27,4 @@ class PredictionOptions(Options):
 class Prediction(Result):
     output: Quantity
     decision: Outcome | None = Field(None, description="By the spec's class and threshold, where it has one.")
+    cutoff: Cutoff | None = Field(None, description="The spec's rule, where `output` is the number that it judges.")

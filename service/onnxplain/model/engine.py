@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnxplain.arrays import Floats, Predict, Rows
 from onnxplain.errors import InvalidModel, ModelFailed
 from onnxplain.model.features import Features
-from onnxplain.model.function import Additive, Ensemble, Function
+from onnxplain.model.function import Additive, Columns, Ensemble, Function
 from onnxplain.model.graph import Graph, Port
 from onnxplain.model.head import Reading
 from onnxplain.model.lineage import ADDITIVE, CONSTANT, TREES, Lineage
@@ -50,7 +50,7 @@ class Engine:
         if cut is None:
             return opaque
         try:
-            prepare = self._runner(self.features.ports, [port.name for port in cut.ports], self.features.feed)
+            prepare = self._preparer(cut)
             rest = self._runner(cut.ports, [reading.tensor], cut.feed)
             split = Function(predict, prepare, lambda columns: reading.read(rest(columns).astype(float)), cut.owners)
             if not _splits_cleanly(split, probes):
@@ -58,6 +58,11 @@ class Engine:
             return replace(split, structure=self._structure(reading, cut, split, probes))
         except ModelFailed:
             return opaque
+
+    def _preparer(self, cut: Cut) -> Callable[[Rows], Columns]:
+        if len(cut.ports) == 1 and cut.ports == self.features.ports:  # there is no preprocessing
+            return lambda rows: rows.astype(cut.ports[0].dtype)
+        return self._runner(self.features.ports, [port.name for port in cut.ports], self.features.feed)
 
     def _structure(self, reading: Reading, cut: Cut, split: Function, probes: Rows) -> Ensemble | Additive | None:
         if not self.has_form(reading):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from onnxplain.model.trees import Trees, reach_leaves
 Columns = NDArray[Any]
 
 
-class Ensemble(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Ensemble:
     """The output is `offset` plus one leaf of each tree."""
 
     trees: Trees
@@ -27,8 +29,11 @@ class Ensemble(NamedTuple):
 
     def size(self, columns: Columns) -> float:
         """How large the numbers being summed are, which sets how far float32 can drift."""
-        largest = np.maximum.reduceat(np.abs(self.trees.value), self.trees.roots) if len(self.trees.value) else 0
-        return float(abs(self.offset) + np.sum(largest))
+        return self._size
+
+    @cached_property
+    def _size(self) -> float:
+        return float(abs(self.offset) + np.maximum.reduceat(np.abs(self.trees.value), self.trees.roots).sum())
 
 
 class Additive(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats, Ints
+from onnxplain.arrays import Floats, Ints
 from onnxplain.model.function import Additive, Columns, Ensemble
 from onnxplain.model.graph import Graph, Port, reads
 from onnxplain.model.lineage import Lineage
@@ -76,7 +76,7 @@ def measure_ensemble(trees: Trees, finish: Finish, columns: Columns) -> Ensemble
     for value in targets + ([targets[0] - targets[1]] if len(targets) == 2 else []):
         sums = value[leaves].sum(axis=1)
         spread = sums - sums.mean()
-        if spread.any() or _is_constant(trees, value).all():
+        if spread.any() or not trees._replace(value=value).leaf_ranges().any():
             fitted = spread @ outputs / (spread @ spread) if spread.any() else 1.0
             for factor in (np.sign(fitted), fitted):
                 offset = float(np.mean(outputs - factor * sums))
@@ -92,14 +92,9 @@ def agrees(structure: Ensemble | Additive, columns: Columns, outputs: Floats, ow
     return bool((np.abs(own - outputs) <= TOLERANCE / 4 * structure.size(columns) + 1e-7).all())
 
 
-def _is_constant(trees: Trees, value: Floats) -> Bools:
-    leaf_values = np.where(trees.right < 0, value, np.nan)
-    return np.asarray(np.fmin.reduceat(leaf_values, trees.roots) == np.fmax.reduceat(leaf_values, trees.roots))
-
-
 def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
     """Drop single leaves, and the trees of other classes."""
-    constant = _is_constant(trees, trees.value)
+    constant = trees.leaf_ranges() == 0
     last_nodes = np.append(trees.roots[1:], len(trees.depth)) - 1
     return Ensemble(trees.keep(~constant), offset + float(trees.value[last_nodes[constant]].sum()))
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from onnxplain import limits
-from onnxplain.arrays import Bools, Floats, Ints, kernel
+from onnxplain.arrays import Bools, Floats, Ints, kernel, lean_kernel
 from onnxplain.errors import InvalidModel, OverLimit
 from onnxplain.model.graph import attributes
 
@@ -39,6 +39,11 @@ class Trees(NamedTuple):
     def roots(self) -> Ints:
         return np.flatnonzero(self.depth == 0)
 
+    def leaf_ranges(self) -> Floats:
+        """Return each tree's greatest leaf less its least."""
+        leaves = np.where(self.right < 0, self.value, np.nan)
+        return np.asarray(np.fmax.reduceat(leaves, self.roots) - np.fmin.reduceat(leaves, self.roots))
+
     def keep(self, trees: Bools) -> "Trees":
         """Return only the chosen trees."""
         kept = trees[np.cumsum(self.depth == 0) - 1]
@@ -46,7 +51,7 @@ class Trees(NamedTuple):
         return Trees._make([*(array[kept] for array in self._replace(right=right)[:-1]), self.members])
 
 
-@kernel
+@lean_kernel
 def goes_left(trees: Trees, node: int, value: float) -> bool:
     if np.isnan(value):
         return bool(trees.missing_left[node])
@@ -136,8 +141,10 @@ def read_trees(node: onnx.NodeProto) -> Trees:
         )
     threshold = filed.threshold[source]
     # x < t is x <= the number before t: exact in float64, to which every input widens without loss.
-    before = np.where(threshold == -np.inf, np.nan, np.nextafter(threshold, -np.inf))
+    before = np.nextafter(threshold, -np.inf)
     threshold = np.where(np.isin(filed.mode[source], (_LT, _GTE)), before, threshold)
+    if np.isnan(threshold[(right >= 0) & (filed.mode[source] < _EQ)]).any():
+        raise InvalidModel("A tree has a threshold that is not a number. Export the model again.")
     value = np.where((right < 0)[:, None], values[source], 0.0)
     if given.get("aggregate_function") in ("AVERAGE", 0):
         value /= len(filed.roots)

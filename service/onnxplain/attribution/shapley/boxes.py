@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxplain.arrays import Floats, Ints, inline_kernel, kernel
+from onnxplain.arrays import Floats, Ints, inline_kernel, kernel, lean_kernel
 from onnxplain.model.trees import Trees, goes_left
 
 Masks = NDArray[np.uint32]
@@ -29,6 +29,7 @@ SPLIT = np.dtype(
         ("parent", np.uint16),  # where the masks of reaching this split are
         ("slot", np.uint16),
         ("width", np.uint16),  # the slots in use on the path, with this split's
+        ("slots_to_settle", np.uint16),  # at a tree's last split, the most slots that it used; otherwise 0
         ("missing_left", np.bool_),
         ("is_set", np.bool_),
     ],
@@ -67,12 +68,16 @@ def lay_out(trees: Trees, column_players: Ints) -> Splits:
         split.threshold, split.missing_left = trees.threshold[node], trees.missing_left[node]
         split.is_set = trees.members_to[node] > trees.members_from[node]
         split.weight = leftmost[trees.right[node]] - leftmost[node]
+        split.slots_to_settle = split.width
+        if depth > 0:
+            split.slots_to_settle = max(split.width, splits[index - 1].slots_to_settle)
+            splits[index - 1].slots_to_settle = 0
     return splits
 
 
-def new_stack(splits: Splits, rows: int) -> Masks:
-    """Make room for the masks along one path. Level 0 stays zero: no row fails anything at a root."""
-    return np.zeros((int(splits["level"].max(initial=0)) + 2, rows), np.uint32)
+def levels(splits: Splits) -> int:
+    """Return the height of a stack for the masks along any path. Level 0 stays zero: no row fails at a root."""
+    return int(splits["level"].max(initial=0)) + 2
 
 
 @inline_kernel
@@ -82,13 +87,19 @@ def descend(trees: Trees, split: Any, columns: Floats, stack: Masks, rows: int) 
     bit, threshold, missing_left = np.uint32(1 << split.slot), split.threshold, split.missing_left
     if split.is_set:
         for row in range(rows):
-            fails = np.uint32(0) if goes_left(trees, split.node, columns[column, row]) else bit
-            stack[left, row], stack[right, row] = stack[parent, row] | fails, stack[parent, row] | (fails ^ bit)
+            _pass_down(stack, parent, left, right, row, bit, goes_left(trees, split.node, columns[column, row]))
+    elif missing_left:  # a missing value is not above anything
+        for row in range(rows):
+            _pass_down(stack, parent, left, right, row, bit, not columns[column, row] > threshold)
     else:
         for row in range(rows):
-            value, mask = columns[column, row], stack[parent, row]
-            fails = np.uint32(0) if (value <= threshold) | (missing_left & (value != value)) else bit
-            stack[left, row], stack[right, row] = mask | fails, mask | (fails ^ bit)
+            _pass_down(stack, parent, left, right, row, bit, columns[column, row] <= threshold)
+
+
+@inline_kernel
+def _pass_down(stack: Masks, parent: Any, left: Any, right: Any, row: int, bit: Any, is_left: bool) -> None:
+    mask, fails_right = stack[parent, row], np.uint32(bit & -np.int32(is_left))
+    stack[left, row], stack[right, row] = mask | (bit ^ fails_right), mask | fails_right
 
 
 @inline_kernel
@@ -102,16 +113,19 @@ def tally(trees: Trees, splits: Splits, columns: Floats, most: int) -> Tallies:
     rows = columns.shape[1]
     room = min(most, int(np.minimum(rows, np.exp2(splits["width"], dtype=float)).sum()) + rows)
     tallies = Tallies(np.zeros(len(splits) + 1, np.int64), np.empty(room, np.uint32), np.empty(room, np.int32), rows)
-    done = _tally(trees, splits, columns, new_stack(splits, rows), tallies, (2 * rows).bit_length())
+    stack, bits = np.zeros((levels(splits), rows), np.uint32), (2 * rows).bit_length()
+    done = _tally(trees, splits, columns, stack, tallies, np.full(1 << bits, -1), bits)
     used = tallies.starts[done]
     return Tallies(tallies.starts[: done + 1], tallies.masks[:used].copy(), tallies.counts[:used].copy(), rows)
 
 
-@kernel
-def _tally(trees: Trees, splits: Splits, columns: Floats, stack: Masks, tallies: Tallies, bits: int) -> int:
+@lean_kernel
+def _tally(
+    trees: Trees, splits: Splits, columns: Floats, stack: Masks, tallies: Tallies, places: Ints, bits: int
+) -> int:
+    """`places` is an open hash table into `masks`. An entry from before a box's start is stale, and counts as free."""
     starts, masks, counts, rows = tallies
-    # An open hash table of places in `masks`. A place before this box's start is stale, so it needs no clearing.
-    places, end = np.full(1 << bits, -1, np.int64), 0
+    end = 0
     for index in range(len(splits)):
         split, start = splits[index], end
         if start + rows > len(masks):

@@ -6,24 +6,24 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 
-LANES = 4
+LANES = 8
 
 _intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 @_intrinsic
 def add_lanes(typing_context: Any, target: Any, target_row: Any, source: Any, source_row: Any) -> Any:
-    """target[target_row] += source[source_row], as one vector add. Both are C-ordered float64, LANES wide."""
+    """target[target_row] += source[source_row], as one vector add. Both are C-ordered int32, LANES wide."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), LANES)
+        vector = ir.VectorType(ir.IntType(32), LANES)
 
         def row(at: int) -> Any:
             data = context.make_array(signature.args[at])(context, builder, arguments[at]).data
             return builder.gep(builder.bitcast(data, vector.as_pointer()), [arguments[at + 1]])
 
-        into, added = row(0), builder.load(row(2), align=8)
-        builder.store(builder.fadd(builder.load(into, align=8), added), into, align=8)
+        into, added = row(0), builder.load(row(2), align=4)
+        builder.store(builder.add(builder.load(into, align=4), added), into, align=4)
 
     return types.void(target, types.intp, source, types.intp), generate
 
