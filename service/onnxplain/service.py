@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from onnxplain.errors import OnnxplainError
 from onnxplain.explanations import Explanations
+from onnxplain.jobs.service import Jobs
 from onnxplain.logs import log
 from onnxplain.registry import Registry
 from onnxplain.settings import Settings
@@ -29,12 +30,13 @@ class Service:
             else MemoryCache(settings.cache_mb << 20, settings.cache_seconds)
         )
         self.explanations = Explanations(self.pool, cache, self.store.secret, self.retention)
+        self.jobs = Jobs(settings, self.store)
         self.started = asyncio.Event()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Start up in the background, so that the service is alive while its workers are still warming."""
-        async with self.pool:
+        async with self.pool, self.jobs.running():
             starting = asyncio.create_task(self._start())
             yield
             starting.cancel()

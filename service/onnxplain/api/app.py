@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 
-from onnxplain.api import explanations, models, operations, problems, tasks
+from onnxplain.api import explanations, jobs, models, operations, problems, tasks
 from onnxplain.api.gate import Gate, is_loopback
 from onnxplain.contract.problems import Problem
 from onnxplain.contract.versions import ENGINE
@@ -16,7 +16,7 @@ from onnxplain.service import Service
 from onnxplain.settings import Settings
 
 # The busiest first: they are tried in order.
-ROUTERS = [tasks.router, models.router, explanations.router, operations.router]
+ROUTERS = [tasks.router, models.router, explanations.router, jobs.router, operations.router]
 
 
 def create_app(settings: Settings) -> FastAPI:

@@ -8,9 +8,11 @@ from typing import Any
 import typer
 from pydantic import ValidationError
 
+from onnxplain.cli.explain import explain
 from onnxplain.cli.key import key
 from onnxplain.cli.schemas import schemas
 from onnxplain.cli.serve import serve
+from onnxplain.cli.worker import worker
 from onnxplain.contract.base import fault_of
 from onnxplain.errors import InvalidRequest, OnnxplainError
 
@@ -34,5 +36,5 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (serve, key, schemas):
+for _command in (serve, worker, explain, key, schemas):
     app.command()(_reporting(_command))

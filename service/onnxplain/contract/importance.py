@@ -58,6 +58,7 @@ class ImportanceReport(Importances):
     question: str = Field(description="What these figures answer, and how that differs from mean attribution.")
     metric: Metric
     replacement: str
+    conditional_model: str | None = Field(None, description="What `conditional` drew from, fitted to the sample.")
     by: str | None = None
     slices: list[ImportanceSlice] = []
     warnings: list[Notice] = []

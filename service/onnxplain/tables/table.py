@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnxplain.errors import InvalidTable, listing
 from onnxplain.tables.numbers import Notation
 
-# The column that says why a row could not be split into cells. No user's column has padding in its name.
+# A column whose name starts with a space is ours, and hidden. This one says why a row could not be split into cells.
 BROKEN = " broken"
 
 
@@ -30,7 +30,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in self.frame.columns if name != BROKEN]
+        return [name for name in self.frame.columns if not name.startswith(" ")]
 
     @property
     def broken(self) -> dict[int, str]:

@@ -1,0 +1,1 @@
+"""Figures about many records: summaries of their results, and permutation importance."""

@@ -1,0 +1,85 @@
+"""Ways to split rows: by a column, or by what the model predicts for them."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from onnxplain.aggregate.labels import column_for, positive_class, predicts_positive, read_labels
+from onnxplain.arrays import Floats, Ints
+from onnxplain.contract.summaries import MODEL_SLICES
+from onnxplain.errors import InvalidRequest, NotApplicable
+from onnxplain.model.model import Model
+from onnxplain.tables import Table
+
+MISSING, OTHER = "(missing)", "(other)"
+# Enough for the states of a country. More numbers than this fall into bands, and rarer texts into one slice.
+_MOST_SLICES = 60
+_MOST_NUMBERS = 20
+_BANDS = 5
+_CONFIDENCE_EDGES = [0, 0.6, 0.7, 0.8, 0.9, 1]
+
+
+def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None) -> dict[str, Ints]:
+    """Return each slice's rows, counted through the tables. There must be a table, and no bad row in any."""
+    pieces = []
+    for table in tables:
+        by_model = by in MODEL_SLICES and table.find(by) is None
+        column = by if by_model else column_for(table, by, "by", MODEL_SLICES)
+        pieces.append(_model_keys(model, table, by, label) if by_model else table.frame[column])
+    return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation))
+
+
+def slices_of(table: Table) -> dict[str, Ints]:
+    """Split rows by a table's only column."""
+    (column,) = table.columns
+    keys, (numbers, faults) = table.texts(column), table.numbers(column)
+    known = np.isfinite(numbers)
+    is_numeric = known.any() and not faults
+    if is_numeric and keys.n_unique() > _MOST_NUMBERS:
+        edges = np.unique(np.quantile(numbers[known], np.linspace(0, 1, _BANDS + 1), method="lower"))
+        keys = _bands(numbers, edges.tolist()) if len(edges) > 1 else keys
+    frame = pl.DataFrame({"key": keys.fill_null(MISSING), "order": numbers if is_numeric else keys}).with_row_index()
+    groups = frame.group_by("key").agg("index", pl.col("order").min(), size=pl.len())
+    groups = groups.sort("size", "key", descending=[True, False])
+    slices = groups.head(_MOST_SLICES).sort("order", "key", nulls_last=True)
+    found = {key: rows.to_numpy() for key, rows in zip(slices["key"], slices["index"], strict=True)}
+    if groups.height > _MOST_SLICES:
+        found[OTHER] = groups["index"][_MOST_SLICES:].explode().sort().to_numpy()
+    return found
+
+
+def _bands(numbers: Floats, edges: list[float]) -> pl.Series:
+    """Name each number's band. A band holds its lower edge, and the last holds both."""
+    names = [f"[{low:.12g}, {high:.12g}{']' if high == edges[-1] else ')'}" for low, high in pairwise(edges)]
+    return _named(names, np.where(np.isfinite(numbers), np.searchsorted(edges[1:-1], numbers, "right"), np.nan))
+
+
+def _named(names: list[str], places: Floats | Ints) -> pl.Series:
+    return pl.Series(names).gather(pl.Series(places, dtype=pl.Float64).fill_nan(None).cast(pl.UInt32))
+
+
+def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
+    info, rows = model.info, model.encoder.from_table(table)[0]
+    if by == "error_type":
+        if label is None:
+            raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
+        truth = read_labels(info, table, label)[0]
+        if info.classes is None:
+            return _named(["under", "exact", "over"], np.sign(model.decision_outputs(rows) - truth) + 1)
+    if info.classes is None or "probability" not in info.scales:
+        raise NotApplicable(f"This model gives no probabilities, so it has no {by!r}. Slice by a column.")
+    probabilities = np.column_stack([model.function("probability", each).outputs(rows) for each in info.classes])
+    if by == "confidence":
+        return _bands(probabilities.max(axis=1), _CONFIDENCE_EDGES)
+    predicted, positive = probabilities.argmax(axis=1), positive_class(info)
+    if is_binary := len(info.classes) == 2:
+        predicted = np.where(predicts_positive(info, probabilities[:, positive]), positive, 1 - positive)
+    if by == "predicted_class":
+        return _named(list(map(str, info.classes)), predicted)
+    is_right = np.where(np.isnan(truth), np.nan, predicted == truth)
+    if not is_binary:
+        return _named(["incorrect", "correct"], is_right)
+    kinds = ["false_negative", "false_positive", "true_negative", "true_positive"]
+    return _named(kinds, 2 * is_right + (predicted == positive))

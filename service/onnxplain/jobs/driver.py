@@ -1,0 +1,126 @@
+"""The one loop that starts, retries and recovers jobs: send the missing steps, as fast as workers take them.
+
+Every replica of the API drives every job. A step that is sent twice meets a lease or a result, and is skipped.
+"""
+
+import asyncio
+import time
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from onnxplain.errors import NotFound
+from onnxplain.jobs.attempts import JobPool, attempt, leased
+from onnxplain.jobs.folder import JobFolder, job_ids, purge, queued_runs
+from onnxplain.logs import log, trace
+from onnxplain.storage.store import Store
+
+# Hands a step to a worker, waiting first come first served until there is room. So jobs take turns, step by step.
+Send = Callable[[JobFolder, str], Awaitable[None]]
+
+_ROUND_STEPS = 32
+_ROUND_PAUSE_SECONDS = 0.1
+_WATCH_SECONDS = 1
+_SWEEP_SECONDS = 600
+_ABANDONED_SECONDS = 6 * 60 * 60
+
+
+class LocalWorkers:
+    def __init__(self, pool: JobPool) -> None:
+        self._pool = pool
+        self._room = asyncio.Semaphore(pool.size)
+        self._running: set[asyncio.Task[None]] = set()
+
+    async def send(self, folder: JobFolder, step: str) -> None:
+        await self._room.acquire()
+        self._running.add(task := asyncio.create_task(attempt(self._pool, folder, step)))
+        task.add_done_callback(self._running.discard)
+        task.add_done_callback(lambda _: self._room.release())
+
+    async def aclose(self) -> None:
+        await stop(*self._running)
+
+
+class Driver:
+    def __init__(self, store: Store, send: Send, lifetime: timedelta) -> None:
+        self._store, self._send, self._lifetime = store, send, lifetime
+        self._driven: dict[str, asyncio.Task[None]] = {}
+        self._news = asyncio.Event()
+        self._chores = [asyncio.create_task(self._watch()), asyncio.create_task(self._sweep())]
+
+    def wake(self) -> None:
+        self._news.set()
+
+    async def aclose(self) -> None:
+        await stop(*self._chores, *self._driven.values())
+
+    async def _watch(self) -> None:
+        while True:
+            self._news.clear()
+            await _logging_faults(self._follow_queue())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), _WATCH_SECONDS)
+
+    async def _follow_queue(self) -> None:
+        queued = await to_thread(queued_runs, self._store)
+        for run in [run for run, task in self._driven.items() if run not in queued or task.done()]:
+            self._driven.pop(run).cancel()
+        for run in sorted(queued.keys() - self._driven.keys()):
+            self._driven[run] = asyncio.create_task(_logging_faults(self._drive(queued[run], run)))
+
+    async def _drive(self, job_id: str, run: str) -> None:
+        try:
+            folder = await to_thread(JobFolder.open, self._store, job_id, run)
+        except NotFound:
+            await to_thread(self._store.delete, f"job-queue/{job_id}.{run}")
+            return
+        while (steps := await to_thread(_next_steps, folder)) is not None:
+            for step in steps:
+                await self._send(folder, step)
+            await asyncio.sleep(_ROUND_PAUSE_SECONDS)
+
+    async def _sweep(self) -> None:
+        while True:
+            await _logging_faults(to_thread(sweep, self._store, self._lifetime))
+            await asyncio.sleep(min(_SWEEP_SECONDS, self._lifetime.total_seconds()))
+
+
+def _next_steps(folder: JobFolder) -> list[str] | None:
+    """Return some steps to send, or None if the job is over."""
+    if not folder.ending() and (missing := folder.missing()):
+        running = leased(folder)
+        return [step for step in missing if step not in running][:_ROUND_STEPS]
+    folder.end("done")
+    folder.purge_if_deleted()
+    return None
+
+
+def sweep(store: Store, lifetime: timedelta) -> None:
+    """Delete the jobs that have expired, and put right what a crash left half done."""
+    runs = set(store.children("job-data"))
+    for job_id in job_ids(store):
+        with suppress(NotFound):
+            folder = JobFolder.open(store, job_id)
+            runs.discard(folder.manifest.run)
+            if (ending := folder.ending()) is None:
+                folder.enqueue()
+            elif ending.finished_at + lifetime < datetime.now(UTC):
+                folder.delete()
+    for run in runs:
+        if int(run.partition("-")[0]) < time.time() - _ABANDONED_SECONDS:
+            purge(store, run)
+
+
+async def _logging_faults(work: Awaitable[None]) -> None:
+    """Nothing may end the loops: the store or the broker will be back, and they go on from what is stored."""
+    try:
+        await work
+    except Exception as failure:
+        log("job_driver_fault", "warning", **trace(failure))
+
+
+async def stop(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

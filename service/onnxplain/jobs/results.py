@@ -1,0 +1,117 @@
+"""Workers' tasks: read a job's finished rows back, as JSON, as one file or as a summary."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from onnxplain.aggregate.slices import slice_rows, slices_of
+from onnxplain.aggregate.summary import QUESTION, summarise
+from onnxplain.arrays import Ints
+from onnxplain.contract.summaries import Slice, Summary
+from onnxplain.errors import Conflict
+from onnxplain.jobs.folder import VERSIONS, ranges
+from onnxplain.jobs.steps import JSON, open_job, report
+from onnxplain.jobs.stored import StoredJob
+from onnxplain.tables import Table
+from onnxplain.tables.writing import scan_parts, write_table
+from onnxplain.workers.warm import WarmModels
+
+
+def read_lines(models: WarmModels, *, job_id: str, run: str, step: str, start: int, stop: int) -> list[bytes]:
+    """Return some of a finished step's rows as JSON Lines."""
+    return [b"".join(line + b"\n" for line in _lines(open_job(models, job_id, run), step, range(start, stop)))]
+
+
+def export(models: WarmModels, *, job_id: str, run: str, path: str, kind: Literal["csv", "parquet"]) -> list[bytes]:
+    with _finished_rows(open_job(models, job_id, run)) as table:
+        write_table(table, Path(path), kind)
+    return []
+
+
+def read_summary(models: WarmModels, *, job_id: str, run: str, by: str | None, label: str | None) -> list[bytes]:
+    job = open_job(models, job_id, run)
+    if job.folder.is_study:
+        return [report(job, by)]
+    with _finished_rows(job) as table:
+        names = table.collect_schema().names()
+        results = table.filter(pl.col("error").is_null()).select("row", *names[names.index("error") + 1 :])
+        rows = results.select("row").collect().to_series().to_numpy()
+        slices = {} if by is None else _slices(job, results, rows, by, label)
+        example = _example(job, rows)
+        whole, *parts = summarise(results, [np.arange(len(rows)), *slices.values()], example.get("attributions", []))
+        summary = Summary(
+            **dict(whole),
+            task=job.options.task,
+            question=QUESTION,
+            unit=example.get("output", {}).get("unit"),
+            complete=table.select(pl.len()).collect().item() == job.contents.total,
+            by=by,
+            slices=[Slice(name=name, **dict(part)) for name, part in zip(slices, parts, strict=True)],
+        )
+    return [summary.model_dump_json().encode()]
+
+
+def _lines(job: StoredJob, step: str, rows: range) -> list[bytes]:
+    plan = job.folder.plan()
+
+    def stored() -> pl.DataFrame:
+        chunk = pl.scan_parquet(job.folder.read("results", step, job.folder.finished(step).get(step)))
+        return chunk.slice(rows.start - ranges(plan)[step].start, len(rows)).collect()
+
+    if plan and plan.keeps_json:
+        return stored()[JSON].to_list()
+    answers = job.answers(job.rows(rows), rows.start)
+    if job.folder.manifest.versions != VERSIONS:
+        _check_unchanged(stored(), answers.frame())
+    return list(answers.lines())
+
+
+def _check_unchanged(then: pl.DataFrame, now: pl.DataFrame) -> None:
+    numbers = [name for name, kind in then.schema.items() if kind.is_numeric() and name in now]
+    try:
+        assert_frame_equal(then[numbers], now[numbers], check_dtypes=False, abs_tol=1e-5)
+    except AssertionError:
+        raise Conflict(
+            "This version computes other numbers than the one that ran the job, so it cannot put them into words. "
+            "Read them as `csv` or `parquet`, or send the job again.",
+            code="version_changed",
+        ) from None
+
+
+def _example(job: StoredJob, rows: Ints) -> dict[str, Any]:
+    """Return one row's result, for the labels and units that all of them share."""
+    for step, within in ranges(job.folder.plan()).items():
+        if len(rows) and (row := int(rows[0])) in within:
+            return dict(json.loads(_lines(job, step, range(row, row + 1))[0]))
+    return {}
+
+
+def _slices(job: StoredJob, results: pl.LazyFrame, rows: Ints, by: str, label: str | None) -> dict[str, Ints]:
+    if by in results.collect_schema() and by not in job.contents.columns:
+        return slices_of(Table(results.select(by).collect()))
+    tables = (
+        table.take(rows[slice(*rows.searchsorted([start, start + len(table)]))] - start)
+        for start, table in job.blocks()
+    )
+    return slice_rows(job.explainer.model, tables, by, label or job.folder.request.label)
+
+
+@contextmanager
+def _finished_rows(job: StoredJob) -> Iterator[pl.LazyFrame]:
+    """Yield the flat table of the rows that are finished now, in order, to be read from disk piece by piece."""
+    folder, finished = job.folder, job.folder.finished()
+    parts = [("results", step, finished[step]) for step in ranges(folder.plan()) if step in finished]
+    with tempfile.TemporaryDirectory() as copies:
+        paths = [Path(folder.store.folder or copies, folder.path(*part)) for part in parts]
+        for part, path in zip(parts, paths, strict=True):
+            if not folder.store.folder:
+                path.parent.mkdir(parents=True)
+                path.write_bytes(folder.read(*part))
+        yield scan_parts(paths).drop(JSON, strict=False) if paths else job.answers(job.rows(range(0))).frame().lazy()
