@@ -1,0 +1,70 @@
+"""Decisions: the outcome and, for a decline, its principal reasons and the ways forward."""
+
+from typing import Self
+
+from pydantic import Field
+
+from onnxplain import limits
+from onnxplain.contract.attributions import Attribution, BaselineChoice, BaselineKind
+from onnxplain.contract.base import Output
+from onnxplain.contract.counterfactuals import CUTOFF_EXAMPLE, MOST_OPTIONS, AdviceOptions, Counterfactual
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.predictions import Outcome
+from onnxplain.contract.results import Quantity, Result
+from onnxplain.contract.spec import Cutoff
+from onnxplain.errors import InvalidRequest, NotApplicable
+
+MOST_REASONS = 4
+
+
+class DecisionOptions(AdviceOptions):
+    task = "decisions"
+    per_record = ("scores",)
+
+    baseline: BaselineChoice = Field("near_cutoff", description="Whom the reasons compare the applicant with.")
+    count: int = Field(3, ge=0, le=MOST_OPTIONS, description="The most ways forward; 0 gives reasons alone.")
+    within_support: bool = True
+    scores: list[float] | None = Field(
+        None, max_length=limits.RECORDS, description="The probability or score that each record was decided on."
+    )
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    def resolve(self, model: ModelInfo) -> Self:
+        if (cutoff := model.spec.decision) is None:
+            raise NotApplicable(
+                f'A decision needs a threshold. Add "decision": {CUTOFF_EXAMPLE} to the spec.', code="no_threshold"
+            )
+        if self.target and (self.target.sign != cutoff.sign or _strictness(self.target) < _strictness(cutoff)):
+            raise InvalidRequest("`target` is looser than the spec's `decision`, so advice could end in a decline.")
+        return super().resolve(model)
+
+
+def _strictness(cutoff: Cutoff) -> tuple[float, bool]:
+    return cutoff.sign * cutoff.threshold, not cutoff.approves(cutoff.threshold)
+
+
+class Reason(Output):
+    code: str = Field(description="The spec's code, or else the name of the group or feature.")
+    text: str = Field(description="For the applicant.")
+    features: list[str]
+    attribution: float = Field(description="Its push toward decline, in the unit of the result's `attribution`.")
+    near_tie: bool = Field(description="Its place is close: it is within 5% of a neighbour, or `in_doubt`.")
+    in_doubt: bool = Field(description="An estimate's error could change its place, or make it not adverse.")
+    protected: bool
+
+
+class ComparedWith(Output):
+    kind: BaselineKind
+    rows: int
+    output_range: tuple[float, float] = Field(description="The rows' least and greatest, on the scale of `output`.")
+
+
+class Decision(Result):
+    outcome: Outcome
+    output: Quantity
+    cutoff: Cutoff
+    reasons: list[Reason] = Field(description="Strongest first.")
+    needs_review: bool = Field(description="A reason is protected, or a decline has no adverse reason.")
+    baseline: ComparedWith
+    attribution: Attribution
+    counterfactual: Counterfactual | None
