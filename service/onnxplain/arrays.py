@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
@@ -31,3 +32,8 @@ def lean_kernel(function: Kernel) -> Kernel:
 def inline_kernel(function: Kernel) -> Kernel:
     """Mark a step of a kernel's inner loop, to be compiled into its callers."""
     return cast(Kernel, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def one_thread(function: Kernel) -> Kernel:
+    """Keep a function's matrix products on one thread: more only contend with the other workers."""
+    return cast(Kernel, ThreadpoolController().wrap(limits=1, user_api="blas")(function))

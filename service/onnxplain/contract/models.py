@@ -15,6 +15,7 @@ class FeatureInfo(Output):
     type: FeatureType
     categories: list[str] | None = None
     takes_missing: bool
+    has_slope: bool = Field(description="False for a category, and where the output moves with it only in steps.")
     transforms: list[str] = Field(description="The operators that the graph applies to this feature alone.")
     low: float | None = Field(None, description="The least value in the background.")
     high: float | None = Field(None, description="The greatest value in the background.")

@@ -24,7 +24,9 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
         warnings = [*warnings, Notice(code="structure_not_used", message=message)]
     background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
     identity = [model_hash, background.hash if background else "", model.spec.model_dump_json(exclude_defaults=True)]
-    is_stepped = model.engine.lineage.is_stepped(head.tensors.output)
+    features = _features(model)
+    sloped = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
+    is_stepped = not any(features[index].has_slope for index in sloped)
     return ModelInfo(
         id=hashlib.sha256("\n".join(identity).encode()).hexdigest(),
         model_hash=model_hash,
@@ -35,14 +37,16 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
         scales=head.scales,
         exact_scales=list(structures),
         classes=head.classes,
-        features=_features(model),
+        features=features,
         background=background,
         spec=model.spec,
     )
 
 
 def _features(model: Model) -> list[FeatureInfo]:
-    transforms, described = model.engine.lineage.transforms(), []
+    lineage, output, described = model.engine.lineage, model.head.tensors.output, []
+    transforms = lineage.transforms()
+    stepped = lineage.features_reaching(output) - lineage.features_reaching(output, smoothly=True)
     for index, feature in enumerate(model.features):
         seen = np.empty(0) if model.background is None or feature.codes else model.background[:, index]
         seen = seen[~np.isnan(seen)]
@@ -52,6 +56,7 @@ def _features(model: Model) -> list[FeatureInfo]:
                 type=feature.type,
                 categories=list(feature.codes) or None,
                 takes_missing=feature.takes_missing,
+                has_slope=feature.type != "category" and feature.dtype.kind == "f" and index not in stepped,
                 transforms=transforms[index],
                 low=seen.min() if len(seen) else None,
                 high=seen.max() if len(seen) else None,

@@ -87,13 +87,20 @@ class Lineage:
                     found[feature][node.op_type] = None
         return defaultdict(list, {feature: list(operators) for feature, operators in found.items()})
 
-    def is_stepped(self, tensor: str) -> bool:
-        """Does every path from a numeric input to the tensor pass through a step, such as a tree or a bin?"""
-        smooth = {name for name in self._inputs if _is_float(self.values[name])}
-        for node in self.nodes:
-            if node.op_type not in _STEPS and smooth.intersection(reads(node)):
-                smooth.update(name for name in node.output if name in self.tags and _is_float(self.values[name]))
-        return tensor not in smooth
+    def features_reaching(self, tensor: str, *, smoothly: bool = False) -> set[int]:
+        """Return the features with a path to a tensor; `smoothly`, one through no step such as a tree or a bin."""
+        reaching: dict[str, set[int]] = defaultdict(set)
+
+        def arrive(name: str, features: set[int]) -> None:
+            if name in self.tags and (not smoothly or _is_float(self.values[name])):
+                reaching[name] = features & set(self.features_in(name)) if self.is_separable(name) else features
+
+        for name in self._inputs:
+            arrive(name, set(self.features_in(name)))
+        for node in (node for node in self.nodes if not (smoothly and node.op_type in _STEPS)):
+            for name in node.output:
+                arrive(name, set().union(*(reaching[source] for source in reads(node))))
+        return reaching[tensor]
 
     def swallows_nan(self, feed: Feed) -> bool:
         """Does a NaN vanish in an operator that was not written for it, as when a comparison picks the last bin?"""

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats, Ints, kernel
+from onnxplain.arrays import Bools, Floats, Ints, kernel, one_thread
 from onnxplain.attribution.question import Estimate, Game, Question
 from onnxplain.attribution.shapley.estimators import enumerate_all, regress, sample_orders
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
@@ -19,7 +19,7 @@ from onnxplain.model.function import Columns
 Play = Callable[[Ints, Ints, Bools], Floats]
 
 _LEAST_ORDERS = 32  # fewer pairs of orders than this give no trustworthy standard error
-_LEAST_PAIRS_TO_FIT = 4  # for each player; with fewer, orders do better than a regression
+_LEAST_PAIRS_TO_FIT = 3  # for each player; with fewer, orders do better than a regression
 _MOST_EVALUATIONS = 1 << 13  # in one game; a larger allowance is spent on playing it again
 _CELLS_AT_ONCE = 1 << 19
 
@@ -45,6 +45,7 @@ def explain_black_box(question: Question, budget: int, *, may_enumerate: bool) -
     return Estimate(values, np.sqrt(variances), exact, algorithms, model_rows)
 
 
+@one_thread
 def solve(
     play: Play,
     active: Bools,

@@ -131,8 +131,17 @@ def _tally(
         if start + rows > len(masks):
             return index
         descend(trees, split, columns, stack, rows)
-        for row in range(rows if split.weight else 0):
-            mask = stack[split.level + 1, row]
+        box, is_narrow = np.uint16(split.level + 1), 1 << split.width <= rows // 4
+        if is_narrow:  # few enough masks to count each in a place of its own
+            histogram = counts[start : start + (1 << split.width)]
+            histogram[:] = 0
+            for row in range(rows):
+                histogram[stack[box, row]] += 1
+            for mask in range(len(histogram)):
+                masks[end], counts[end] = mask, histogram[mask]
+                end += histogram[mask] > 0
+        for row in range(0 if is_narrow else rows):
+            mask = stack[box, row]
             at = np.int64(mask if split.width <= bits else scatter(mask, bits))
             while places[at] >= start and masks[places[at]] != mask:
                 at = (at + 1) & (len(places) - 1)

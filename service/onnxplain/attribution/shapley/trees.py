@@ -35,26 +35,26 @@ class _Work(NamedTuple):
 
 class TreeExplainer:
     def __init__(self, trees: Trees, column_players: Ints, players: int, baseline: Columns) -> None:
-        self._column_players, self._players = column_players, players
-        self._baseline = np.ascontiguousarray(baseline, np.float64)
+        self.column_players, self._players = column_players, players
+        self.baseline = np.ascontiguousarray(baseline, np.float64)
         splits = lay_out(trees, column_players)
         tree_of_split = np.cumsum(splits["parent"] == 0) - 1
         boxed = np.bincount(tree_of_split, splits["width"] > SLOTS, len(trees.roots)) == 0
         splits, tree_of_split = splits[boxed[tree_of_split]], tree_of_split[boxed[tree_of_split]]
-        tallies = tally(trees, splits, np.ascontiguousarray(self._baseline.T), _MOST_TALLIES)
+        tallies = tally(trees, splits, np.ascontiguousarray(self.baseline.T), _MOST_TALLIES)
         boxed[tree_of_split[len(tallies.starts) - 1 :]] = False
-        self._trees, self._splits = trees, splits[boxed[tree_of_split]]
+        self.trees, self.splits = trees, splits[boxed[tree_of_split]]
         # Paths with more players than a mask has bits, and trees whose masks would not fit in memory.
-        self._walked_roots = trees.roots[~boxed]
-        self._payouts = new_payouts(trees, self._splits, tallies, _BLOCK)
-        self._levels = levels(self._splits)
+        self.walked_roots = trees.roots[~boxed]
+        self.payouts = new_payouts(trees, self.splits, tallies, _BLOCK)
+        self._levels = levels(self.splits)
 
     @property
     def nbytes(self) -> int:
-        return 2 * self._payouts.tallies.masks.nbytes + self._payouts.places.nbytes + self._payouts.rows.nbytes
+        return 2 * self.payouts.tallies.masks.nbytes + self.payouts.places.nbytes + self.payouts.rows.nbytes
 
     def __call__(self, columns: Columns) -> Floats:
-        trees, splits, payouts = self._trees, self._splits, self._payouts
+        trees, splits, payouts = self.trees, self.splits, self.payouts
         records, values = np.ascontiguousarray(columns, np.float64), np.zeros((len(columns), self._players))
         size = _BLOCK if len(records) >= _LEAST_BLOCK else 1
         for start in range(0, len(records), size):
@@ -65,9 +65,9 @@ class TreeExplainer:
             else:
                 _explain_block(trees, splits, payouts, np.ascontiguousarray(block.T), work)
             values[start : start + size] = work.totals.T
-        if len(self._walked_roots):
+        if len(self.walked_roots):
             shares = order_shares(int(trees.depth.max()))
-            walk_pairs(trees, self._walked_roots, self._column_players, shares, records, self._baseline, values)
+            walk_pairs(trees, self.walked_roots, self.column_players, shares, records, self.baseline, values)
         return values
 
 

@@ -1,0 +1,58 @@
+"""Shapley values with absent players drawn given the present ones.
+
+Each coalition needs a conditional model of its own, which costs far more than a model row, so it gets many draws.
+The whole estimate is repeated, and the spread of the repeats covers both the draws and the choice of coalitions.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from onnxplain.arrays import Bools, Floats, Rows
+from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
+from onnxplain.attribution.shapley.estimators import enumerate_all, sample_orders
+
+_LEAST_REPEATS = 32  # for a trustworthy standard error
+_MOST_DRAWS = 64  # for one coalition; a larger budget buys more repeats
+_MOST_TO_ENUMERATE = 5  # players
+
+
+def explain_conditionally(question: Question, budget: int, *, may_enumerate: bool) -> Estimate:
+    game, count, players = question.game, len(question.rows), len(question.game.players)
+    enumerates = players == 1 or (may_enumerate and players <= _MOST_TO_ENUMERATE)
+    coalitions = 2**players - 2 if enumerates else 2 * players - 2
+    require_budget(budget, 1 + _LEAST_REPEATS * coalitions, "a trustworthy standard error")
+    allowance = (budget - 1) // coalitions if coalitions else _LEAST_REPEATS
+    draws = min(_MOST_DRAWS, allowance // _LEAST_REPEATS)
+    repeats = min(allowance // draws, _LEAST_REPEATS * max(1, budget // 100_000))
+    values, errors = np.zeros((2, count, players))
+    for index, output in enumerate(question.outputs):
+        random = question.random()
+        worth = partial(_worth, game, question.rows[index : index + 1], draws, random)
+        ends = np.full(repeats, game.baseline_value), np.full(repeats, output)
+        with np.errstate(invalid="ignore"):
+            found = (
+                enumerate_all(worth, *ends, players) if enumerates else sample_orders(worth, *ends, players, 1, random)
+            )
+        values[index], errors[index] = found[0].mean(axis=0), found[0].std(axis=0, ddof=1) / repeats**0.5
+    require_finite(values)
+    return Estimate(
+        values,
+        errors,
+        np.zeros(count, bool),
+        ["conditional_sampling"] * count,
+        np.full(count, 1 + repeats * coalitions * draws),
+        diagnostics={"conditional_model": np.full(count, game.conditional.name)},
+        flags=[conditional_flag(question)],
+    )
+
+
+def _worth(game: Game, record: Rows, draws: int, random: np.random.Generator, coalitions: Bools) -> Floats:
+    """Every repeat that holds a coalition gets draws of its own from one fit."""
+    distinct, which = np.unique(coalitions.reshape(-1, coalitions.shape[2]), axis=0, return_inverse=True)
+    worth = np.empty(len(which))
+    for at, coalition in enumerate(distinct):
+        holders = np.flatnonzero(which == at)
+        rows = game.conditional.draw(record, ~coalition[game.players.of_feature], draws * len(holders), random)[0]
+        worth[holders] = game.function.predict(rows).reshape(-1, draws).mean(axis=1)
+    return worth.reshape(coalitions.shape[:2])
