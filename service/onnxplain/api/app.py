@@ -6,7 +6,8 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 
-from onnxplain.api import explanations, jobs, models, operations, problems, tasks
+from onnxplain import console
+from onnxplain.api import charts, explanations, jobs, models, operations, problems, tasks
 from onnxplain.api.gate import Gate, is_loopback
 from onnxplain.contract.problems import Problem
 from onnxplain.contract.versions import ENGINE
@@ -16,7 +17,15 @@ from onnxplain.service import Service
 from onnxplain.settings import Settings
 
 # The busiest first: they are tried in order.
-ROUTERS = [tasks.router, models.router, explanations.router, jobs.router, operations.router]
+ROUTERS = [
+    tasks.router,
+    models.router,
+    explanations.router,
+    jobs.router,
+    charts.router,
+    operations.router,
+    console.router,
+]
 
 
 def create_app(settings: Settings) -> FastAPI:

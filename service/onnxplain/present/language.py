@@ -29,7 +29,7 @@ class Language:
         for package in packages:
             sections = tomllib.loads((files(package) / "messages" / f"{locale}.toml").read_text("utf-8"))
             self.messages |= {f"{name}.{key}": text for name, keys in sections.items() for key, text in keys.items()}
-        # Python's digits with Babel's symbols: Babel's own formatter alone would cost more than the rest of an alt text.
+        # Python's digits with Babel's symbols: its own formatter would more than double an alt text's cost.
         symbols = {",": numbers.get_group_symbol(self.babel), ".": numbers.get_decimal_symbol(self.babel), "-": "−"}
         self._symbols = str.maketrans(symbols)
 
@@ -78,6 +78,11 @@ class Language:
             if all((shown < mark, shown > mark) == (value < mark, value > mark) for mark in marks):
                 return self.exact(shown, shift)
         return self.exact(value, shift)
+
+    def apart(self, first: float, second: float) -> tuple[str, str]:
+        """Round two numbers, but not so far that they look the same."""
+        digits = next((n for n in range(3, _ALL_DIGITS) if _rounded(first, n) != _rounded(second, n)), 3)
+        return self.number(first, digits), self.number(second, digits)
 
     def percent(self, share: float, *marks: float) -> str:
         """Only none is 0%, and only all is 100%."""

@@ -1,0 +1,92 @@
+"""An attribution in sentences, for an analyst."""
+
+from collections.abc import Iterator
+
+from onnxplain.contract.attributions import LEADING_PLAYERS, Attribution, BaselineInfo, PlayerAttribution
+from onnxplain.contract.decisions import ComparedWith
+from onnxplain.present.language import Language
+
+
+def attribution_sentences(result: Attribution, words: Language) -> Iterator[str]:
+    say, number, output = words.say, words.number, result.output
+    if baseline := result.baseline:
+        now, before = words.apart(output.value, baseline.value)
+        rows = baseline_name(baseline, words)
+        yield say("attribution.output_and_baseline", output=now, unit=output.unit, baseline=before, rows=rows)
+    else:
+        yield say("attribution.output", output=number(output.value), unit=output.unit)
+    yield from _players(result, words)
+    yield say("attribution.exact" if result.exact else "attribution.estimated", method=method_name(result, words))
+    if result.attributions[0].std_error:
+        yield say("attribution.errors")
+    if not has_slopes(result) and not adds_up(result):
+        residual = result.completeness_residual
+        yield say("attribution.residual", residual=number(residual, signed=True)) if residual else ""
+    yield from _findings(result, words)
+
+
+def _players(result: Attribution, words: Language) -> Iterator[str]:
+    say, number, kind = words.say, words.number, "attribution.slope_" if has_slopes(result) else "attribution."
+    players = [(player, player.attribution) for player in result.attributions if player.attribution is not None]
+    named = [(player, size) for player, size in players[:LEADING_PLAYERS] if size]
+    for player, size in named:
+        value, error = player_value(player, words), player.std_error
+        yield say(
+            kind + ("up" if size > 0 else "down"),
+            player=say("attribution.player", label=player.label, value=value) if value else player.label,
+            amount=f"{number(abs(size))} ± {number(error, 2)}" if error else number(abs(size)),
+            unit=player.unit,
+        )
+    rest = [size for _, size in players[len(named) :]]
+    if any(rest):
+        yield say(f"{kind}rest", count=len(rest), total=number(sum(rest), signed=True))
+    elif rest:
+        yield say("attribution.rest_zero" if named else "attribution.all_zero", count=len(rest))
+    if without := len(result.attributions) - len(players):
+        yield say("attribution.no_slope", count=without)
+
+
+def _findings(result: Attribution, words: Language) -> Iterator[str]:
+    """What only some methods and options report."""
+    say, number = words.say, words.number
+    if found := result.diagnostics:
+        if found.converged is False:
+            yield say("attribution.not_converged")
+        if found.fit_error is not None:
+            yield say("attribution.fit", error=number(found.fit_error))
+        if found.outside_share:
+            yield say("attribution.outside", share=words.percent(found.outside_share))
+        if found.conditional_model:
+            yield say("attribution.conditional")
+    if result.interactions and (pair := result.interactions[0]).value:
+        labels = [player.label for player in result.attributions if player.feature in pair.features]
+        yield say("attribution.interaction", pair=words.listed(labels), value=number(pair.value, signed=True))
+    for other in result.comparisons or []:
+        rows, change = baseline_name(other.baseline, words), number(abs(other.largest_change))
+        yield say("attribution.comparison", rows=rows, change=change, count=abs(other.largest_rank_change))
+
+
+def method_name(result: Attribution, words: Language) -> str:
+    return words.say(f"method.{(result.provenance.method or {})['name']}")
+
+
+def has_slopes(result: Attribution) -> bool:
+    """Slopes are each in a unit of their own, so they cannot be added."""
+    return (result.provenance.method or {})["name"] in ("gradient", "smoothgrad")
+
+
+def adds_up(result: Attribution) -> bool:
+    """Whether the values lead from the baseline to the output, as nearly as three digits can show."""
+    if result.completeness_residual is None or result.baseline is None:
+        return False
+    sizes = (result.output.value, result.baseline.value, result.attributions[0].attribution or 0)
+    return abs(result.completeness_residual) <= 1e-3 * max(map(abs, sizes))
+
+
+def player_value(player: PlayerAttribution, words: Language) -> str:
+    """A group has none. A derived ratio has endless digits, and six identify it."""
+    return "" if player.features else words.value(player.value, player.value_unit, digits=6)
+
+
+def baseline_name(baseline: BaselineInfo | ComparedWith, words: Language) -> str:
+    return words.say(f"baseline.{baseline.kind}", count=baseline.rows)

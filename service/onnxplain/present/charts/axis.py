@@ -1,0 +1,47 @@
+"""Where values fall on the page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from onnxplain.errors import InvalidRequest
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps the values from `low` to `high` onto the pixels from `first` to `last`."""
+
+    low: float
+    high: float
+    first: float
+    last: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], low: float | None, high: float | None, first: float, last: float) -> Self:
+        """An end that is not fixed lies a little beyond the values."""
+        ends = [*values, *(end for end in (low, high) if end is not None)] or [0]
+        least, most = min(ends), max(ends)
+        room = max(most - least, 1e-9 * abs(most)) / 25 or 1
+        low, high = least - room if low is None else low, most + room if high is None else high
+        if not 1e-12 * max(abs(low), 1e-288) < high - low < math.inf:
+            raise InvalidRequest("A chart's `min` must be below its `max`, and both of ordinary size.")
+        return cls(low, high, first, last)
+
+    def holds(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def at(self, value: float) -> float:
+        """A value beyond the scale stops at its edge."""
+        share = (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
+        return self.first + share * (self.last - self.first)
+
+    def ticks(self, spacing: float) -> list[float]:
+        """Return round values, about `spacing` pixels apart or more."""
+        rough = (self.high - self.low) / max(2, abs(self.last - self.first) / spacing)
+        power = math.floor(math.log10(rough))
+        multiple = next(multiple for multiple in (1, 2, 5, 10) if multiple * 10.0**power >= rough * 0.8)
+        step = multiple * 10.0**power
+        return [
+            float(f"{at * multiple}e{power}") for at in range(math.ceil(self.low / step), int(self.high // step) + 1)
+        ]

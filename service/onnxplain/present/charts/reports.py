@@ -1,0 +1,168 @@
+"""Charts of a job's summary or report. Each thing measured has a row for all records, or one for each slice."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from onnxplain.contract.audit import AuditReport, Curves
+from onnxplain.contract.importance import ImportanceReport, Importances, PlayerImportance
+from onnxplain.contract.summaries import Distribution, Figures, Interval, Share, Summary
+from onnxplain.present.charts.chart import Chart, Curve, Row
+from onnxplain.present.language import Language
+
+Report = Summary | ImportanceReport | AuditReport
+Part = TypeVar("Part", Figures, Importances)
+# For each thing that is measured, by a name that is the same in every slice.
+Rows = dict[str, Row]
+
+_DESCRIBED_ROWS = 8
+
+
+def report_charts(report: Report, words: Language, top: int | None = None) -> dict[str, Chart]:
+    """Return the charts that have something to show, by name, the main one first. Each shows `top` things at most."""
+    match report:
+        case Summary():
+            charts = _summary(report, words, top)
+        case ImportanceReport():
+            charts = _importance(report, words, top)
+        case AuditReport():
+            charts = ((curves.name, _curves(curves, words)) for curves in report.curves)
+    return {name: chart for name, chart in charts if chart.rows}
+
+
+def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tuple[str, Chart]]:
+    def features(part: Figures) -> Rows:
+        rows = {each.feature: (_spread(each.label, each, words), each.mean_absolute) for each in part.features or []}
+        return {name: replace(row, cells=[*row.cells, words.number(size)]) for name, (row, size) in rows.items()}
+
+    def reasons(part: Figures) -> Rows:
+        return {f"{each.code} {each.text}": _share(each.text, each, words) for each in part.reasons or []}
+
+    def outcomes(part: Figures) -> Rows:
+        return {name: _share(words.term("outcome", name), each, words) for name, each in (part.outcomes or {}).items()}
+
+    def recourse(part: Figures) -> Rows:
+        is_needed = part.recourse and part.recourse.needed
+        return {"": _share(words.say("chart.has_way"), part.recourse.way_forward, words)} if is_needed else {}  # type: ignore[union-attr]
+
+    def cost(part: Figures) -> Rows:
+        found = part.recourse and part.recourse.cost
+        return {"": _spread(words.say("column.cost"), found, words)} if found else {}
+
+    def output(part: Figures) -> Rows:
+        return {"": _spread(words.say("chart.output"), part.output, words)} if part.output else {}
+
+    spread, share = ["mean", "interval", "median", "middle_half", "middle_90"], ["share", "interval", "count"]
+    unit, percent = summary.features[0].unit if summary.features else "", words.say("chart.percent")
+    if any(feature.unit != unit for feature in summary.features or []):
+        unit = words.say("chart.own_units")
+    kinds = [
+        (reasons, percent, share),
+        (features, unit, [*spread, "mean_absolute"]),
+        (recourse, percent, share),
+        (cost, words.say("column.cost"), spread),
+        (output, summary.unit or "", spread),
+        (outcomes, percent, share),
+    ]
+    slices: list[tuple[str, Figures]] = [(part.name, part) for part in summary.slices]
+    for measure, axis, columns in kinds:
+        chart = _sliced(measure.__name__, measure, summary, slices, summary.by, columns, words, top)
+        key = words.say("key.share" if columns is share else "key.spread")
+        chart = replace(
+            chart, axis=axis, key=words.sentences([key, chart.key]), rule=0 if measure is features else None
+        )
+        yield measure.__name__, chart
+
+
+def _importance(report: ImportanceReport, words: Language, top: int | None) -> Iterator[tuple[str, Chart]]:
+    def row(player: PlayerImportance) -> Row:
+        figure = words.number(player.importance, signed=True)
+        cells = [figure, _range(player.interval, words.number, words)]
+        return Row(player.label, "arrow", 0, player.importance, figure, whisker=player.interval, cells=cells)
+
+    def measure(field: str) -> Callable[[Importances], Rows]:
+        return lambda part: {player.feature: row(player) for player in getattr(part, field)}
+
+    slices: list[tuple[str, Importances]] = [(part.name, part) for part in report.slices]
+    axis = words.say("chart.worsening", metric=words.term("metric", report.metric))
+    for name, field in {"importance": "features", "groups": "groups", "correlated_groups": "correlated_groups"}.items():
+        chart = _sliced(name, measure(field), report, slices, report.by, ["importance", "interval"], words, top)
+        yield name, replace(chart, axis=axis, key=words.sentences([words.say("key.importance"), chart.key]), rule=0)
+
+
+def _sliced(
+    name: str,
+    measure: Callable[[Part], Rows],
+    whole: Part,
+    slices: Sequence[tuple[str, Part]],
+    by: str | None,
+    columns: Sequence[str],
+    words: Language,
+    top: int | None,
+) -> Chart:
+    overall, title = measure(whole), words.say(f"title.{name}")
+    shown = dict(list(overall.items())[:top])
+    rows, findings = list(shown.values()), [f"{row.label} {row.figure}" for row in shown.values()]
+    if slices:
+        title = words.say("title.sliced", title=title, by=words.term("slice", by or ""))
+        parts = [
+            (words.term("slice", name), words.say("chart.rows", count=part.rows), measure(part))
+            for name, part in slices
+        ]
+        rows, findings = [], []
+        for key, heading in shown.items():
+            own: list[Row] = [
+                replace(found[key], label=name, notes=[size]) for name, size, found in parts if key in found
+            ]
+            rows += [Row(heading.label), *own]
+            findings += [f"{heading.label} ({row.label}) {row.figure}" for row in own]
+    rest = len(findings) - _DESCRIBED_ROWS
+    description = [
+        words.say(
+            "chart.description", title=title, count=whole.rows, findings=words.clauses(findings[:_DESCRIBED_ROWS])
+        ),
+        words.say("chart.more", count=rest) if rest > 0 else None,
+    ]
+    key = words.say("key.top", shown=len(shown), count=len(overall)) if len(shown) < len(overall) else ""
+    headings = [words.say(f"column.{column}") for column in ("name", *columns)]
+    return Chart(title, words.sentences(description), "", headings, rows, key)
+
+
+def _spread(label: str, values: Distribution, words: Language) -> Row:
+    at, number = values.quantiles, words.number
+    box, whisker, mean = (at.p25, at.p75), (at.p5, at.p95), number(values.mean)
+    cells = [mean, _range(values.interval, number, words), number(at.p50)]
+    cells += [_range(box, number, words), _range(whisker, number, words)]
+    return Row(label, "dot", end=values.mean, figure=mean, whisker=whisker, box=box, cells=cells)
+
+
+def _share(label: str, share: Share, words: Language) -> Row:
+    figure, whisker = words.percent(share.share), share.interval and (100 * share.interval[0], 100 * share.interval[1])
+    cells = [figure, _range(share.interval, words.percent, words), words.exact(share.count)]
+    return Row(label, "bar", 0, 100 * share.share, figure, whisker=whisker, cells=cells)
+
+
+def _range(ends: Interval, write: Callable[[float], str], words: Language) -> str:
+    return words.say("text.range", low=write(ends[0]), high=write(ends[1])) if ends else "–"
+
+
+def _curves(curves: Curves, words: Language) -> Chart:
+    lines = {"by_attribution": curves.by_attribution, "at_random": curves.at_random}
+    rows = [
+        Row(words.percent(share), cells=[words.number(value) for value in values])
+        for share, *values in zip(curves.shares, *lines.values(), strict=True)
+    ]
+    title, point = words.say(f"title.{curves.name}"), rows[len(rows) // 3]
+    findings = dict(zip(lines, point.cells, strict=True))
+    return Chart(
+        title,
+        words.say("chart.curves", title=title, unit=curves.unit, share=point.label, **findings),
+        curves.unit,
+        [words.say(f"column.{column}") for column in (curves.name, *lines)],
+        rows,
+        words.say("key.curves"),
+        curves=[
+            Curve(words.say(f"column.{name}"), list(zip(curves.shares, values, strict=True)))
+            for name, values in lines.items()
+        ],
+    )

@@ -1,0 +1,125 @@
+"""Charts of one record's result."""
+
+from dataclasses import replace
+
+from onnxplain.contract.attributions import Attribution, PlayerAttribution
+from onnxplain.contract.counterfactuals import Counterfactual
+from onnxplain.contract.decisions import Decision
+from onnxplain.contract.predictions import Prediction
+from onnxplain.contract.results import Quantity, Result
+from onnxplain.contract.spec import Cutoff
+from onnxplain.present.alt_text import alt_text
+from onnxplain.present.applicant_text import change_ends, condition, output_value
+from onnxplain.present.attribution_text import adds_up, baseline_name, has_slopes, method_name, player_value
+from onnxplain.present.charts.chart import Chart, Row
+from onnxplain.present.language import Language
+
+# Standard errors either side of an estimate, for a 95% interval.
+_INTERVAL = 1.96
+
+
+def result_charts(result: Result | None, words: Language, top: int | None = None) -> dict[str, Chart]:
+    """Return a result's charts by name, the main one first. Players after the first `top` are drawn as one."""
+    match result:
+        case Decision():
+            return result_charts(result.attribution, words, top) | result_charts(result.counterfactual, words)
+        case Attribution():
+            return {"attribution": _attribution(result, words, top)}
+        case Counterfactual():
+            return {"counterfactual": _counterfactual(result, words)}
+        case Prediction():
+            return {"prediction": _standing(result, "prediction", result.output, result.cutoff, words)}
+    return {}
+
+
+def _attribution(result: Attribution, words: Language, top: int | None) -> Chart:
+    say, slopes = words.say, has_slopes(result)
+    shown = result.attributions if top is None or len(result.attributions) <= top + 1 else result.attributions[:top]
+    rows, rest = [_player(player, words, slopes) for player in shown], result.attributions[len(shown) :]
+    key = [say("key.arrows")]
+    if any(player.std_error for player in shown):
+        key.append(say("key.errors"))
+    elif any(row.whisker for row in rows):
+        key.append(say("key.numerical_errors"))
+    if rest and slopes:
+        key.append(say("key.top", shown=len(shown), count=len(result.attributions)))
+    elif rest:
+        rows.append(_step(say("chart.rest", count=len(rest)), sum(player.attribution or 0 for player in rest), words))
+    columns = [say(f"column.{name}") for name in ("feature", "value", "attribution", "error")]
+    chart = Chart(say("title.waterfall"), alt_text(result, words.locale), result.output.unit, columns, rows)
+    if (result.provenance.method or {})["name"] in ("shapley", "integrated_gradients"):
+        return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
+    title, axis = say("title.bars", method=method_name(result, words)), say("chart.own_units") if slopes else chart.axis
+    key.append(say("key.slopes" if slopes else "key.bars"))
+    return replace(chart, title=title, axis=axis, key=words.sentences(key), rule=0)
+
+
+def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[Row]:
+    """Lay the steps end to end from the baseline. A residual that would show is a step of its own."""
+    assert result.baseline is not None
+    if not adds_up(result):
+        steps = [*steps, _step(words.say("chart.residual"), -(result.completeness_residual or 0), words)]
+    level, source = result.baseline.value, baseline_name(result.baseline, words)
+    before, after = words.apart(level, result.output.value)
+    rows = [
+        Row(words.say("chart.baseline"), "dot", end=level, figure=before, notes=[source], cells=[source, before, ""])
+    ]
+    for step in steps:
+        whisker = step.whisker and (level + step.whisker[0], level + step.whisker[1])
+        rows.append(replace(step, start=level, end=(level := level + (step.end or 0)), whisker=whisker))
+    return [*rows, Row(words.say("chart.output"), "dot", end=result.output.value, figure=after, cells=["", after, ""])]
+
+
+def _step(label: str, size: float, words: Language) -> Row:
+    figure = words.number(size, signed=True)
+    return Row(label, "arrow", 0, size, figure, cells=["", figure, ""])
+
+
+def _player(player: PlayerAttribution, words: Language, with_unit: bool) -> Row:
+    value, size = player_value(player, words), player.attribution
+    notes = [note for note in (value, with_unit and size is not None and player.unit) if note]
+    if size is None:
+        figure = words.say("chart.no_slope")
+        return Row(player.label, "arrow", figure=figure, notes=notes, cells=[value, figure, ""])
+    row = _step(player.label, size, words)
+    error = _INTERVAL * player.std_error if player.std_error else player.details and player.details.numerical_error
+    cells = [
+        value,
+        words.measure(row.figure, player.unit if with_unit else None),
+        f"± {words.number(error, 2)}" if error else "",
+    ]
+    return replace(row, notes=notes, whisker=(size - error, size + error) if error else None, cells=cells)
+
+
+def _counterfactual(result: Counterfactual, words: Language) -> Chart:
+    chart = _standing(result, "counterfactual", result.output, result.target, words)
+    options = {words.say("advice.option", place=place): option for place, option in enumerate(result.options, 1)}
+    options |= {words.say("advice.closest"): result.closest} if result.closest else {}
+    now = chart.rows[0]
+    rows = [replace(now, cells=["", now.figure, ""])]
+    for name, option in options.items():
+        changes = [words.say("change.short", label=each.label, **change_ends(each, words)) for each in option.changes]
+        figure = output_value(option.output, result.target, words)
+        cells = [words.clauses(changes), figure, words.number(option.cost)]
+        start, end = (_factor(output) * output.value for output in (result.output, option.output))
+        rows.append(Row(name, "arrow", start, end, figure, changes, cells=cells))
+    columns = [words.say(f"column.{name}") for name in ("name", "changes", "output", "cost")]
+    return replace(chart, rows=rows, columns=columns)
+
+
+def _standing(result: Result, name: str, output: Quantity, cutoff: Cutoff | None, words: Language) -> Chart:
+    """Return a chart of the output beside its threshold."""
+    say, figure, factor = words.say, output_value(output, cutoff, words), _factor(output)
+    return Chart(
+        say(f"title.{name}"),
+        alt_text(result, words.locale),
+        output.unit if factor == 1 else say("chart.in_percent", unit=output.unit),
+        [say("column.name"), say("column.output")],
+        [Row(say("chart.now"), "dot", end=factor * output.value, figure=figure, cells=[figure])],
+        say("key.threshold", condition=condition(cutoff, output.scale, words)) if cutoff else "",
+        factor * cutoff.threshold if cutoff else None,
+    )
+
+
+def _factor(output: Quantity) -> int:
+    return 100 if output.scale == "probability" else 1
