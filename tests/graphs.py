@@ -15,7 +15,7 @@ def names(count):
     return [f"x{index + 1}" for index in range(count)]
 
 
-def spec(features, **parts):
+def spec(features, /, **parts):
     """A spec that names X's columns: x1, x2, ... for a count, or as listed."""
     return {"inputs": {"X": names(features) if isinstance(features, int) else list(features)}, **parts}
 

@@ -20,7 +20,7 @@ Finish = Callable[[Columns], Floats]
 
 # onnxruntime sums in float32; this allows for that, relative to the size of what is summed.
 TOLERANCE = 2e-5
-_BOUNDARY_ROWS = 1_024
+_BOUNDARY_ROWS = 600
 
 
 @dataclass(frozen=True)
@@ -100,15 +100,26 @@ def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
 
 
 def _boundary_rows(trees: Trees, columns: Columns) -> Columns:
-    """Return rows whose values lie on the trees' thresholds, one step either side of them, or are missing."""
-    random = np.random.default_rng(0)
-    rows = columns[random.integers(len(columns), size=_BOUNDARY_ROWS)]
-    splits = (trees.right >= 0) & (np.abs(trees.threshold) < 1e38)
-    tested, thresholds = trees.column[splits], trees.threshold[splits]
-    for column in np.unique(tested):
-        on = random.choice(thresholds[tested == column], len(rows)).astype(rows.dtype)
-        choices = [rows[:, column], on]
-        if rows.dtype.kind == "f":
-            choices += [np.nextafter(on, on + abs(on) + 1), np.nextafter(on, on - abs(on) - 1), on * np.nan]
-        rows[:, column] = np.choose(random.integers(len(choices), size=len(rows)), choices)
-    return rows
+    """Return rows that reach chosen leaves by a hair at every split, and copies of them with values missing."""
+    random, leaves = np.random.default_rng(0), np.flatnonzero(trees.right < 0)
+    extremes = leaves[np.concatenate([trees.value[leaves].argmin(axis=0), trees.value[leaves].argmax(axis=0)])]
+    aims = np.concatenate([extremes, random.choice(leaves, _BOUNDARY_ROWS)])
+    rows = columns[random.integers(len(columns), size=len(aims))]
+    is_set = trees.members_to > trees.members_from
+    member = np.append(trees.members, 0)[random.integers(trees.members_from, trees.members_to + ~is_set)]
+    bound = np.nan_to_num(np.where(is_set, member, trees.threshold)).clip(-1e38, 1e38)
+    if rows.dtype.kind == "f":
+        low = bound.astype(rows.dtype)
+        low = np.where(low > bound, np.nextafter(low, -np.inf), low)
+        high = np.nextafter(low, np.inf)
+    else:
+        low, high = np.floor(bound), np.floor(bound) + 1
+    nodes = trees.roots[np.searchsorted(trees.roots, aims, side="right") - 1]
+    while len(moving := np.flatnonzero(nodes != aims)):
+        at = nodes[moving]
+        left = aims[moving] < trees.right[at]
+        rows[moving, trees.column[at]] = np.where(left, low[at], high[at])
+        nodes[moving] = np.where(left, at + 1, trees.right[at])
+    if rows.dtype.kind != "f":
+        return rows
+    return np.concatenate([rows, np.where(random.random(rows.shape) < 0.2, np.nan, rows)[::2]])

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+
+from onnxplain import Explainer
+from onnxplain.errors import InvalidRecords, InvalidSpec
+from tests import graphs
+
+FEATURES = ["income", "debt", "ratio", "children", "region"]
+RECORD = {"income": 4, "debt": 6, "children": 2, "region": "north"}
+
+
+def explainer_with(**spec):
+    features = {"children": {"type": "integer"}, "region": {"codes": {"north": 0, "south": 3}}}
+    spec = graphs.spec(FEATURES, features=features, **({"derived": {"ratio": "debt / income"}} | spec))
+    return Explainer(graphs.linear([1, 10, 100, 1_000, 10_000]), spec=spec)
+
+
+@pytest.fixture(scope="module")
+def explainer():
+    return explainer_with()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"incme": 4}, "no feature 'incme'"),
+        ({"debt": "6"}, "takes a number, not '6'"),
+        ({"debt": True}, "takes a number, not True"),
+        ({"debt": [6]}, "takes a number, not [6]"),
+        ({"debt": None}, "cannot take a missing value"),
+        ({"debt": float("inf")}, "float32 cannot hold"),
+        ({"debt": -1e39}, "float32 cannot hold"),
+        ({"debt": 10**400}, "float32 cannot hold"),
+        ({"children": 1.5}, "whole number"),
+        ({"region": "North"}, "Did you mean 'north'? The allowed values are 'north', 'south'"),
+        ({"region": 1}, "no category 1"),
+        ({"ratio": 2}, "debt / income gives 1.5"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_record(explainer, change, cause):
+    with pytest.raises(InvalidRecords) as caught:
+        explainer.predict([RECORD, RECORD | change])
+    (fault,) = [fault for fault in caught.value.faults if fault.feature in change]
+    assert fault.record == 1
+    assert cause in fault.message
+
+
+def test_every_fault_is_listed_at_once(explainer):
+    misspelt = {"incme" if name == "income" else name: value for name, value in RECORD.items()}
+    faults = explainer.encode([misspelt, RECORD, RECORD | {"children": "two", "region": "east"}])[1]
+    assert "Did you mean 'income'?" in faults[0].message
+    assert {(0, "incme"), (0, "income"), (2, "children"), (2, "region")} <= {(f.record, f.feature) for f in faults}
+    assert 1 not in {fault.record for fault in faults}
+
+
+def test_a_category_may_be_named_or_coded_and_a_derived_feature_left_out(explainer):
+    records = [RECORD | {"region": "south"}, RECORD | {"region": 3, "ratio": 1.5}]
+    table = b"id;REGION;Debt;income;children\n007; South;6,0;4;2\n008;3;6;4;2\n"
+    for batch in (explainer.predict(records), explainer.predict(table)):
+        assert batch.outputs.tolist() == [32_214] * 2
+        assert batch[1].provenance.request["records"] == [RECORD | {"region": "south", "ratio": 1.5}]
+
+
+def test_a_rounded_ratio_is_no_contradiction(explainer):
+    assert [len(explainer.encode(RECORD | {"income": 18, "ratio": r})[1]) for r in (0.33, 0.3333, 0.34, 0)] == [
+        0,
+        0,
+        1,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rule", "holds"),
+    [
+        ("debt <= 1.5 * income", True),
+        ("debt < 1.5 * income", False),
+        ("0.1 * 3 <= 0.3 and not debt == 7", True),
+        ("region = 'south' OR children BETWEEN 3 AND 4", False),
+        ("region IN ('north', 'south') AND region != 'south'", True),
+        ("(CASE WHEN debt > 9 THEN 1 WHEN debt > 5 THEN 2 ELSE 3 END) = 2", True),
+        ("ROUND(ratio) + FLOOR(ratio) + LEAST(debt, income, 5) + ABS(-1) + POWER(2, 3) + debt % 4 = 18", True),
+        ("children / income = 0.5 AND LN(EXP(2)) = SQRT(income) AND IF(debt > 0, 1, 0) = 1", True),
+        ("income - original.income = 3", True),
+    ],
+)
+def test_rules(rule, holds):
+    explainer = explainer_with(rules=[rule])
+    rows, original = explainer.encode(RECORD)[0], explainer.encode(RECORD | {"income": 1})[0]
+    assert explainer.model.formulas.rules[0](rows, original).tolist() == [holds]
+
+
+def test_a_rule_that_reads_a_missing_value_has_no_verdict():
+    (rule,) = explainer_with(rules=["debt < 5 OR income > 0"]).model.formulas.rules
+    rows = np.array([[4, np.nan, 0, 0, 0], [4, 1, np.nan, 0, 0]])
+    np.testing.assert_equal(rule(rows, rows), [np.nan, 1])
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"rules": ["dept < 4"]}, "Did you mean 'debt'?"),
+        ({"rules": ["region = 'nort'"]}, "Did you mean 'north'?"),
+        ({"rules": ["debt + 1"]}, "must be a condition"),
+        ({"rules": ["1 < debt < 4"]}, "Join comparisons"),
+        ({"rules": ["debt > 1--income"]}, "comment"),
+        ({"rules": ["debt < SUM(income)"]}, "cannot be used"),
+        ({"rules": ["debt IN (SELECT 1)"]}, "cannot be used"),
+        ({"rules": ["debt < 4; income > 2"]}, "cannot be used"),
+        ({"rules": ["print('text') > 1"]}, "cannot be used"),
+        ({"rules": [""]}, "cannot be used"),
+        ({"rules": ["(" * 450 + "debt > 1" + ")" * 450]}, "cannot be used"),
+        ({"rules": ["debt + " * 200 + "1 > 1"]}, "longer than 1,000"),
+        ({"derived": {"debt": "ratio * income", "ratio": "debt / income"}}, "from itself"),
+    ],
+)
+def test_an_expression_that_cannot_be_used(spec, cause):
+    with pytest.raises(InvalidSpec) as caught:
+        explainer_with(**spec)
+    assert cause in str(caught.value)
+
+
+def test_a_record_that_the_graph_gives_no_number_for_is_named():
+    explainer = Explainer(graphs.formula("Log(x1)", 1), spec=graphs.spec(1))
+    with pytest.raises(InvalidRecords, match="Record 1: The model gives no finite output"):
+        explainer.predict(graphs.records([[1], [-1]]))
