@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import JsonValue
 
 from onnxplain.aggregate.intervals import mean_interval
-from onnxplain.aggregate.labels import positive_class, read_labels
+from onnxplain.aggregate.labels import classes_of, positive_class, read_labels
 from onnxplain.aggregate.metrics import loss_of
 from onnxplain.aggregate.shuffling import deal, shuffled_outputs
 from onnxplain.aggregate.slices import slice_rows
@@ -70,9 +70,9 @@ class Importance:
 
     def run(self, piece: Any) -> bytes:
         chosen = np.arange(len(self.sample.rows))[slice(*piece)]
-        classes = self.info.classes
+        classes = classes_of(self.info)
         outputs = np.empty((1 + len(self.players), self.options.repeats, len(chosen)))
-        if classes is None or self.metric in ("mse", "mae"):
+        if not classes:
             outputs[:] = self._outputs("score", self.info.class_for(None), chosen)
         elif len(classes) > 2:  # The probability of each row's own class.
             for place in np.unique(self.labels[chosen]).astype(int):
@@ -125,8 +125,8 @@ class Importance:
     def _measure(self, outputs: Floats, rows: Ints) -> Importances:
         lists: dict[str, Any] = {"features": [], "groups": [], "correlated_groups": []}
         truth, loss = self.labels[rows], loss_of(self.metric, self.info)
-        if self.metric not in ("mse", "mae"):
-            truth = (truth == positive_class(self.info)) | (len(self.info.classes or ()) > 2)
+        if classes := classes_of(self.info):
+            truth = (truth == positive_class(self.info)) | (len(classes) > 2)
         if self.metric == "auc" and len(np.unique(truth)) < 2:
             return Importances(rows=len(rows), performance=None, **lists)
         own = loss(truth, outputs[0, 0, rows])

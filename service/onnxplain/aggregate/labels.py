@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from onnxplain.arrays import Floats
+from onnxplain.contract.base import Label
 from onnxplain.contract.models import ModelInfo
 from onnxplain.errors import InvalidRequest, listing, suggestion
 from onnxplain.tables import Table
@@ -19,30 +20,36 @@ def column_for(table: Table, name: str, field: str, others: Iterable[str] = ()) 
     return column
 
 
+def classes_of(info: ModelInfo) -> list[Label]:
+    """Return the classes that a label may be, or none for a score. A lone probability has a second, unnamed class."""
+    classes = info.classes if info.classes and "probability" in info.scales else []
+    return [int(not classes[0]), *classes] if len(classes) == 1 else classes
+
+
 def read_labels(info: ModelInfo, table: Table, column: str) -> tuple[Floats, dict[int, str]]:
-    """Return each row's true value, or its class's index in the model's classes; and by row why one is NaN."""
+    """Return each row's true value, or its class's index in `classes_of`; and by row why one is NaN."""
     column = column_for(table, column, "label")
     values, faults = table.numbers(column)
     texts = table.texts(column)
-    if info.classes is None:
+    if not (classes := classes_of(info)):
         values[np.isinf(values)] = np.nan
         cause = "The label must be a finite number."
     else:
-        names = [str(label) for label in info.classes]
+        names = [str(label) for label in classes]
         by_name = {name.lower(): place for place, name in enumerate(names)}
-        places = texts.str.to_lowercase().replace_strict(by_name, default=None, return_dtype=pl.Float64)
-        places = places.to_numpy(writable=True)
-        for place, label in enumerate(info.classes):
+        named = texts.str.to_lowercase().replace_strict(by_name, default=None, return_dtype=pl.Float64)
+        places = named.to_numpy(writable=True)
+        for place, label in enumerate(classes):
             places[(texts == names[place]).fill_null(False).to_numpy()] = place
             if not isinstance(label, str):
                 places[values == label] = place
-        values, faults, cause = places, {}, f"The label must be one of {listing(info.classes)}."
+        values, faults, cause = places, {}, f"The label must be one of {listing(classes)}."
     return values, {row: faults.get(row, cause) for row in np.flatnonzero(np.isnan(values)).tolist()}
 
 
 def positive_class(info: ModelInfo) -> int:
     """Return the index of the class that counts as positive: the spec's, or else the last."""
-    classes = info.classes or []
+    classes = classes_of(info)
     return classes.index(info.spec.output.class_) if info.spec.output.class_ in classes else len(classes) - 1
 
 

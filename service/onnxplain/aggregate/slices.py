@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from onnxplain.aggregate.labels import column_for, positive_class, predicts_positive, read_labels
+from onnxplain.aggregate.labels import classes_of, column_for, positive_class, predicts_positive, read_labels
 from onnxplain.arrays import Floats, Ints
 from onnxplain.contract.summaries import MODEL_SLICES
 from onnxplain.errors import InvalidRequest, NotApplicable
@@ -61,25 +61,30 @@ def _named(names: list[str], places: Floats | Ints) -> pl.Series:
 
 
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
-    info, rows = model.info, model.encoder.from_table(table)[0]
+    info, classes, rows = model.info, classes_of(model.info), model.encoder.from_table(table)[0]
     if by == "error_type":
         if label is None:
             raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
         truth = read_labels(info, table, label)[0]
-        if info.classes is None:
-            return _named(["under", "exact", "over"], np.sign(model.decision_outputs(rows) - truth) + 1)
-    if info.classes is None or "probability" not in info.scales:
+        if not classes:
+            scores = model.function("score", info.class_for(None)).outputs(rows)
+            return _named(["under", "exact", "over"], np.sign(scores - truth) + 1)
+    if not classes:
         raise NotApplicable(f"This model gives no probabilities, so it has no {by!r}. Slice by a column.")
-    probabilities = np.column_stack([model.function("probability", each).outputs(rows) for each in info.classes])
+    positive = positive_class(info)
+    if len(classes) == 2:
+        probability = model.function("probability", classes[positive]).outputs(rows)
+        predicted = np.where(predicts_positive(info, probability), positive, 1 - positive)
+        confidence = np.maximum(probability, 1 - probability)
+    else:
+        probabilities = np.array([model.function("probability", each).outputs(rows) for each in classes])
+        predicted, confidence = probabilities.argmax(axis=0), probabilities.max(axis=0)
     if by == "confidence":
-        return _bands(probabilities.max(axis=1), _CONFIDENCE_EDGES)
-    predicted, positive = probabilities.argmax(axis=1), positive_class(info)
-    if is_binary := len(info.classes) == 2:
-        predicted = np.where(predicts_positive(info, probabilities[:, positive]), positive, 1 - positive)
+        return _bands(confidence, _CONFIDENCE_EDGES)
     if by == "predicted_class":
-        return _named(list(map(str, info.classes)), predicted)
+        return _named(list(map(str, classes)), predicted)
     is_right = np.where(np.isnan(truth), np.nan, predicted == truth)
-    if not is_binary:
+    if len(classes) > 2:
         return _named(["incorrect", "correct"], is_right)
     kinds = ["false_negative", "false_positive", "true_negative", "true_positive"]
     return _named(kinds, 2 * is_right + (predicted == positive))

@@ -87,7 +87,7 @@ def draw_sample(model: Model, options: StudyOptions, tables: Iterable[Table]) ->
     table = Table(kept.drop(number, key), table.notation)
     rows = model.encoder.from_table(table)[0]
     # A row that the graph gives no number for would spoil every mean.
-    any_class = model.spec.output.class_ if model.spec.output.class_ is not None else (model.info.classes or [None])[0]
+    any_class = model.info.classes[-1] if model.info.classes else None
     good = np.isfinite(predict_or_nan(model.function(model.decision_scale, any_class).predict, rows))
     if good.sum() < 2:
         raise InvalidTable(f"Of the file's {total:,} rows, fewer than 2 can be used.", first_faults)

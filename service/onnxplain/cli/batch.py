@@ -52,9 +52,10 @@ def run_batch(explainer: Explainer, asked: JobRequest, records: Path, output: Pa
                 report = conduct(study, explainer, asked.options, records, track=progress.track)
                 draft.write_text(report.model_dump_json(indent=2), "utf-8")
                 shown = _report_grid(report.model_dump(mode="json"))
+            elif output:
+                _write(_answers(explainer, asked, records, progress, counts), draft)
             else:
-                answers = _answers(explainer, asked, records, progress, counts)
-                shown = _write(answers, draft) if output else _results_grid(answers)
+                shown = _results_grid(_answers(explainer, asked, records, progress, counts))
         if output:
             draft.replace(output)
         else:

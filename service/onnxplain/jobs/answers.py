@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from pydantic_core import to_json
 
-from onnxplain.aggregate.labels import read_labels
+from onnxplain.aggregate.labels import classes_of, read_labels
 from onnxplain.aggregate.study import encode_table
 from onnxplain.contract.options import Options
 from onnxplain.contract.problems import Problem
@@ -52,9 +52,9 @@ class Answers:
         errors = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(list(self.errors), messages)
         results = pl.DataFrame(self.batch.columns(), strict=False, nan_to_null=True)
         if self.errors:
-            results = results.select(
-                pl.all().gather(rows.replace_strict(self._good, range(len(self._good)), default=None))
-            )
+            places = np.full(len(rows), len(results))
+            places[self._good] = np.arange(len(results))
+            results = pl.concat([results, results.clear(1)])[places]
         own = {"row": rows + self._start} | ({} if self._references is None else {"reference": self._references})
         taken = {*own, "error", *results.columns}
         passed = {_passed_name(name, taken, self._passed): self._table.frame[name] for name in self._passed}
@@ -96,7 +96,7 @@ def _passed_name(name: str, taken: set[str], others: Iterable[str]) -> str:
 
 
 def _values(explainer: Explainer, table: Table, name: str, column: str) -> tuple[list[Any], dict[int, str]]:
-    classes = explainer.info.classes
+    classes = classes_of(explainer.info)
     if name == "labels":
         labels, faults = read_labels(explainer.info, table, column)
         return [classes[int(at)] for at in np.nan_to_num(labels)] if classes else labels.tolist(), faults

@@ -16,7 +16,7 @@ from onnxplain.aggregate.summary import QUESTION, summarise
 from onnxplain.arrays import Ints
 from onnxplain.contract.summaries import Slice, Summary
 from onnxplain.errors import Conflict
-from onnxplain.jobs.folder import VERSIONS, ranges
+from onnxplain.jobs.folder import VERSIONS, gone, ranges
 from onnxplain.jobs.steps import JSON, open_job, report
 from onnxplain.jobs.stored import StoredJob
 from onnxplain.tables import Table
@@ -114,4 +114,9 @@ def _finished_rows(job: StoredJob) -> Iterator[pl.LazyFrame]:
             if not folder.store.folder:
                 path.parent.mkdir(parents=True)
                 path.write_bytes(folder.read(*part))
-        yield scan_parts(paths).drop(JSON, strict=False) if paths else job.answers(job.rows(range(0))).frame().lazy()
+        try:
+            yield (
+                scan_parts(paths).drop(JSON, strict=False) if paths else job.answers(job.rows(range(0))).frame().lazy()
+            )
+        except FileNotFoundError:
+            raise gone(folder.manifest.id) from None

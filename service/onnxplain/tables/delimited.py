@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import polars as pl
 
@@ -26,12 +26,14 @@ def read_delimited(lines: Lines, separator: str, expected: Collection[str]) -> I
     header = find_header(head, expected)
     check_header(header)
     names = name_columns(head[header.row], expected)
-    named = [place for place, name in enumerate(names) if name]
-    rows = _split(lines, separator, head[header.row], header.row, named[-1] + 1)
-    for piece in lines.pieces(rows, names.__len__):
-        columns = list(zip(*piece, strict=True)) or [()] * (len(names) + 1)
-        cells = {names[place]: columns[place] for place in named} | {BROKEN: columns[-1]}
-        yield pl.DataFrame(cells, dict.fromkeys(cells, pl.String)).select(pl.all().replace("", None))
+    named = {str(place): name for place, name in enumerate(names) if name}
+    width = int(next(reversed(named))) + 1
+    schema = dict.fromkeys([*map(str, range(width)), BROKEN], pl.String)
+    for piece in lines.pieces(_regular(lines, separator, head[header.row], header.row, width), names.__len__):
+        frame = pl.read_csv(
+            "".join(piece).encode(), has_header=False, separator=separator, schema=schema, raise_if_empty=False
+        )
+        yield frame.select(*named, BROKEN).rename(named)
 
 
 def _split_loosely(head: list[str], separator: str) -> list[list[str]]:
@@ -43,28 +45,42 @@ def _split_loosely(head: list[str], separator: str) -> list[list[str]]:
     return rows
 
 
-def _split(lines: Lines, separator: str, header: list[str], header_row: int, width: int) -> Iterator[list[str]]:
-    """Yield each row's first `width` cells, and then what is wrong with the row or ""."""
-    source = iter(lines)
+def _regular(lines: Lines, separator: str, header: list[str], header_row: int, width: int) -> Iterator[str]:
+    """Yield each row as a line of exactly `width` cells and one more, which says what is wrong with the row.
+
+    polars splits lines far faster than `csv`, but takes a short row for one with missing values.
+    """
+    source, plain_header = iter(lines), separator.join(header)
     for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), header_row + 1):
         pass
-    last_line = lines.number
-    try:
-        # Strict, or else a quote that is never closed would swallow the rows after it.
-        for cells in csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True):
-            last_line = lines.number
-            if len(cells) == width and cells != header:
-                cells.append("")
-                yield cells
-            elif cells != header and any(map(str.strip, cells)) and not cells[0].startswith("#"):
-                fits = len(cells) > width and not any(map(str.strip, cells[len(header) :]))
-                cause = (
-                    f"Line {last_line} has {len(cells)} cells and the header has {len(header)}. "
+    for line in source:
+        plain, number = line.rstrip("\r\n"), lines.number
+        is_plain = '"' not in plain and f"{separator} " not in plain and plain != plain_header
+        if is_plain and plain.count(separator) == width - 1:
+            yield f"{plain}{separator}\n"
+            continue
+        try:
+            # Strict, or else a quote that is never closed would swallow the rows after it.
+            cells = next(csv.reader(chain([line], source), delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            cause = (
+                f"The row that starts on line {number} cannot be read ({error}). "
+                "Check that each quoted cell ends with a quote, and that quotes inside it are doubled."
+            )
+            if lines.number > number:  # There is no telling where the next row starts.
+                raise InvalidTable(cause) from None
+            cells = []
+        else:
+            fits = len(cells) >= width and not any(map(str.strip, cells[len(header) :]))
+            if cells == header or not any(map(str.strip, cells)) or (len(cells) < width and line.startswith("#")):
+                continue
+            cause = (
+                ""
+                if fits
+                else (
+                    f"Line {number} has {len(cells)} cells and the header has {len(header)}. "
                     f"Give each column one cell, and put quotes round a cell that holds {separator!r}."
                 )
-                yield [*(cells + [""] * width)[:width], "" if fits else cause]
-    except csv.Error as error:
-        raise InvalidTable(
-            f"The row that starts on line {last_line + 1} cannot be read ({error}). "
-            "Check that each quoted cell ends with a quote, and that quotes inside it are doubled."
-        ) from None
+            )
+        row = [*cells[:width], *[""] * (width - len(cells)), cause]
+        yield separator.join([cell and '"' + cell.replace('"', '""') + '"' for cell in row]) + "\n"

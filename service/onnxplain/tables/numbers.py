@@ -9,6 +9,7 @@ _MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"]
 _WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}((,\d{2,3})*,\d{3}|([ ']\d{3})+))(\.\d*)?(e[+-]?\d+)?$"
 _WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?(e[+-]?\d+)?$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_LOOKALIKES = dict(zip("０１２３４５６７８９．，－−’\u00a0\u202f\u2009", "0123456789.,--'   ", strict=True))
 # One mark is the file's when it is this many times as common as the other, so that a typo spoils only its own row.
 _MAJORITY = 10
 
@@ -66,8 +67,7 @@ class Notation:
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
-    typographic = {"−": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "}
-    return cells.str.strip_chars().str.to_lowercase().str.replace_many(typographic)
+    return cells.str.strip_chars().str.to_lowercase().str.replace_many(_LOOKALIKES)
 
 
 def _complaint(cell: str, reads_both_ways: bool) -> str:

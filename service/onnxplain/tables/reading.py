@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -22,7 +21,8 @@ from onnxplain.tables.text import Lines
 from onnxplain.tables.workbook import read_workbook
 
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
-_JSON_START = re.compile(r'\s*(\[\s*[{\[\]]|\{\s*["}])')
+# JSON under a comment or a code fence is not valid, but should be told so as JSON.
+_JSON_START = re.compile(r'\s*((//|#|```).*\n)?(\[\s*[{\[\]]|\{\s*["}])')
 
 
 class PandasFrame(Protocol):
@@ -59,8 +59,8 @@ def read_pieces(
         raise InvalidTable(f"The file is not UTF-8 text. Save it as 'CSV UTF-8', or send {_FORMATS}.") from None
     except RecursionError:
         raise OverLimit("The file's JSON is nested too deeply. A record's values are numbers and text.") from None
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError, zipfile.BadZipFile) as e:
-        cause = str(e).partition("\n")[0][:200]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError) as error:
+        cause = str(error).partition("\n")[0][:200]
         raise InvalidTable(f"The file is damaged, or is not {_FORMATS}: {cause}") from None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -89,7 +90,7 @@ def read_json_lines(lines: Lines, expected: Collection[str]) -> Iterator[pl.Data
 def is_json_lines(start: str) -> bool:
     """Say whether a file's first line is a whole record, and not a list of them."""
     try:
-        first = json.loads(start.lstrip().partition("\n")[0])
+        first = json.loads(re.split("[\r\n]", start.lstrip(), maxsplit=1)[0])
     except ValueError:
         return False
     return isinstance(first, dict) and not isinstance(first.get("records"), list)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ BROKEN = " broken"
 
 def fold(name: str) -> str:
     """Return the form in which two spellings of a name are equal."""
-    return " ".join(name.split()).casefold()
+    return " ".join(name.replace("_", " ").split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,11 @@ class Table:
         causes = self.frame.get_column(BROKEN, default=pl.Series(dtype=pl.String))
         return dict(zip(causes.is_not_null().arg_true(), causes.drop_nulls(), strict=True))
 
-    def take(self, rows: slice | list[int] | NDArray[np.intp]) -> "Table":
+    def take(self, rows: slice | list[int] | NDArray[np.integer[Any]]) -> "Table":
         return Table(self.frame[rows], self.notation)
 
     def find(self, name: str) -> str | None:
-        """Return the column of that name, in any letter case or padding."""
+        """Return the column of that name, in any letter case or padding, and with spaces for its underscores."""
         found = self._spellings.get(fold(name), [])
         if name in found:
             return name

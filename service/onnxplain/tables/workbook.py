@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Collection
 from typing import IO
 
@@ -18,7 +19,10 @@ _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*</f>(?:
 
 def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     """Read the one visible sheet that holds the records."""
-    book = fastexcel.read_excel(_checked(zipfile.ZipFile(file)))
+    try:
+        book = fastexcel.read_excel(_checked(zipfile.ZipFile(file)))
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+        raise InvalidTable("The workbook is damaged, or locked with a password. Save it again.") from None
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
     grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}
     heads = {name: grid.head(SEARCHED_ROWS).fill_null("").rows() for name, grid in grids.items()}

@@ -1,5 +1,7 @@
 """Flat tables out."""
 
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -12,9 +14,9 @@ _NUMBER = r"^[+-]?\d+([.,]\d+)*([eE][+-]?\d+)?$"
 
 def scan_parts(paths: list[Path]) -> pl.LazyFrame:
     """Read Parquet files as one table. A column may be absent from some, or hold nothing but nulls."""
-    schemas = (pl.DataFrame(schema=pl.read_parquet_schema(path)) for path in paths)
-    schema = pl.concat(schemas, how="diagonal_relaxed").schema
-    return pl.scan_parquet(paths, schema=schema, missing_columns="insert", glob=False, hive_partitioning=False)
+    scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
+    alike = groupby(paths, lambda path: scan(path).collect_schema())
+    return pl.concat([scan(list(run)) for _, run in alike], how="diagonal_relaxed")
 
 
 def write_table(table: pl.LazyFrame, path: Path, kind: Literal["csv", "tsv", "parquet"]) -> None:
