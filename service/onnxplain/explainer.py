@@ -12,9 +12,13 @@ from onnxplain.attribution.batch import Attributions
 from onnxplain.batch import Batch
 from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import parse
+from onnxplain.contract.counterfactuals import CounterfactualOptions
+from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.spec import Spec
+from onnxplain.counterfactual.batch import Counterfactuals
+from onnxplain.decision.batch import Decisions
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest, InvalidSpec
 from onnxplain.model.files import weights_beside
 from onnxplain.model.load import load_model
@@ -28,6 +32,8 @@ Records = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Rows | Source
 _BATCHES: dict[str, type[Batch[Any, Any]]] = {
     PredictionOptions.task: Predictions,
     AttributionOptions.task: Attributions,
+    CounterfactualOptions.task: Counterfactuals,
+    DecisionOptions.task: Decisions,
 }
 
 
@@ -59,6 +65,12 @@ class Explainer:
 
     def attribute(self, records: Records, **options: Any) -> Attributions:
         return cast(Attributions, self.run(parse(AttributionOptions, options), records))
+
+    def counterfactuals(self, records: Records, **options: Any) -> Counterfactuals:
+        return cast(Counterfactuals, self.run(parse(CounterfactualOptions, options), records))
+
+    def decide(self, records: Records, **options: Any) -> Decisions:
+        return cast(Decisions, self.run(parse(DecisionOptions, options), records))
 
     def run(self, options: Options, records: Records) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""

@@ -1,0 +1,1 @@
+"""The cheapest allowed changes that bring a record to a target."""

@@ -1,0 +1,183 @@
+"""Restate a problem for the solvers, where the model is trees or a sum.
+
+Levers that a derived feature or a rule ties together form one block. A block's points that the model cannot tell
+apart are one choice, at the cost of the cheapest. Support, and rules too large to fold into a block, are left out, and
+the target is eased by what float32 can lose. So nothing is cheaper than a solver's answer, which `judge` then tests.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxplain.arrays import Floats, Ints
+from onnxplain.counterfactual.lattice import Points, combine
+from onnxplain.counterfactual.problem import Problem
+from onnxplain.model.function import Additive, Columns, Ensemble, Function
+from onnxplain.model.structure import TOLERANCE
+from onnxplain.model.trees import Trees
+
+_MOST_POINTS = 250_000
+_MOST_POINTS_FOR_A_RULE = 50_000
+# A block's choices times the splits on it: the bits that the trees' solver holds for it.
+_MOST_BITS = 2**28
+# How far onnxruntime's sigmoid may be from the true one.
+_SIGMOID_ERROR = 1e-6
+
+
+class Choices(NamedTuple):
+    """Every block's choices, end to end. A block's first is no change, and its costs ascend."""
+
+    starts: Ints  # (blocks + 1)
+    costs: Floats
+    uses: Ints  # (limits, choices): the chosen ones' sum in each row is at most its limit. Row 0 counts changes.
+    limits: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    levers: list[int]
+    points: Points  # for its own levers, cheapest first
+    costs: Floats
+    cells: Ints  # each point's choice, as the index of its cheapest point
+    choices: Ints  # those indices
+    columns: Ints  # the prepared columns that it moves
+    prepared: Floats  # (columns, choices)
+
+
+class Blocks:
+    """`need` is what the structure's output, times `sign`, must reach. No proof goes beyond the cost `horizon`."""
+
+    def __init__(self, problem: Problem, function: Function, structure: Ensemble | Additive, aim: float) -> None:
+        self.problem, self.structure, self.sign = problem, structure, problem.aim.sign
+        self.own = function.prepare(problem.record[None])
+        self.need = self.sign * aim - TOLERANCE * float(np.max(structure.size(self.own))) - 1e-7
+        self.horizon = problem.lattice.horizon
+        self._owners = function.owners
+        self._cuts = None
+        if isinstance(structure, Ensemble):
+            self._cuts = problem.model.remember(("cuts", function), lambda: _Cuts(structure.trees, len(self._owners)))
+        groups = _tied_levers(problem)
+        listed = [self._list(levers) for levers in groups]
+        # No column depends on two blocks, so one row can carry a point of each.
+        points = np.zeros((max(map(len, listed)), len(problem.lattice.levers)), int)
+        for levers, offsets in zip(groups, listed, strict=True):
+            points[: len(offsets), levers] = offsets
+        pieces = np.array_split(points, len(points) // 16_384 + 1)
+        moved = np.flatnonzero(np.isin(self._owners, list(problem.movers)))
+        table = np.concatenate([function.prepare(problem.rows(piece))[:, moved] for piece in pieces])
+        prepared = dict(zip(moved.tolist(), table.T, strict=True))
+        self.blocks = [self._block(levers, offsets, prepared) for levers, offsets in zip(groups, listed, strict=True)]
+        self.starts = np.cumsum([0, *(len(block.choices) for block in self.blocks)])
+        self.costs = np.concatenate([block.costs[block.choices] for block in self.blocks])
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Blocks | None":
+        """Return None unless the decision's output is trees or a sum, or the sigmoid of one."""
+        model, aim = problem.model, problem.aim.threshold
+        scale = model.decision_scale
+        if scale == "probability" and model.head.link:
+            eased = aim - problem.aim.sign * _SIGMOID_ERROR
+            scale, aim = "logit", -np.inf if eased <= 0 else np.inf if eased >= 1 else math.log(eased / (1 - eased))
+        function, record = model.function(scale, problem.label), problem.record[None]
+        if (structure := function.structure) is None:
+            return None
+        own = function.prepare(record)
+        agrees = np.abs(structure.predict(own) - function.predict(record)) <= TOLERANCE * structure.size(own) + 1e-7
+        return cls(problem, function, structure, aim) if agrees[0] else None
+
+    def choices(self, failed: list[Ints]) -> Choices:
+        """State the problem's limits on the choices, and rule out the solutions that failed."""
+        problem = self.problem
+        uses = np.hstack([problem.limited[:, b.levers] @ (b.points[b.choices] != 0).T for b in self.blocks])
+        cuts = np.zeros((len(failed), len(self.costs)), int)
+        for cut, chosen in zip(cuts, failed, strict=True):
+            cut[chosen] = 1
+        limits = np.append(problem.limits, np.full(len(failed), len(self.blocks) - 1))
+        return Choices(self.starts, self.costs, np.ascontiguousarray(np.vstack([uses, cuts])), limits)
+
+    def points(self, chosen: Ints, ceiling: float, most: int) -> Points | None:
+        """List the points that a solution stands for, up to a cost and cheapest first; or None if over `most`."""
+        cells = [b.choices[at] for b, at in zip(self.blocks, chosen - self.starts[:-1], strict=True)]
+        members = [np.flatnonzero(block.cells == cell) for block, cell in zip(self.blocks, cells, strict=True)]
+        extras = [block.costs[at] - block.costs[at[0]] for block, at in zip(self.blocks, members, strict=True)]
+        if (picks := combine(extras, ceiling - self.costs[chosen].sum(), len(extras), most)) is None:
+            return None
+        return self._join([at[picked] for at, picked in zip(members, picks, strict=True)])
+
+    def cheapest_point(self, chosen: Ints) -> Points:
+        return self._join([b.choices[[at]] for b, at in zip(self.blocks, chosen - self.starts[:-1], strict=True)])
+
+    def _join(self, picks: list[Ints]) -> Points:
+        points = np.zeros((len(picks[0]), len(self.problem.lattice.levers)), int)
+        for block, picked in zip(self.blocks, picks, strict=True):
+            points[:, block.levers] = block.points[picked]
+        return points
+
+    def _list(self, levers: list[int]) -> Points:
+        """List a block's points that break no rule of its own; if they are too many, the cheapest."""
+        problem, lattice = self.problem, self.problem.lattice
+        if len(levers) == 1:
+            offsets = lattice.levers[levers[0]].by_cost[0][:, None]
+        else:
+            ceiling = sum(lattice.levers[lever].costs.max() for lever in levers) * 1.01
+            while (cheaper := lattice.cheaper(levers, ceiling, problem.max_changes, _MOST_POINTS)) is None:
+                ceiling = 0.8 * ceiling if ceiling > 1e-12 else -1  # even the free points may be too many
+                self.horizon = min(self.horizon, max(ceiling, 0))
+            offsets = cheaper if len(cheaper) else np.zeros((1, len(levers)), int)
+        if own := [condition for condition in problem.conditions if condition.levers <= set(levers)]:
+            points = np.zeros((len(offsets), len(lattice.levers)), int)
+            points[:, levers] = offsets
+            rows = problem.rows(points)
+            offsets = offsets[np.all([condition.holds(rows) for condition in own], axis=0)]
+        return offsets
+
+    def _block(self, levers: list[int], offsets: Points, prepared: dict[int, Columns]) -> Block:
+        problem = self.problem
+        columns = [column for column in prepared if problem.movers[self._owners[column]] <= set(levers)]
+        values = np.array([prepared[column][: len(offsets)] for column in columns], float).reshape(-1, len(offsets))
+        seen = values if self._cuts is None else [self._cuts.cell(*pair) for pair in zip(columns, values, strict=True)]
+        cells = first_alike([*(offsets != 0).T, *seen])
+        choices = np.flatnonzero(cells == np.arange(len(cells)))
+        moves = [problem.lattice.levers[lever] for lever in levers]
+        costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(moves, offsets.T, strict=True)], axis=0)
+        if self._cuts and len(choices) > (most := _MOST_BITS // (self._cuts.splits[columns].sum() + 1)):
+            self.horizon, choices = min(self.horizon, costs[choices[most]]), choices[:most]
+        return Block(levers, offsets, costs, cells, choices, np.array(columns, int), values[:, choices])
+
+
+class _Cuts:
+    """Where, along each prepared column, some tree may take another branch."""
+
+    def __init__(self, trees: Trees, columns: int) -> None:
+        is_split, sizes = trees.right >= 0, trees.members_to - trees.members_from
+        self.splits = np.bincount(trees.column[is_split], minlength=columns)
+        members = trees.members[np.arange(sizes.sum()) + np.repeat(trees.members_to - np.cumsum(sizes), sizes)]
+        column = np.concatenate([trees.column[is_split], np.tile(np.repeat(trees.column, sizes), 2)])
+        cuts = np.concatenate([trees.threshold[is_split], members, np.nextafter(members, -np.inf)])
+        # A missing value sorts after infinity, and so has a cell to itself.
+        self._cuts = [np.unique(np.append(cuts[column == at], np.inf)) for at in range(columns)]
+
+    def cell(self, column: int, values: Floats) -> Ints:
+        return self._cuts[column].searchsorted(values) * bool(self.splits[column])
+
+
+def _tied_levers(problem: Problem) -> list[list[int]]:
+    levers = problem.lattice.levers
+    groups = [{lever} for lever in range(len(levers))]
+    ties = [(tied, np.inf) for tied in problem.movers.values() if len(tied) > 1]
+    for tied, most in ties + [(condition.levers, _MOST_POINTS_FOR_A_RULE) for condition in problem.conditions]:
+        merged = set().union(*(group for group in groups if group & tied))
+        if math.prod(len(levers[lever].values) for lever in merged) <= most:
+            groups = [group for group in groups if not group & tied] + [merged]
+    return [sorted(group) for group in groups]
+
+
+def first_alike(keys: list[Floats | Ints]) -> Ints:
+    """Return, for each position, the first one at which every key is the same."""
+    order = np.lexsort(keys)
+    is_new = np.concatenate([[True], np.any([key[order[1:]] != key[order[:-1]] for key in keys], axis=0)])
+    firsts = np.empty_like(order)
+    firsts[order] = order[is_new][np.cumsum(is_new) - 1]
+    return firsts

@@ -1,0 +1,1 @@
+"""The outcome of an application, and the principal reasons for a decline."""
