@@ -1,28 +1,30 @@
 """Answer a call from the cache or from the workers. A result stays the bytes that its worker wrote."""
 
-import asyncio
 import hashlib
-from asyncio import to_thread
-from dataclasses import dataclass
+from asyncio import shield, to_thread
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import orjson
 from pydantic_core import to_json
 
-from onnxplain import metrics
+from onnxplain import limits, metrics
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.problems import Problem
 from onnxplain.contract.versions import ENGINE, LIBRARIES
-from onnxplain.errors import NotFound
+from onnxplain.errors import NotFound, OnnxplainError, OverLimit
 from onnxplain.storage.cache import Cache
 from onnxplain.storage.retention import Retention, is_retained_id, new_retained_id
-from onnxplain.workers.pieces import spread
+from onnxplain.workers.batcher import Batcher, Ticket
 from onnxplain.workers.pool import Pool
 
 _CHECK, _EXPLAIN = "onnxplain.workers.tasks:check", "onnxplain.workers.tasks:explain"
-# A search that the clock stopped might go further next time, so a result with this warning is not cached.
-_CUT_SHORT = b'{"code":"cut_short"'
+
+# A record, and its entry in each option that is a list beside the records.
+Case = tuple[Record, *tuple[Any, ...]]
 
 
 @dataclass(slots=True)
@@ -32,29 +34,33 @@ class Question:
     model_id: str
     task: str
     options: dict[str, Any]
-    records: list[Record]
-    per_record: dict[str, list[Any]]  # the options that are lists beside the records
+    per_record: list[str]
+    cases: list[Case]
 
     @classmethod
     def of(cls, model: ModelInfo, call: Call) -> Self:
         options = call.resolve(model).model_dump(exclude=CALL_FIELDS)
-        per_record = {name: options.pop(name) for name in call.per_record if options[name] is not None}
-        return cls(model.id, call.task, options, call.records, per_record)
+        lists = {name: options.pop(name) for name in call.per_record if options[name] is not None}
+        return cls(model.id, call.task, options, list(lists), list(zip(call.records, *lists.values(), strict=True)))
+
+    @property
+    def kind(self) -> bytes:
+        """What its cases share."""
+        return to_json([self.task, self.model_id, self.options, self.per_record, ENGINE, LIBRARIES])
 
     def keys(self, secret: bytes) -> list[str]:
-        """Hash each record's question. With a secret, since a plain hash of a record could be found by guessing."""
-        shared = to_json([self.task, self.model_id, self.options, list(self.per_record), ENGINE, LIBRARIES])
-        start = hashlib.blake2b(shared, key=secret, digest_size=20)
-        keys = []
-        for record, *entries in zip(self.records, *self.per_record.values(), strict=True):
-            (key := start.copy()).update(to_json([sorted(record.items()), entries]))
+        """Hash each case. With a secret, since the record behind a plain hash could be found by guessing."""
+        _check_size(len(kind := self.kind) * len(self.cases))  # Each result repeats the options, baseline and all.
+        start, keys = hashlib.blake2b(kind, key=secret, digest_size=20), []
+        for record, *entries in self.cases:
+            (key := start.copy()).update(to_json([dict(sorted(record.items())), entries]))
             keys.append(key.hexdigest())
         return keys
 
-    def about(self, indices: list[int]) -> dict[str, Any]:
-        """Return a worker's arguments for some of the records."""
-        options = self.options | {name: [entries[at] for at in indices] for name, entries in self.per_record.items()}
-        records = [self.records[at] for at in indices]
+    def about(self, cases: list[Case]) -> dict[str, Any]:
+        """Return a worker's arguments for some cases of this kind."""
+        records, *lists = zip(*cases, strict=True)
+        options = self.options | dict(zip(self.per_record, lists, strict=True))
         return {"model_id": self.model_id, "task": self.task, "options": options, "records": records}
 
 
@@ -64,22 +70,26 @@ class Explanations:
         self._cache = cache
         self._secret = secret
         self._retention = retention
-        # For each key that is being computed: an event for its call's end, and the bodies that the call has got.
-        self._in_flight: dict[str, tuple[asyncio.Event, dict[str, bytes]]] = {}
+        self._batcher = Batcher[Case](pool.size)
+        self._in_flight: dict[str, Ticket[Case]] = {}
 
     async def answer(self, model: ModelInfo, call: Call) -> list[bytes]:
         """Return each record's result, as JSON."""
         question = Question.of(model, call)
         keys = question.keys(self._secret)
-        bodies = await self._cache.get(keys)
-        found = {key: body for key, body in zip(keys, bodies, strict=True) if body}
-        computed = {} if all(bodies) else await self._fill(question, keys, found)
+        bodies = {key: body for key, body in zip(keys, await self._cache.get(keys), strict=True) if body}
+        computed: set[str] = set()
+        if not bodies.keys() >= set(keys):
+            with self._pool.admitted():
+                if len(keys) > 1:
+                    # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
+                    await shield(self._pool.run(_CHECK, {"model_id": model.id, "records": call.records}))
+                computed = await self._fill(question, keys, bodies)
+        _check_size(sum(len(bodies[key]) for key in keys))
         metrics.CACHE_HITS.inc(len(keys) - len(computed))
-        references = call.references or [None] * len(keys)
-        retained_ids = [new_retained_id() if call.retain else None for _ in keys]
         results = [
-            _splice(computed.get(key) or found[key], key, key not in computed, reference, retained_id)
-            for key, reference, retained_id in zip(keys, references, retained_ids, strict=True)
+            _splice(bodies[key], key, key not in computed, reference, new_retained_id() if call.retain else None)
+            for key, reference in zip(keys, call.references or [None] * len(keys), strict=True)
         ]
         if call.retain:
             await to_thread(self._retention.keep, model.id, results)
@@ -87,8 +97,9 @@ class Explanations:
 
     async def recompute(self, model: ModelInfo, call: Call) -> bytes:
         """Compute one record's result afresh, neither reading the cache nor writing it."""
+        question = Question.of(model, call)
         with self._pool.admitted():
-            return (await self._explain(Question.of(model, call), [0]))[0]
+            return (await self._explain(question, question.cases))[0]
 
     async def find(self, result_id: str) -> bytes:
         """Return a result by its `id` or its `retained_id`."""
@@ -110,47 +121,66 @@ class Explanations:
         if result["retained_id"]:
             await to_thread(self._retention.erase, result)
 
-    async def _fill(self, question: Question, keys: list[str], found: dict[str, bytes]) -> dict[str, bytes]:
-        """Add to `found` what other calls are computing, and return the rest, computed."""
-        computed: dict[str, bytes] = {}
-        with self._pool.admitted():
-            # If another call fails, perhaps for a record of its own, the next round takes over its keys.
-            while missing := {key: at for at, key in enumerate(keys) if key not in found and key not in computed}:
-                others = {key: self._in_flight[key] for key in missing if key in self._in_flight}
-                if own := [at for key, at in missing.items() if key not in others]:
-                    computed |= await self._compute(question, keys, own)
-                for key, (finished, bodies) in others.items():
-                    await finished.wait()
-                    if key in bodies:
-                        found[key] = bodies[key]
-        return computed
-
-    async def _compute(self, question: Question, keys: list[str], indices: list[int]) -> dict[str, bytes]:
-        finished, bodies = asyncio.Event(), dict[str, bytes]()
-        self._in_flight |= {keys[at]: (finished, bodies) for at in indices}
-
-        async def work(piece: list[int]) -> None:
-            fresh = dict(zip((keys[at] for at in piece), await self._explain(question, piece), strict=True))
-            bodies.update(fresh)
-            metrics.CACHE_MISSES.inc(len(fresh))
-            await self._cache.put({key: body for key, body in fresh.items() if _CUT_SHORT not in body})
-
+    async def _fill(self, question: Question, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
+        """Add the missing bodies, joining any other call that is computing one. Return the keys computed here."""
+        missing = {key: case for key, case in zip(keys, question.cases, strict=True) if key not in bodies}
+        own = {key: Ticket(case, wanted_by=0) for key, case in missing.items() if key not in self._in_flight}
+        self._in_flight |= own
+        tickets = {key: self._in_flight[key] for key in missing}
+        for ticket in tickets.values():
+            ticket.wanted_by += 1
+        self._batcher.submit(question.kind, partial(self._explain, question), list(own.values()))
         try:
-            if len(keys) > 1:  # Name every bad record at once, and before any slow work.
-                await self._pool.run(_CHECK, {"model_id": question.model_id, "records": question.records})
-            await spread(work, indices, self._pool.size)
+            await _collect(keys, tickets, bodies)
         finally:
-            finished.set()
-            for at in indices:
-                del self._in_flight[keys[at]]
-        return bodies
+            # What is finished is kept even if the call fails or its client has left, so that a retry goes on from it.
+            finished = {key: bodies[key] for key in own if key in bodies}
+            metrics.CACHE_MISSES.inc(len(finished))
+            try:
+                await self._cache.put(finished)
+            finally:
+                self._give_up(tickets)
+        return set(own)
 
-    async def _explain(self, question: Question, indices: list[int]) -> list[bytes]:
-        residuals, *bodies = await self._pool.run(_EXPLAIN, question.about(indices))
+    def _give_up(self, tickets: dict[str, Ticket[Case]]) -> None:
+        for key, ticket in tickets.items():
+            ticket.wanted_by -= 1
+            if not ticket.wanted_by:
+                del self._in_flight[key]
+
+    async def _explain(self, question: Question, cases: list[Case]) -> list[bytes]:
+        residuals, *bodies = await self._pool.run(_EXPLAIN, question.about(cases))
         for residual in orjson.loads(residuals):
             if residual is not None:
                 metrics.RESIDUALS.observe(abs(residual))
         return bodies
+
+
+async def _collect(keys: list[str], tickets: dict[str, Ticket[Case]], bodies: dict[str, bytes]) -> None:
+    """Add each ticket's body. Faults in records are raised together, by their places in this call; others at once."""
+    errors: list[OnnxplainError] = []
+    size = 0
+    for index, key in enumerate(keys):
+        outcome = await shield(tickets[key].outcome) if key in tickets else None
+        if isinstance(outcome, bytes):
+            bodies[key] = outcome
+            _check_size(size := size + len(outcome))
+        elif isinstance(outcome, OnnxplainError) and any(fault.record == 0 for fault in outcome.faults):
+            errors.append(error := Problem.of(outcome).error())  # a copy, as other calls may hold this ticket
+            error.faults = [replace(fault, record=index) for fault in error.faults]
+        elif outcome:
+            raise outcome
+    if errors:
+        errors[0].faults = [fault for error in errors if error.code == errors[0].code for fault in error.faults]
+        raise errors[0]
+
+
+def _check_size(size: int) -> None:
+    if size > limits.ANSWER_BYTES:
+        raise OverLimit(
+            f"The answer would take over {limits.ANSWER_BYTES >> 20} MiB. Send fewer records, or send them as a job. "
+            "Each result repeats a baseline's records, so upload many of those as the model's background."
+        )
 
 
 def _splice(body: bytes, key: str, cached: bool, reference: str | None, retained_id: str | None) -> bytes:

@@ -1,6 +1,7 @@
 """Limits on what the engine takes, each set above real use."""
 
 RECORDS = 1_000
+ANSWER_BYTES = 256 * 2**20
 FEATURES = 2_000
 CLASSES = 1_000
 BACKGROUND_ROWS = 100_000

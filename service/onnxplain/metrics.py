@@ -11,7 +11,7 @@ LATENCY = Histogram(
 CACHE_HITS = Counter("onnxplain_cache_hits", "Records answered without being computed.")
 CACHE_MISSES = Counter("onnxplain_cache_misses", "Records that were computed.")
 CACHE_FAULTS = Counter("onnxplain_cache_faults", "Calls to Redis that failed, and entries that were corrupt.")
-QUEUE_DEPTH = Gauge("onnxplain_queue_depth", "Tasks that wait for a worker.", ["pool"])
+QUEUE_DEPTH = Gauge("onnxplain_queue_depth", "Requests, or steps of jobs, that wait for a worker.", ["pool"])
 WORKER_RESTARTS = Counter("onnxplain_worker_restarts", "Workers that ended and were replaced.", ["pool"])
 RESIDUALS = Histogram(
     "onnxplain_completeness_residual",

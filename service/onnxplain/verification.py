@@ -15,6 +15,7 @@ from onnxplain.errors import InvalidRequest, listing
 from onnxplain.explanations import Explanations
 
 _TOLERANCE = Tolerance()
+_NOT_COMPUTED = {*PER_CALL_FIELDS, "row", "columns"}  # A job adds the last two.
 
 
 async def verify(explanations: Explanations, model: ModelInfo, claim: Claim) -> Verification:
@@ -24,7 +25,7 @@ async def verify(explanations: Explanations, model: ModelInfo, claim: Claim) -> 
     if len(call.records) != 1:
         raise InvalidRequest("provenance.request must hold one record. Send a result as it was returned.")
     recomputed = orjson.loads(await explanations.recompute(model, call))
-    claimed = claim.model_dump(exclude=set(PER_CALL_FIELDS))
+    claimed = claim.model_dump(exclude=_NOT_COMPUTED)
     older = claim.provenance.version != recomputed["provenance"]["version"]
     changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed), skip_new_fields=False), 100))
     found = list(islice(differences(claimed, recomputed, skip_new_fields=older), 100))

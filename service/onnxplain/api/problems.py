@@ -44,6 +44,6 @@ def _as_error(failure: Exception) -> OnnxplainError:
             error.status = failure.status_code
             return error
         case ClientDisconnect():
-            return InvalidRequest("The client left before its request had arrived.", code="client_left")
+            return InvalidRequest("The client left before it was answered.", code="client_left")
     logs.log("request_failed", "error", **logs.trace(failure))
     return OnnxplainError("The service failed. Its log says where, under this response's X-Request-ID.")

@@ -1,11 +1,13 @@
 """The calls that explain records: one route for each task."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Request, Response
 from fastapi.openapi.models import Example
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
 from onnxplain import demo
 from onnxplain.api.access import Sender, as_sender
@@ -15,11 +17,13 @@ from onnxplain.contract.calls import CALLS, Call, Results
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import InvalidRequest
 
+Answer = Coroutine[Any, Any, Response]
+
 
 class _DirectRoute(APIRoute):
     """Documented by its endpoint's signature, but called directly: FastAPI's injection takes longer than a hit."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> Callable[[Request], Answer]:
         async def handle(request: Request) -> Response:
             caller = await as_sender(request)
             if request.headers.get("content-type", "").startswith("multipart"):
@@ -27,10 +31,23 @@ class _DirectRoute(APIRoute):
             call = parse(CALLS[self.name], await request.body())
             if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
                 call = call.replace(locale=preferred_locale(languages))
-            response: Response = await self.endpoint(caller, request.path_params["model"], call)
-            return response
+            answer: Answer = self.endpoint(caller, request.path_params["model"], call)
+            return await (answer if len(call.records) < 2 else _while_connected(request, answer))
 
         return handle
+
+
+async def _while_connected(request: Request, answer: Answer) -> Response:
+    """Drop a call's remaining records when its client hangs up, or retries would pile up behind work for nobody."""
+    working, leaving = asyncio.ensure_future(answer), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 def preferred_locale(accept_language: str) -> Locale:

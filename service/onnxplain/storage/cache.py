@@ -67,7 +67,7 @@ class RedisCache:
         return [None] * len(keys)
 
     async def put(self, entries: Mapping[str, bytes]) -> None:
-        if time.monotonic() >= self._resting_until:
+        if entries and time.monotonic() >= self._resting_until:
             writes = self._redis.pipeline(transaction=False)
             for key, body in entries.items():
                 writes.set(_name(key), self._seal(key, body) + body, ex=self._seconds)

@@ -46,12 +46,13 @@ class Pool:
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
         self._started: set[Process] = set()
+        self._one_started = asyncio.Event()
         self._supervisors: list[asyncio.Task[None]] = []
-        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: len(self._waiting))
+        metrics.QUEUE_DEPTH.labels(name).set_function(self._queue_depth)
         metrics.WORKER_RESTARTS.labels(name)
 
     async def __aenter__(self) -> Self:
-        self._supervisors = [asyncio.create_task(self._supervise()) for _ in range(self.size)]
+        self._supervisors = [asyncio.create_task(self._supervise(leads=index == 0)) for index in range(self.size)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -62,6 +63,10 @@ class Pool:
     @property
     def ready(self) -> bool:
         return bool(self._started)
+
+    def _queue_depth(self) -> int:
+        """Count the requests too, since many may wait to be joined into one task."""
+        return max(len(self._waiting), self._admitted - (len(self._started) - len(self._idle)))
 
     @contextmanager
     def admitted(self) -> Iterator[None]:
@@ -86,11 +91,9 @@ class Pool:
     async def _run_once(self, message: bytes, seconds: float) -> list[bytes]:
         # The worker used last is the likeliest to have the model warm.
         worker = self._idle.pop() if self._idle else await self._wait_for_worker()
-        problem, *parts = await _exchange(worker, message, seconds)
+        reply = await _exchange(worker, message, seconds)
         self._release(worker)
-        if problem:
-            raise Problem.model_validate_json(problem).error()
-        return parts
+        return _unwrap(reply)
 
     async def _wait_for_worker(self) -> Process:
         turn: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
@@ -112,7 +115,10 @@ class Pool:
                 return
         self._idle.append(worker)
 
-    async def _supervise(self) -> None:
+    async def _supervise(self, *, leads: bool) -> None:
+        # One worker starts alone: it is ready sooner, and compiles the kernels that the others then read.
+        if not leads:
+            await self._one_started.wait()
         while True:
             try:
                 await self._keep_one_worker()
@@ -132,9 +138,10 @@ class Pool:
         )
         try:
             if self._first:
-                await _exchange(worker, _message(self._first, {}), _START_SECONDS)
+                _unwrap(await _exchange(worker, _message(self._first, {}), _START_SECONDS))
             log("worker_started", pool=self._name, pid=worker.pid)
             self._started.add(worker)
+            self._one_started.set()
             self._release(worker)
             log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=await worker.wait())
         finally:
@@ -173,6 +180,13 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
     except asyncio.CancelledError:
         _kill(worker)
         raise
+
+
+def _unwrap(reply: list[bytes]) -> list[bytes]:
+    problem, *parts = reply
+    if problem:
+        raise Problem.model_validate_json(problem).error()
+    return parts
 
 
 def _kill(worker: Process) -> None:

@@ -1,15 +1,17 @@
 """What workers do for interactive requests. The API names these, and never imports them."""
 
-from contextlib import suppress
+import gc
 from typing import Any
 
 from pydantic_core import to_json
 
-from onnxplain import demo
+import onnxplain.demo as demo
+from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import Record, parse
+from onnxplain.contract.methods import Shapley
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
-from onnxplain.errors import InvalidRecords, OnnxplainError
+from onnxplain.errors import InvalidRecords
 from onnxplain.storage.models import ModelFiles
 from onnxplain.workers.warm import WarmModels
 
@@ -41,8 +43,13 @@ def build_demo(models: WarmModels) -> list[bytes]:
 
 def warm_up(models: WarmModels) -> list[bytes]:
     """Run each task on the demo, so that no request waits for a kernel to be compiled or loaded."""
-    explainer = models.add(ModelFiles.unpack(*build_demo(models)))
-    for task in TASKS.values():
-        with suppress(OnnxplainError):
-            list(explainer.run(task.options(), [demo.APPLICANT]))
+    gc.disable()  # What is imported now stays for good, so the collector need never walk it.
+    try:
+        explainer = models.add(ModelFiles.unpack(*build_demo(models)))
+        estimate = AttributionOptions(scale="probability", method=Shapley(algorithm="sampling"))
+        for options in (*(task.options() for task in TASKS.values()), estimate):
+            list(explainer.run(options, [demo.APPLICANT]))
+    finally:
+        gc.freeze()
+        gc.enable()
     return []
