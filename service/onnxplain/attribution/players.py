@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from onnxplain.arrays import Ints
+from onnxplain.arrays import Bools, Floats, Ints
 from onnxplain.contract.spec import Group
 
 
@@ -25,6 +26,18 @@ class Players:
     def __len__(self) -> int:
         return len(self.names)
 
+    @cached_property
+    def members(self) -> Bools:
+        """(players, features)"""
+        return np.asarray(np.arange(len(self))[:, None] == self.of_feature)
+
     def of_columns(self, owners: Ints) -> Ints:
         """Return each prepared column's player. A constant column never differs, so any player may hold it."""
         return self.of_feature[owners.clip(min=0)]
+
+    def totals(self, values: Floats) -> Floats:
+        """Sum (records, features) by player, leaving out NaN. A player with nothing else is NaN."""
+        if len(self) == len(self.of_feature):
+            return values
+        members = [values[:, own] for own in self.members]
+        return np.column_stack([np.where(np.isnan(own).all(axis=1), np.nan, np.nansum(own, axis=1)) for own in members])

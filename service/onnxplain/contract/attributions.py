@@ -14,6 +14,8 @@ from onnxplain.errors import InvalidRequest, NotApplicable, listing
 
 # Lenders give at most four reasons, so rankings are compared on their first four.
 LEADING_PLAYERS = 4
+# A result lists every pair, and these make 19,900.
+MOST_INTERACTING_PLAYERS = 200
 
 
 class BaselineRecords(Input):
@@ -48,6 +50,13 @@ class AttributionOptions(Options):
             raise NotApplicable(f"{name!r} has a unit for each feature, so a group has none. Use 'occlusion'.")
         if self.compare_baselines and not self.method.needs_baseline:
             raise NotApplicable(f"{name!r} takes no baseline, so it has none to compare. Use 'integrated_gradients'.")
+        if isinstance(self.method, Shapley) and self.method.interactions:
+            merged = sum(len(group.features) - 1 for group in model.spec.groups.values()) if self.grouped else 0
+            if (players := len(model.features) - merged) > MOST_INTERACTING_PLAYERS:
+                raise NotApplicable(
+                    f"Interactions take at most {MOST_INTERACTING_PLAYERS} players, and there are {players:,}. "
+                    'Put features into the spec\'s groups, and send "grouped": true.'
+                )
         if (self.scale == "loss") != (self.labels is not None):
             raise InvalidRequest("The scale 'loss' and `labels`, each record's true class or value, go together.")
         if self.scale != "loss":

@@ -52,7 +52,7 @@ class Gradient(MethodOptions):
 
     name: Literal["gradient"] = "gradient"
     probe: float | dict[str, float] | None = Field(
-        None, description="A change to try in every feature, or by feature. By default a tenth of its spread."
+        None, description="A change to try in every feature, or by feature. By default about a tenth of its spread."
     )
 
 

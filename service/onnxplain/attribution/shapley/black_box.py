@@ -10,9 +10,8 @@ from functools import partial
 import numpy as np
 
 from onnxplain.arrays import Bools, Floats, Ints, kernel, one_thread
-from onnxplain.attribution.question import Estimate, Game, Question
+from onnxplain.attribution.question import Estimate, Game, Question, require_budget, require_finite
 from onnxplain.attribution.shapley.estimators import enumerate_all, regress, sample_orders
-from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
 from onnxplain.model.function import Columns
 
 # Baseline rows (games), their players (games, k) and coalitions of those (games, coalitions, k), to their worth.
@@ -30,17 +29,15 @@ def explain_black_box(question: Question, budget: int, *, may_enumerate: bool) -
     exact, model_rows = np.zeros(count, bool), np.zeros(count, int)
     for index, record in enumerate(game.function.prepare(question.rows) if count else ()):
         values[index], variances[index], exact[index], model_rows[index] = solve(
-            partial(_play, game, record),
-            _differing_players(game, record),
+            partial(play_games, game, record),
+            differing_players(game, record),
             game.baseline_outputs,
             question.outputs[index],
             budget=budget,
             may_enumerate=may_enumerate,
             random=np.random.default_rng(question.seed),
         )
-    if not (finite := np.isfinite(values + variances).all(axis=1)).all():
-        message = "The model gives no finite output for some mixtures of this record and the baseline on this scale."
-        raise InvalidRecords([Fault(message, row) for row in np.flatnonzero(~finite).tolist()])
+    require_finite(values + variances)
     algorithms = ["enumeration" if flag else "sampling" for flag in exact]
     return Estimate(values, np.sqrt(variances), exact, algorithms, model_rows)
 
@@ -61,7 +58,7 @@ def solve(
     `active` is (baseline rows, players), `empty` holds the rows' outputs, and `full` is the record's.
     """
     sizes, spare = active.sum(axis=1), budget - 1
-    exact = bool(may_enumerate and (np.exp2(sizes.clip(1, 60)) - 2).sum() <= spare)
+    exact = bool(may_enumerate and rows_to_enumerate(sizes) <= budget)
     rows, allowance = (np.arange(len(active)), spare) if exact else _share_out(sizes, spare, random)
     values, variances = np.zeros((2, len(rows), active.shape[1]))
     spent = 1
@@ -89,13 +86,15 @@ def solve(
     return values.mean(axis=0), (variances[~lone].sum(axis=0) + spread) / len(rows) ** 2, exact, spent
 
 
+def rows_to_enumerate(sizes: Ints) -> float:
+    """Count the model rows for every coalition of games of these sizes, and the record's own."""
+    return float(1 + (np.exp2(sizes.clip(1, 60)) - 2).sum())
+
+
 def _share_out(sizes: Ints, budget: int, random: np.random.Generator) -> tuple[Ints, int]:
     """Choose the baseline rows to play against, and the evaluations that each game may use."""
     one_pair = 2 * (sizes.clip(min=1) - 1)
-    if budget < (least := _LEAST_ORDERS * int(one_pair.max())):
-        raise InvalidRequest(
-            f"The budget is too small for a trustworthy standard error. Set method.budget to {least + 1} or more."
-        )
+    require_budget(budget + 1, 1 + _LEAST_ORDERS * int(one_pair.max()), "a trustworthy standard error")
     if one_pair.sum() > budget:
         return random.choice(len(sizes), budget // one_pair.max(), replace=False), 0
     allowance = budget // len(sizes)
@@ -113,7 +112,7 @@ def _from_a_sample(values: Floats, outputs: Floats, mean_output: float) -> tuple
     return values.mean(axis=0) + slopes * gap, noise * (1 / count + gap**2 / squares)
 
 
-def _differing_players(game: Game, record: Columns) -> Bools:
+def differing_players(game: Game, record: Columns) -> Bools:
     baseline = game.baseline_columns
     rows, columns = np.nonzero((baseline != record) & ((baseline == baseline) | (record == record)))
     active = np.zeros((len(baseline), len(game.players)), bool)
@@ -121,7 +120,7 @@ def _differing_players(game: Game, record: Columns) -> Bools:
     return active
 
 
-def _play(game: Game, record: Columns, rows: Ints, players: Ints, coalitions: Bools) -> Floats:
+def play_games(game: Game, record: Columns, rows: Ints, players: Ints, coalitions: Bools) -> Floats:
     slots = np.zeros((len(rows), len(game.players)), np.uint32)  # a player that does not differ may follow any other
     np.put_along_axis(slots, players, np.arange(players.shape[1]), axis=1)
     # As whole numbers of the same width, one compiled kernel serves many types.

@@ -5,6 +5,7 @@ needs no memory and takes any number of players on a path.
 import numpy as np
 
 from onnxplain.arrays import Floats, Ints, kernel
+from onnxplain.attribution.shapley.weights import pair_index, pair_share
 from onnxplain.model.trees import Trees, goes_left
 
 _FREE, _RECORD, _BASELINE = 0, 1, 2
@@ -12,9 +13,19 @@ _FREE, _RECORD, _BASELINE = 0, 1, 2
 
 @kernel
 def walk_pairs(
-    trees: Trees, roots: Ints, column_players: Ints, shares: Floats, records: Floats, baseline: Floats, values: Floats
+    trees: Trees,
+    roots: Ints,
+    column_players: Ints,
+    shares: Floats,
+    records: Floats,
+    baseline: Floats,
+    values: Floats,
+    interactions: Floats | None = None,
 ) -> None:
-    """Add the trees' values to `values`. Where the two rows part, follow both, noting whose side the player took."""
+    """Add the trees' values to `values`. Where the two rows part, follow both, noting whose side the player took.
+
+    `interactions` is (pairs, records).
+    """
     sides, path = np.zeros(values.shape[1], np.int8), np.empty(len(shares), np.int64)
     waiting = np.empty((len(shares), 3), np.int64)
     for record in range(len(records)):
@@ -36,6 +47,11 @@ def walk_pairs(
                     gain, loss = shares[from_record, from_baseline], -shares[from_baseline, from_record]
                     for step in range(length):
                         values[record, path[step]] += value * (gain if sides[path[step]] == _RECORD else loss)
+                        if interactions is not None:
+                            for other in path[:step]:
+                                taken = int(sides[path[step]] == _RECORD) + int(sides[other] == _RECORD)
+                                share = pair_share(shares, from_record, from_baseline, taken)
+                                interactions[pair_index(path[step], other, len(sides)), record] += value * share
                     pending -= 1
                     kept = waiting[pending, 1] + 1 if pending >= 0 else 0
                     for step in range(kept, length):

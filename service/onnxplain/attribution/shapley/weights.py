@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from onnxplain.arrays import Floats
+from onnxplain.arrays import Floats, inline_kernel
 
 
 @cache
@@ -19,3 +19,21 @@ def order_shares(most: int) -> Floats:
             binomials[p] = np.cumsum(binomials[p - 1])
         binomials[0] = np.inf
         return np.asarray(1 / (binomials * np.arange(most + 1).clip(min=1)[:, None]))
+
+
+@inline_kernel
+def pair_share(shares: Floats, present: int, absent: int, taken: int) -> float:
+    """Return a pair's interaction in a game that pays 1 if so many given players are present and so many absent.
+
+    `taken` is how many of the pair are among the present; its others are among the absent.
+    """
+    if taken == 1:
+        return float(-shares[present, absent - 1])
+    return float(shares[present - 1, absent] if taken else shares[absent - 1, present])
+
+
+@inline_kernel
+def pair_index(one: int, other: int, players: int) -> int:
+    """Return a pair's place in the order of `itertools.combinations`."""
+    low, high = min(one, other), max(one, other)
+    return (low * (2 * players - low - 3) >> 1) + high - 1

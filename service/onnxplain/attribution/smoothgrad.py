@@ -1,0 +1,42 @@
+"""SmoothGrad: the mean gradient over noisy copies of a record."""
+
+import numpy as np
+
+from onnxplain.arrays import Rows
+from onnxplain.attribution.gradient import float32_step, no_gradient_flag, nudge
+from onnxplain.attribution.question import Estimate, Question, require_budget, require_finite
+from onnxplain.contract.methods import SmoothGrad
+
+# A difference across a step is itself a mean of gradients. At this share of the noise it adds 0.3% to its spread.
+_STEP = 1 / 16
+
+
+def smoothgrad(question: Question, options: SmoothGrad) -> Estimate:
+    game, rows, count = question.game, question.rows, len(question.rows)
+    cost = 1 + 2 * options.samples * int(game.axes.has_slope.sum())
+    require_budget(options.budget, cost, f"{options.samples} samples")
+    sloped = game.axes.has_slope & ~np.isnan(rows)
+    noise = np.where(sloped, options.noise * game.axes.spreads(rows), 0)
+    normal = question.random().standard_normal((options.samples, rows.shape[1]))
+
+    def copies(index: int) -> Rows:
+        return np.asarray(rows[index] + normal * noise[index])
+
+    values, errors = np.zeros((2, *rows.shape))
+    steps = float32_step(rows, np.where(sloped, noise * _STEP, 1))
+    for index, step in enumerate(steps):
+        outputs = nudge(game, copies(index), np.broadcast_to([step, -step], (options.samples, 2, len(step))))
+        slopes = (outputs[:, 0] - outputs[:, 1]) / (2 * step)
+        values[index], errors[index] = slopes.mean(axis=0), slopes.std(axis=0, ddof=1) / options.samples**0.5
+    require_finite(np.where(sloped, values, 0))
+    return Estimate(
+        values,
+        errors,
+        np.zeros(count, bool),
+        ["finite_differences"] * count,
+        np.full(count, cost),
+        details={"step": np.where(sloped, steps, np.nan), "noise": np.where(sloped, noise, np.nan)},
+        diagnostics={"samples": np.full(count, options.samples)},
+        flags=[no_gradient_flag(values)],
+        perturbed=copies,
+    )
