@@ -88,6 +88,8 @@ def test_a_table_reads_the_same_however_it_was_saved(form, expected):
         (CLEAN + "012,5\n", "Line 5 has 2 cells"),
         (CLEAN + "012,1,5,none\n", "Line 5 has 4 cells"),
         (CLEAN.replace("010", '"010'), "starts on line 3"),
+        (CLEAN + "Total,1234.25,\n", "seems to hold totals"),
+        (workbook([*GRID, ["合计", 1234.25]]), "seems to hold totals"),
         ("debtors,debtors\na,b\n", "More than one column"),
         ('[{"debtors": 1},]', "not valid JSON"),
         ('// exported\n[{"debtors": 1}]', "not valid JSON"),

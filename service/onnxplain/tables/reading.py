@@ -16,6 +16,7 @@ from onnxplain.tables.delimited import find_separator, read_delimited
 from onnxplain.tables.header import name_columns
 from onnxplain.tables.numbers import Notation
 from onnxplain.tables.records import as_text, is_json_lines, read_json_lines, read_records, records_in
+from onnxplain.tables.sheets import records_only
 from onnxplain.tables.table import BROKEN, Table, fold
 from onnxplain.tables.text import Lines
 from onnxplain.tables.workbook import read_workbook
@@ -90,12 +91,12 @@ def _read_file(file: IO[bytes], expected: Collection[str]) -> Frames:
     if magic == b"PAR1":
         return _read_parquet(file, expected), None
     if magic == b"PK\x03\x04":
-        return _slices(_without_empty_rows(read_workbook(file, expected))), None
+        return records_only(_slices(read_workbook(file, expected))), None
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
     start, lines = text.read(limits.LINE_LENGTH), Lines(text)
     if not _JSON_START.match(start):
         separator = find_separator(lines, expected)
-        return map(_without_empty_rows, read_delimited(lines, separator, expected)), separator
+        return records_only(read_delimited(lines, separator, expected)), separator
     if is_json_lines(start):
         return read_json_lines(lines, expected), None
     if size > limits.JSON_BYTES:
@@ -138,10 +139,6 @@ def _plain(columns: list[pl.Series], expected: Collection[str]) -> pl.DataFrame:
 
     names = name_columns([cells.name for cells in columns], expected)
     return pl.DataFrame({name: flatten(cells) for name, cells in zip(names, columns, strict=True) if name})
-
-
-def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
 
 
 def _slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
