@@ -14,7 +14,7 @@ class Ranges:
         self._low, self._high = np.fmin.reduce(seen), np.fmax.reduce(seen)
         self._never_missing = ~np.isnan(seen).any(axis=0)
         self._unseen: dict[int, Floats] = {}
-        for index in np.flatnonzero(features.is_category) if background is not None else ():
+        for index in np.flatnonzero(features.is_category).tolist() if background is not None else ():
             if len(unseen := np.setdiff1d(list(features[index].codes.values()), seen[:, index])):
                 self._unseen[index] = unseen
 
@@ -27,7 +27,7 @@ class Ranges:
 
     def codes(self, rows: Rows) -> list[str]:
         """Return each row's warning code, or an empty string."""
-        return ["outside_data" if flagged else "" for flagged in self.outside(rows).any(axis=1).tolist()]
+        return list(np.array(["", "outside_data"], object).take(self.outside(rows).any(axis=1)))
 
     def warnings(self, row: Floats) -> list[Notice]:
         notices = []

@@ -163,7 +163,7 @@ def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[
     feature = Feature(name, kind, dtype, codes)
     if any(not feature.range[0] <= code <= feature.range[1] or (whole and code % 1) for code in codes.values()):
         raise ValueError(f"has a code that the graph's {dtype.name} input cannot hold.")
-    if numbers and not np.isin(np.float32(list(codes.values())), np.float32(numbers)).all():
+    if numbers and not np.isin(np.array([*codes.values()], np.float32), np.array(numbers, np.float32)).all():
         raise ValueError(f"has a code that the graph does not know. It knows {listing(f'{n:g}' for n in numbers)}.")
     return feature
 

@@ -136,7 +136,7 @@ def _choose_output(graph: Graph, name: str | None) -> str:
     ]
     if len(real) != 1:
         raise InvalidSpec(f"Set output.name in the spec to the score or probability among {listing(outputs)}.")
-    return real[0]
+    return str(real[0])
 
 
 def _raw_scores(graph: Graph, output: str) -> str | None:

@@ -144,12 +144,12 @@ class Lineage:
             return [_scale(first)]
         if operator in TREE_OPERATORS:
             adds = adds_its_leaves(node) and (first >= CONSTANT).all()
-            tags = [MIXED] * (len(shapes) - 1) + [TREES if adds else MIXED]
-            return [np.broadcast_to(tag, shape) for tag, shape in zip(tags, shapes, strict=True)]
-        read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))
-        total = reduce(_add, read, np.array(CONSTANT))
-        last = total if only_first_varies and self._is_weighted_sum(node) else _bend(total)
-        tags = [_bend(total)] * (len(shapes) - 1) + [last]
+            total = np.array(TREES if adds else MIXED)
+        else:
+            read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))
+            total = reduce(_add, read, np.array(CONSTANT))
+            adds = only_first_varies and self._is_weighted_sum(node)
+        tags = [_bend(total)] * (len(shapes) - 1) + [total if adds else _bend(total)]  # a classifier's label is first
         return [np.broadcast_to(tag, shape) for tag, shape in zip(tags, shapes, strict=True)]
 
     def _select(self, node: onnx.NodeProto, tags: Ints) -> list[Ints]:

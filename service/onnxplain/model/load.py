@@ -95,7 +95,7 @@ def _build(
     )
     sample = probes.sample_rows(features, complete, summary)
     probes.check_rows_are_independent(summary, sample)
-    seen_missing = np.zeros(len(features), bool) if background is None else np.isnan(background).any(axis=0)
+    seen_missing = np.zeros(len(features), bool) if background is None else np.isnan(background).sum(axis=0) > 0
     encoder = Encoder(probes.with_missing_values(engine, summary, sample[:1], seen_missing), formulas)
     if background is not None:
         faults = encoder.from_array(background)[1] or [

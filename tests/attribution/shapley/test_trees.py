@@ -114,7 +114,8 @@ def test_the_newer_tree_operator_with_sets():
     node = helper.make_node(
         "TreeEnsemble", ["X"], ["score"], domain="ai.onnx.ml", n_targets=1, tree_roots=[0],
         nodes_modes=tensor([6, 0, 6], np.uint8), nodes_featureids=[0, 1, 2], nodes_splits=tensor([0, 2, 0]),
-        nodes_truenodeids=[1, 0, 2], nodes_trueleafs=[0, 1, 1], nodes_falsenodeids=[2, 1, 3], nodes_falseleafs=[0, 1, 1],
+        nodes_truenodeids=[1, 0, 2], nodes_trueleafs=[0, 1, 1], nodes_falsenodeids=[2, 1, 3],
+        nodes_falseleafs=[0, 1, 1],
         membership_values=tensor([1, 2.5, 4, np.nan, 0, 3, np.nan]),
         leaf_targetids=[0] * 4, leaf_weights=tensor([1, -2, 3, 0.5]),
     )  # fmt: skip

@@ -50,9 +50,8 @@ class Tallies(NamedTuple):
 def lay_out(trees: Trees, column_players: Ints) -> Splits:
     splits = np.zeros((trees.right >= 0).sum(), SPLIT)
     leftmost = trees.value.copy()
-    for node in range(len(leftmost) - 2, -1, -1):
-        if trees.right[node] >= 0:
-            leftmost[node] = leftmost[node + 1]
+    for node in np.flatnonzero(trees.right >= 0)[::-1]:
+        leftmost[node] = leftmost[node + 1]
     deepest = np.max(trees.depth) if len(leftmost) else 0
     slot_players, widths = np.zeros(deepest + 1, np.int64), np.zeros(deepest + 2, np.int64)
     for index, node in enumerate(np.flatnonzero(trees.right >= 0)):

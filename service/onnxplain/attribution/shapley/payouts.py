@@ -62,7 +62,7 @@ def _quanta(trees: Trees) -> Floats:
     twice that.
     """
     ranges = np.maximum(trees.leaf_ranges(), 1e-300)
-    return np.exp2(np.ceil(np.log2(np.maximum(ranges * 2.0**-29, ranges.sum() * 2.0**-50))))
+    return np.asarray(np.exp2(np.ceil(np.log2(np.maximum(ranges * 2.0**-29, ranges.sum() * 2.0**-50)))))
 
 
 @lean_kernel

@@ -99,7 +99,7 @@ def _explain_one(trees: Trees, splits: Splits, payouts: Payouts, record: Floats,
         stack[split.level, 0] = mask | bit * (not left)
     for index in range(len(splits)):
         split, mask, quantum = splits[index], masks[index], payouts.quanta[index]
-        row = np.int64(places[np.uint64(starts[index] + mask)] if starts[index] >= 0 else 0)
+        row = int(places[np.uint64(starts[index] + mask)] if starts[index] >= 0 else 0)
         if row == 0:
             row = remembered(payouts, index, split, mask)
             if row == 0:
