@@ -4,11 +4,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import NonNegativeInt
 
-from onnxplain.api.access import Anyone, Caller, Reader, Sender
+from onnxplain.api.access import Caller, Reader, Sender
 from onnxplain.api.jobs import find, listed, send
-from onnxplain.console.applicants import options_of
 from onnxplain.console.models import required_file
 from onnxplain.console.pages import PageRoute, locale_of, render
+from onnxplain.console.questions import ABOUT_A_FILE, asked
 from onnxplain.contract.summaries import MODEL_SLICES
 from onnxplain.errors import OnnxplainError
 from onnxplain.jobs.requests import STUDIES
@@ -17,7 +17,7 @@ router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/console/models/{model}/jobs")
-async def show_file_form(caller: Anyone, request: Request, model: str) -> Response:
+async def show_file_form(caller: Sender, request: Request, model: str) -> Response:
     return await _file_form(caller, request, model)
 
 
@@ -25,7 +25,8 @@ async def show_file_form(caller: Anyone, request: Request, model: str) -> Respon
 async def send_file(caller: Sender, request: Request, model: str) -> Response:
     async with request.form() as form:
         try:
-            options = options_of(form) | {"locale": locale_of(request)}
+            task, options = asked(form, ABOUT_A_FILE)
+            options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
             job, _ = await send(caller, model, required_file(form, "records").file, options)
         except OnnxplainError as error:
             return await _file_form(caller, request, model, error)
@@ -46,7 +47,7 @@ async def show_job(caller: Reader, request: Request, job_id: str, by: str = "", 
             report = await caller.service.jobs.report(job.id, by or None, label or None)
     except OnnxplainError as failure:
         error = failure
-    slicing = {"by": by, "label": label, "model_slices": MODEL_SLICES}
+    slicing = {"by": by or job.request.get("by") or "", "label": label, "model_slices": MODEL_SLICES}
     return await render(request, "job", error=error, job=job, report=report, has_rows=has_rows, **slicing)
 
 

@@ -1,5 +1,7 @@
 """What every page shares: its language, its templates, and how it shows an error."""
 
+import json
+import re
 import secrets
 from asyncio import to_thread
 from collections.abc import Callable, Coroutine
@@ -11,9 +13,10 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from onnxplain.api.tasks import preferred_locale
+from onnxplain.console import questions
 from onnxplain.contract.base import Locale, in_locale
 from onnxplain.errors import OnnxplainError
 from onnxplain.present import applicant_text
@@ -21,6 +24,7 @@ from onnxplain.present.charts import draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
 
+_QUOTED_NAME = re.compile(r"`([\w. -]+)`")
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
@@ -51,7 +55,8 @@ def locale_of(request: Request) -> Locale:
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
     locale, nonce = locale_of(request), secrets.token_urlsafe()
     template = _templates(locale).get_template(f"{page}.html")
-    html = await to_thread(template.render, error=error, nonce=nonce, roles=request.scope["key"].roles, **context)
+    context |= {"error": error, "nonce": nonce, "roles": request.scope["key"].roles, "query": request.query_params}
+    html = await to_thread(template.render, context)
     policy = {"Content-Security-Policy": _POLICY.format(nonce=nonce)}
     response = HTMLResponse(html, error.status if error else 200, policy)
     if "locale" in request.query_params:
@@ -73,6 +78,7 @@ def _templates(locale: Locale) -> Environment:
     templates.globals |= {
         "words": words,
         "say": words.say,
+        "questions": questions,
         "wording": applicant_text,
         "output_unit": output_unit,
         "locales": {other: language(other).babel.display_name for other in get_args(Locale)},
@@ -82,6 +88,9 @@ def _templates(locale: Locale) -> Environment:
     }
     templates.filters |= {
         "local": lambda text: in_locale(text or "", locale),
+        "sentence": lambda text: text[:1].upper() + text[1:],
+        "json": partial(json.dumps, ensure_ascii=False),
+        "with_code": lambda message: Markup(_QUOTED_NAME.sub(r"<code>\1</code>", escape(message))),
         "moment": lambda moment: f"{format_datetime(moment, 'yyyy-MM-dd HH:mm', locale=locale)} UTC",
         "duration": partial(format_timedelta, locale=locale),
     }

@@ -25,6 +25,8 @@ def decision_sentences(result: Decision, words: Language) -> Iterator[str]:
     elif result.outcome == "decline":
         yield words.say("decision.no_reasons")
     if advice := result.counterfactual:
+        if advice.target.model_dump(exclude={"margin"}) != result.cutoff.model_dump(exclude={"margin"}):
+            yield words.say("standing.target", condition=condition(advice.target, result.output.scale, words))
         # A feature that the spec gives no label would reach the applicant as a column's name.
         options = [advice.closest] if advice.closest else advice.options
         if all(change.label != change.feature for option in options for change in option.changes):
@@ -67,19 +69,23 @@ def instruction(change: Change, words: Language) -> str:
     kind = "switch"
     if isinstance(before, int | float) and isinstance(after, int | float):
         kind = "raise" if after > before else "lower"
-    text = words.say(
-        f"change.{'derived' if change.derived else kind}", label=change.label, **change_ends(change, words)
-    )
+    before, after = _ends(change, change.unit, words)
+    text = words.say(f"change.{'derived' if change.derived else kind}", label=change.label, before=before, after=after)
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
-def change_ends(change: Change, words: Language) -> dict[str, str]:
+def short_change(change: Change, words: Language) -> str:
+    before, after = _ends(change, None, words)
+    return words.say("change.short", label=change.label, before=before, after=words.measure(after, change.unit))
+
+
+def _ends(change: Change, unit: str | None, words: Language) -> tuple[str, str]:
     """An advised value is written in full, since that very number was checked. Only a derived one is rounded."""
     before, after = change.from_, change.to
     if change.derived and isinstance(before, int | float) and isinstance(after, int | float):
-        first, last = (words.measure(end, change.unit) for end in words.apart(before, after))
-        return {"before": first, "after": last}
-    return {"before": words.value(before, change.unit), "after": words.value(after, change.unit)}
+        first, last = words.apart(before, after)
+        return words.measure(first, unit), words.measure(last, unit)
+    return words.value(before, unit), words.value(after, unit)
 
 
 def standing(output: Quantity, cutoff: Cutoff | None, words: Language, goal: str = "approval") -> str:

@@ -8,21 +8,24 @@ from onnxplain.present.language import Language
 
 
 def attribution_sentences(result: Attribution, words: Language) -> Iterator[str]:
-    say, number, output = words.say, words.number, result.output
-    if baseline := result.baseline:
-        now, before = words.apart(output.value, baseline.value)
-        rows = baseline_name(baseline, words)
-        yield say("attribution.output_and_baseline", output=now, unit=output.unit, baseline=before, rows=rows)
-    else:
-        yield say("attribution.output", output=number(output.value), unit=output.unit)
+    say, number = words.say, words.number
+    yield output_sentence(result, words)
     yield from _players(result, words)
-    yield say("attribution.exact" if result.exact else "attribution.estimated", method=method_name(result, words))
-    if result.attributions[0].std_error:
+    yield exactness(result, words)
+    if any(player.std_error for player in result.attributions[:LEADING_PLAYERS]):
         yield say("attribution.errors")
-    if not has_slopes(result) and not adds_up(result):
-        residual = result.completeness_residual
-        yield say("attribution.residual", residual=number(residual, signed=True)) if residual else ""
+    if result.completeness_residual and not adds_up(result):
+        yield say("attribution.residual", residual=number(result.completeness_residual, signed=True))
     yield from _findings(result, words)
+
+
+def output_sentence(result: Attribution, words: Language) -> str:
+    output, baseline = result.output, result.baseline
+    if baseline is None:
+        return words.say("attribution.output", output=words.number(output.value), unit=output.unit)
+    now, before = words.apart(output.value, baseline.value)
+    rows = baseline_name(baseline, words)
+    return words.say("attribution.output_and_baseline", output=now, unit=output.unit, baseline=before, rows=rows)
 
 
 def _players(result: Attribution, words: Language) -> Iterator[str]:
@@ -41,7 +44,7 @@ def _players(result: Attribution, words: Language) -> Iterator[str]:
     if any(rest):
         yield say(f"{kind}rest", count=len(rest), total=number(sum(rest), signed=True))
     elif rest:
-        yield say("attribution.rest_zero" if named else "attribution.all_zero", count=len(rest))
+        yield say(kind + ("rest_zero" if named else "all_zero"), count=len(rest))
     if without := len(result.attributions) - len(players):
         yield say("attribution.no_slope", count=without)
 
@@ -64,6 +67,12 @@ def _findings(result: Attribution, words: Language) -> Iterator[str]:
     for other in result.comparisons or []:
         rows, change = baseline_name(other.baseline, words), number(abs(other.largest_change))
         yield say("attribution.comparison", rows=rows, change=change, count=abs(other.largest_rank_change))
+
+
+def exactness(result: Attribution, words: Language) -> str:
+    return words.say(
+        "attribution.exact" if result.exact else "attribution.estimated", method=method_name(result, words)
+    )
 
 
 def method_name(result: Attribution, words: Language) -> str:

@@ -5,17 +5,19 @@ onbeforeprint = () => document.querySelectorAll("details").forEach((details) => 
 
 for (const form of document.querySelectorAll("[data-confirm]")) form.onsubmit = () => confirm(form.dataset.confirm);
 
-// Offer only the options that the chosen question takes.
-const question = document.getElementById("question");
-if (question) {
-  question.onchange = () => {
-    for (const control of document.querySelectorAll("[data-for]")) {
-      control.disabled = !control.dataset.for.split(" ").includes(question.value.split(".")[0]);
-      control.parentElement.hidden = control.disabled;
-    }
-  };
-  onpageshow = question.onchange;
-  question.onchange();
+// Offer only the options that the chosen task and method take.
+const task = document.getElementById("task");
+function offer() {
+  const without = (select) => select?.selectedOptions[0].dataset.without.split(" ") ?? [];
+  const unused = without(task);
+  if (!unused.includes("method")) unused.push(...without(document.getElementById("method")));
+  for (const control of task.form.querySelectorAll("select, [type=checkbox]")) {
+    control.disabled = control.parentElement.hidden = unused.includes(control.name);
+  }
+}
+if (task) {
+  onpageshow = task.form.onchange = offer;
+  offer();
 }
 
 // Copy a running job's progress from a fresh copy of its page, so that focus stays where it is.
@@ -25,8 +27,10 @@ async function poll() {
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!fresh.getElementById("progress")) return location.reload();
     document.getElementById("progress").value = fresh.getElementById("progress").value;
-    const [status, text] = [document.getElementById("status"), fresh.getElementById("status").textContent];
-    if (status.textContent !== text) status.textContent = text;
+    for (const id of ["state", "status"]) {
+      const [shown, now] = [document.getElementById(id), fresh.getElementById(id)];
+      if (shown.textContent !== now.textContent) shown.replaceChildren(...now.childNodes);
+    }
   }
   setTimeout(poll, 1000);
 }

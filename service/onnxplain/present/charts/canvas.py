@@ -25,10 +25,18 @@ class Canvas:
         self.add("style", _STYLE)
         self.add("rect", kind="paper", width="100%", height="100%")
 
-    def add(self, tag: str, text: str | None = None, *, kind: str = "", **attributes: float | str) -> Element:
+    def add(
+        self,
+        tag: str,
+        text: str | None = None,
+        *,
+        kind: str = "",
+        parent: Element | None = None,
+        **attributes: float | str,
+    ) -> Element:
         """`kind` is the element's classes in chart.css."""
         written = {name: value if isinstance(value, str) else f"{value:.1f}" for name, value in attributes.items()}
-        element = SubElement(self._root, tag, written | ({"class": kind} if kind else {}))
+        element = SubElement(self._root if parent is None else parent, tag, written | ({"class": kind} if kind else {}))
         element.text = text and _NOT_IN_XML.sub(" ", text)
         return element
 
@@ -43,7 +51,7 @@ class Canvas:
             is_cut = index == lines - 1 and len(wrapped) > lines
             element = self.add("text", f"{line[:-1]}…" if is_cut else line, kind=kind, x=x, y=top - 4)
             if is_cut:
-                SubElement(element, "title").text = _NOT_IN_XML.sub(" ", text)
+                self.add("title", text, parent=element)
         return top
 
     def finish(self, height: float) -> str:

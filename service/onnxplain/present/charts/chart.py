@@ -16,7 +16,7 @@ class Row:
     start: float = 0
     end: float | None = None
     figure: str = ""  # written beside the mark
-    notes: Sequence[str] = ()  # written under the label
+    notes: Sequence[str] = ()  # written beside the label, or under it
     whisker: Span | None = None
     box: Span | None = None
     cells: Sequence[str] = ()  # in the table, after the label

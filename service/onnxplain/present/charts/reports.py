@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from onnxplain.contract.audit import AuditReport, Curves
-from onnxplain.contract.importance import ImportanceReport, Importances, PlayerImportance
+from onnxplain.contract.importance import ImportanceReport, Importances
 from onnxplain.contract.summaries import Distribution, Figures, Interval, Share, Summary
 from onnxplain.present.charts.chart import Chart, Curve, Row
 from onnxplain.present.language import Language
 
 Report = Summary | ImportanceReport | AuditReport
 Part = TypeVar("Part", Figures, Importances)
-# For each thing that is measured, by a name that is the same in every slice.
+# For each thing that is measured, by a name that is the same in every slice. A chart's only thing has no name.
 Rows = dict[str, Row]
 
 _DESCRIBED_ROWS = 8
@@ -32,8 +32,13 @@ def report_charts(report: Report, words: Language, top: int | None = None) -> di
 
 def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tuple[str, Chart]]:
     def features(part: Figures) -> Rows:
-        rows = {each.feature: (_spread(each.label, each, words), each.mean_absolute) for each in part.features or []}
-        return {name: replace(row, cells=[*row.cells, words.number(size)]) for name, (row, size) in rows.items()}
+        return {each.feature: _spread(each.label, each, words) for each in part.features or []}
+
+    def sizes(part: Figures) -> Rows:
+        return {
+            each.feature: _measured(each.label, "bar", each.mean_absolute, each.absolute_interval, words)
+            for each in part.features or []
+        }
 
     def reasons(part: Figures) -> Rows:
         return {f"{each.code} {each.text}": _share(each.text, each, words) for each in part.reasons or []}
@@ -42,8 +47,8 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
         return {name: _share(words.term("outcome", name), each, words) for name, each in (part.outcomes or {}).items()}
 
     def recourse(part: Figures) -> Rows:
-        is_needed = part.recourse and part.recourse.needed
-        return {"": _share(words.say("chart.has_way"), part.recourse.way_forward, words)} if is_needed else {}  # type: ignore[union-attr]
+        found = part.recourse
+        return {"": _share(words.say("chart.has_way"), found.way_forward, words)} if found and found.needed else {}
 
     def cost(part: Figures) -> Rows:
         found = part.recourse and part.recourse.cost
@@ -52,42 +57,43 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
     def output(part: Figures) -> Rows:
         return {"": _spread(words.say("chart.output"), part.output, words)} if part.output else {}
 
-    spread, share = ["mean", "interval", "median", "middle_half", "middle_90"], ["share", "interval", "count"]
-    unit, percent = summary.features[0].unit if summary.features else "", words.say("chart.percent")
-    if any(feature.unit != unit for feature in summary.features or []):
-        unit = words.say("chart.own_units")
+    say, units = words.say, {feature.unit for feature in summary.features or []}
+    unit = units.pop() if len(units) == 1 else say("chart.own_units")
+    spread = ["mean", "interval", "median", "middle_half", "middle_90"], say("key.spread")
+    share = ["share", "interval", "count"], say("key.errors")
     kinds = [
-        (reasons, percent, share),
-        (features, unit, [*spread, "mean_absolute"]),
-        (recourse, percent, share),
-        (cost, words.say("column.cost"), spread),
+        (reasons, say("chart.of_declined"), share),
+        (features, unit, spread),
+        (sizes, unit, (["mean_absolute", "interval"], say("key.errors"))),
+        (outcomes, say("chart.of_rows"), share),
+        (recourse, say("chart.of_needing"), share),
+        (cost, say("chart.cost"), spread),
         (output, summary.unit or "", spread),
-        (outcomes, percent, share),
     ]
     slices: list[tuple[str, Figures]] = [(part.name, part) for part in summary.slices]
-    for measure, axis, columns in kinds:
-        chart = _sliced(measure.__name__, measure, summary, slices, summary.by, columns, words, top)
-        key = words.say("key.share" if columns is share else "key.spread")
-        chart = replace(
-            chart, axis=axis, key=words.sentences([key, chart.key]), rule=0 if measure is features else None
-        )
-        yield measure.__name__, chart
+    for measure, axis, (columns, key) in kinds:
+        chart = _sliced(measure.__name__, measure, summary, slices, summary.by, axis, columns, words, top)
+        rule = 0 if measure is features else None
+        yield measure.__name__, replace(chart, key=words.sentences([key, chart.key]), rule=rule)
 
 
 def _importance(report: ImportanceReport, words: Language, top: int | None) -> Iterator[tuple[str, Chart]]:
-    def row(player: PlayerImportance) -> Row:
-        figure = words.number(player.importance, signed=True)
-        cells = [figure, _range(player.interval, words.number, words)]
-        return Row(player.label, "arrow", 0, player.importance, figure, whisker=player.interval, cells=cells)
-
     def measure(field: str) -> Callable[[Importances], Rows]:
-        return lambda part: {player.feature: row(player) for player in getattr(part, field)}
+        return lambda part: {
+            each.feature: _measured(each.label, "arrow", each.importance, each.interval, words)
+            for each in getattr(part, field)
+        }
 
     slices: list[tuple[str, Importances]] = [(part.name, part) for part in report.slices]
-    axis = words.say("chart.worsening", metric=words.term("metric", report.metric))
+    metric, key = words.term("metric", report.metric), [words.say("key.importance")]
+    if report.performance is not None:
+        key.append(
+            words.say("key.performance", metric=metric, value=words.number(report.performance), count=report.rows)
+        )
+    axis, columns = words.say("chart.worsening", metric=metric), ["importance", "interval"]
     for name, field in {"importance": "features", "groups": "groups", "correlated_groups": "correlated_groups"}.items():
-        chart = _sliced(name, measure(field), report, slices, report.by, ["importance", "interval"], words, top)
-        yield name, replace(chart, axis=axis, key=words.sentences([words.say("key.importance"), chart.key]), rule=0)
+        chart = _sliced(name, measure(field), report, slices, report.by, axis, columns, words, top)
+        yield name, replace(chart, key=words.sentences([*key, chart.key]), rule=0)
 
 
 def _sliced(
@@ -96,6 +102,7 @@ def _sliced(
     whole: Part,
     slices: Sequence[tuple[str, Part]],
     by: str | None,
+    axis: str,
     columns: Sequence[str],
     words: Language,
     top: int | None,
@@ -106,26 +113,28 @@ def _sliced(
     if slices:
         title = words.say("title.sliced", title=title, by=words.term("slice", by or ""))
         parts = [
-            (words.term("slice", name), words.say("chart.rows", count=part.rows), measure(part))
+            (words.say("chart.slice", name=words.term("slice", name), count=part.rows), measure(part))
             for name, part in slices
         ]
         rows, findings = [], []
         for key, heading in shown.items():
-            own: list[Row] = [
-                replace(found[key], label=name, notes=[size]) for name, size, found in parts if key in found
-            ]
-            rows += [Row(heading.label), *own]
-            findings += [f"{heading.label} ({row.label}) {row.figure}" for row in own]
+            own: list[Row] = [replace(found[key], label=name) for name, found in parts if key in found]
+            rows += [Row(heading.label), *own] if key else own
+            findings += [f"{heading.label}, {row.label} {row.figure}" for row in own]
     rest = len(findings) - _DESCRIBED_ROWS
     description = [
         words.say(
-            "chart.description", title=title, count=whole.rows, findings=words.clauses(findings[:_DESCRIBED_ROWS])
+            "chart.description",
+            title=title,
+            unit=axis,
+            count=whole.rows,
+            findings=words.clauses(findings[:_DESCRIBED_ROWS]),
         ),
         words.say("chart.more", count=rest) if rest > 0 else None,
     ]
     key = words.say("key.top", shown=len(shown), count=len(overall)) if len(shown) < len(overall) else ""
     headings = [words.say(f"column.{column}") for column in ("name", *columns)]
-    return Chart(title, words.sentences(description), "", headings, rows, key)
+    return Chart(title, words.sentences(description), axis, headings, rows, key)
 
 
 def _spread(label: str, values: Distribution, words: Language) -> Row:
@@ -134,6 +143,11 @@ def _spread(label: str, values: Distribution, words: Language) -> Row:
     cells = [mean, _range(values.interval, number, words), number(at.p50)]
     cells += [_range(box, number, words), _range(whisker, number, words)]
     return Row(label, "dot", end=values.mean, figure=mean, whisker=whisker, box=box, cells=cells)
+
+
+def _measured(label: str, shape: Literal["arrow", "bar"], size: float, interval: Interval, words: Language) -> Row:
+    figure = words.number(size, signed=shape == "arrow")
+    return Row(label, shape, 0, size, figure, whisker=interval, cells=[figure, _range(interval, words.number, words)])
 
 
 def _share(label: str, share: Share, words: Language) -> Row:

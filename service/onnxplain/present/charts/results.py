@@ -9,8 +9,16 @@ from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.results import Quantity, Result
 from onnxplain.contract.spec import Cutoff
 from onnxplain.present.alt_text import alt_text
-from onnxplain.present.applicant_text import change_ends, condition, output_value
-from onnxplain.present.attribution_text import adds_up, baseline_name, has_slopes, method_name, player_value
+from onnxplain.present.applicant_text import condition, output_value, short_change
+from onnxplain.present.attribution_text import (
+    adds_up,
+    baseline_name,
+    exactness,
+    has_slopes,
+    method_name,
+    output_sentence,
+    player_value,
+)
 from onnxplain.present.charts.chart import Chart, Row
 from onnxplain.present.language import Language
 
@@ -22,7 +30,7 @@ def result_charts(result: Result | None, words: Language, top: int | None = None
     """Return a result's charts by name, the main one first. Players after the first `top` are drawn as one."""
     match result:
         case Decision():
-            return result_charts(result.attribution, words, top) | result_charts(result.counterfactual, words)
+            return {"attribution": _decision(result, words, top)} | result_charts(result.counterfactual, words)
         case Attribution():
             return {"attribution": _attribution(result, words, top)}
         case Counterfactual():
@@ -32,11 +40,22 @@ def result_charts(result: Result | None, words: Language, top: int | None = None
     return {}
 
 
+def _decision(result: Decision, words: Language, top: int | None) -> Chart:
+    """Where the waterfall is on another scale, its end also shows the number that was judged."""
+    chart = _attribution(result.attribution, words, top)
+    if result.attribution.output.scale == result.output.scale:
+        return chart
+    *steps, end = chart.rows
+    judged = output_value(result.output, result.cutoff, words)
+    note = words.say("chart.judged", output=judged, unit=result.output.unit)
+    return replace(chart, rows=[*steps, replace(end, notes=[note], cells=[note, *end.cells[1:]])])
+
+
 def _attribution(result: Attribution, words: Language, top: int | None) -> Chart:
     say, slopes = words.say, has_slopes(result)
     shown = result.attributions if top is None or len(result.attributions) <= top + 1 else result.attributions[:top]
     rows, rest = [_player(player, words, slopes) for player in shown], result.attributions[len(shown) :]
-    key = [say("key.arrows")]
+    key = [say("key.slope_arrows" if slopes else "key.arrows"), exactness(result, words)]
     if any(player.std_error for player in shown):
         key.append(say("key.errors"))
     elif any(row.whisker for row in rows):
@@ -50,7 +69,7 @@ def _attribution(result: Attribution, words: Language, top: int | None) -> Chart
     if (result.provenance.method or {})["name"] in ("shapley", "integrated_gradients"):
         return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
     title, axis = say("title.bars", method=method_name(result, words)), say("chart.own_units") if slopes else chart.axis
-    key.append(say("key.slopes" if slopes else "key.bars"))
+    key = [output_sentence(result, words), *key, say("key.slopes" if slopes else "key.bars")]
     return replace(chart, title=title, axis=axis, key=words.sentences(key), rule=0)
 
 
@@ -98,7 +117,7 @@ def _counterfactual(result: Counterfactual, words: Language) -> Chart:
     now = chart.rows[0]
     rows = [replace(now, cells=["", now.figure, ""])]
     for name, option in options.items():
-        changes = [words.say("change.short", label=each.label, **change_ends(each, words)) for each in option.changes]
+        changes = [short_change(change, words) for change in option.changes]
         figure = output_value(option.output, result.target, words)
         cells = [words.clauses(changes), figure, words.number(option.cost)]
         start, end = (_factor(output) * output.value for output in (result.output, option.output))

@@ -1,7 +1,5 @@
 """Draw a chart."""
 
-from itertools import pairwise
-
 from onnxplain.present.charts.axis import Axis
 from onnxplain.present.charts.canvas import LINE, Canvas, text_width
 from onnxplain.present.charts.chart import Chart, Row
@@ -9,6 +7,8 @@ from onnxplain.present.language import Language
 
 WIDTH = 720
 _MARGIN, _GAP, _CURVES_HEIGHT = 12, 10, 220
+_FIGURES = 80  # the width of their column, on a fixed scale
+_STACKED_BELOW = 520  # In a narrower chart, each mark has a line of its own.
 _HALF = 8  # of a mark's height
 
 
@@ -25,35 +25,37 @@ def draw(chart: Chart, words: Language, width: int = WIDTH, low: float | None = 
 def _rows(
     canvas: Canvas, chart: Chart, words: Language, top: float, low: float | None, high: float | None
 ) -> tuple[Axis, float]:
-    """Labels on the left, figures on the right and marks between them, so that no text meets a mark."""
-    rows, right = chart.rows, canvas.width - _MARGIN
-    texts = [text for row in rows if row.shape != "heading" for text in (row.label, *row.notes)]
-    room = min(max([60, *map(text_width, texts)]), canvas.width * 0.36)
-    figures = max([0, *(text_width(row.figure) for row in rows)]) * 1.1
-    left = _MARGIN + room + _GAP
-    axis = Axis.around(chart.extent, low, high, left, max(right - figures - _GAP, left + 60))
-    ticks = _ticks(axis, words)
+    """Labels on the left, figures on the right, and marks between or under them, so that no text meets a mark."""
+    rows, right, is_stacked = chart.rows, canvas.width - _MARGIN, canvas.width < _STACKED_BELOW
+    room, figures = canvas.width * 0.4, _FIGURES
+    if low is None or high is None or is_stacked:  # On a fixed scale, a value has one place whatever the texts.
+        room = min(max([60, *(_label_width(row) for row in rows if row.shape != "heading")]), room)
+        figures = max([0, *(text_width(row.figure) for row in rows)]) * 1.1
+    first, last = _MARGIN + room + _GAP, right - figures - _GAP
+    if is_stacked:
+        first, last, room = 2 * _MARGIN, right - _MARGIN, last - _MARGIN
+    axis = Axis.around(chart.extent, low, high, first, last)
+    ticks, level = _ticks(axis, words), None
 
-    bands = []
     for row in rows:
         if row.shape == "heading":
             top = canvas.text(row.label, _MARGIN, top + 6, (right - _MARGIN) * 0.9, "strong", lines=2)
             continue
-        bottom = canvas.text(row.label, _MARGIN, top + 5, room, lines=4)
-        for note in row.notes:
-            bottom = canvas.text(note, _MARGIN, bottom, room, "soft", lines=4)
-        bottom = max(bottom, top + LINE) + 5
+        bottom = max(_label(canvas, row, top + 5, room), top + LINE + 5) + 5
+        line = top + LINE + 1 if is_stacked else (top + bottom) / 2 + 4.5
+        canvas.add("text", row.figure, kind="end strong" if row.shape == "dot" else "end", x=right, y=line)
+        if is_stacked:
+            top, bottom = bottom - 3, bottom + 2 * _HALF + 3
+        middle = (top + bottom) / 2
         canvas.path("grid", *(step for tick in ticks for step in ("M", axis.at(tick), top, "V", bottom)))
         if chart.rule is not None and axis.holds(chart.rule):
             canvas.path("rule", "M", axis.at(chart.rule), top, "V", bottom)
-        bands.append((row, (top + bottom) / 2))
-        top = bottom
-    for (row, middle), (_, following) in pairwise(bands if chart.is_waterfall else []):
-        if row.end is not None and axis.holds(row.end):
-            canvas.path("link", "M", axis.at(row.end), middle, "V", following)
-    for row, middle in bands:
+        if chart.is_waterfall:  # A line comes in where the last row ended, and leaves where this one does.
+            for value, start, stop in (level, top, middle), (None if row is rows[-1] else row.end, middle, bottom):
+                if value is not None and axis.holds(value):
+                    canvas.path("link", "M", axis.at(value), start, "V", stop)
         _mark(canvas, axis, row, middle)
-        canvas.add("text", row.figure, kind="end strong" if row.shape == "dot" else "end", x=right, y=middle + 4.5)
+        top, level = bottom, row.end
 
     canvas.path("link", "M", axis.first, top, "H", axis.last)
     for tick, label in ticks.items():
@@ -62,9 +64,26 @@ def _rows(
     return axis, canvas.text(chart.axis, centre, top + LINE + 5, 2 * (right - centre), "soft middle")
 
 
+def _label_width(row: Row) -> float:
+    """A lone note goes beside its label, and several go under it."""
+    widths = [text_width(text) for text in (row.label, *row.notes)]
+    return sum(widths) + _GAP if len(row.notes) == 1 else max(widths)
+
+
+def _label(canvas: Canvas, row: Row, top: float, room: float) -> float:
+    if len(row.notes) == 1 and _label_width(row) <= room:
+        line = canvas.add("text", row.label, x=_MARGIN, y=top + LINE - 4)
+        canvas.add("tspan", row.notes[0], parent=line, kind="soft", dx=_GAP - 2)
+        return top + LINE
+    top = canvas.text(row.label, _MARGIN, top, room, lines=4)
+    for note in row.notes:
+        top = canvas.text(note, _MARGIN, top, room, "soft", lines=4)
+    return top
+
+
 def _ticks(axis: Axis, words: Language) -> dict[float, str]:
     widest = max(text_width(words.exact(tick)) for tick in axis.ticks(20))
-    return {tick: words.exact(tick) for tick in axis.ticks(widest + 30)}
+    return {tick: words.exact(tick) for tick in axis.ticks(max(widest + 30, 60))}
 
 
 def _mark(canvas: Canvas, axis: Axis, row: Row, y: float) -> None:
@@ -87,26 +106,10 @@ def _mark(canvas: Canvas, axis: Axis, row: Row, y: float) -> None:
         canvas.path("box", "M", first, y - _HALF, "H", last, "V", y + _HALF, "H", first, "Z")
     if row.shape == "dot" and axis.holds(row.end):
         canvas.add("circle", kind="dot", cx=end, cy=y, r=4.5 if row.box else 6)
-    for edge, sign in {
-        (axis.at(value), 1 if value > axis.high else -1) for value in row.extent if not axis.holds(value)
-    }:
+    for sign in {1 if value > axis.high else -1 for value in row.extent if not axis.holds(value)}:
+        chevron = ("l", 4 * sign, 5, -4 * sign, 5)
         canvas.path(
-            "whisker",
-            "M",
-            edge,
-            y - 5,
-            "l",
-            4 * sign,
-            5,
-            -4 * sign,
-            5,
-            "m",
-            4 * sign,
-            "-10 l",
-            4 * sign,
-            5,
-            -4 * sign,
-            5,
+            "whisker", "M", axis.last if sign > 0 else axis.first, y - 5, *chevron, "m", 4 * sign, -10, *chevron
         )
 
 
