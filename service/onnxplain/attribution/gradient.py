@@ -23,7 +23,7 @@ _CELLS_AT_ONCE = 1 << 14
 
 
 class _Slopes(NamedTuple):
-    """The first three are (records, features), as is `kinked`."""
+    """All but `flat` are (records, features)."""
 
     values: Floats
     errors: Floats
@@ -34,12 +34,19 @@ class _Slopes(NamedTuple):
 
 def gradient(question: Question, options: Gradient) -> Estimate:
     game, rows, count = question.game, question.rows, len(question.rows)
-    cost = 1 + (2 * _RUNGS + 1) * int(game.axes.has_slope.sum())
-    require_budget(options.budget, cost, "finite differences")
-    blocks = np.array_split(np.arange(count), rows.size // _CELLS_AT_ONCE + 1)
-    with np.errstate(all="ignore"):
-        found = [_slopes(game, rows[block], question.outputs[block]) for block in blocks]
-    slopes = _Slopes._make(map(np.concatenate, zip(*found, strict=True)))
+    sloped, spreads = int(game.axes.has_slope.sum()), game.axes.spreads(rows)
+    # Where no background gives a feature's spread, a value near zero may understate it, so 1 is tried as well.
+    small = game.axes.has_slope & (game.axes.deviations == 0) & (spreads < 1)
+    again = small.any(axis=1)
+    cost = 1 + sloped * (1 + 2 * _RUNGS * (1 + again))
+    require_budget(options.budget, int(cost.max(initial=0)), "finite differences")
+    slopes = _all_slopes(game, rows, question.outputs, spreads)
+    if again.any():
+        wider = _all_slopes(game, rows[again], question.outputs[again], np.where(small, 1, spreads)[again])
+        errors = slopes.errors[again]
+        better = (wider.errors < errors) & (np.abs(wider.values - slopes.values[again]) <= errors)
+        for kept, other in zip(slopes[:-1], wider[:-1], strict=True):
+            kept[again] = np.where(better, other, kept[again])
     changes = np.where(np.isnan(slopes.values), np.nan, _probe_changes(game, rows, options.probe))
     probed = nudge(game, rows, np.nan_to_num(changes)[:, None])[:, 0] - question.outputs[:, None]
     extreme = (question.scale == "probability") & (np.abs(question.outputs - 0.5) > 0.49)
@@ -48,12 +55,17 @@ def gradient(question: Question, options: Gradient) -> Estimate:
         None,
         np.zeros(count, bool),
         ["finite_differences"] * count,
-        np.full(count, cost),
+        cost,
         details={"numerical_error": slopes.errors, "step": slopes.steps}
         | {"change": changes, "actual": probed, "linear": changes * slopes.values},
         flags=[
             no_gradient_flag(slopes.values),
             Flag("kink", "is at a kink: the slope differs either side, and this is their mean.", slopes.kinked),
+            Flag(
+                "imprecise",
+                "has a slope that float32 barely resolves here: see its numerical error, and its probe's real effect.",
+                (slopes.errors > np.abs(slopes.values) / 4) & (slopes.values != 0) & ~slopes.kinked,
+            ),
             Flag(
                 "saturated",
                 "The output is nearly flat here but not further off, so a small gradient does not mean that a feature "
@@ -88,7 +100,7 @@ def nudge(game: Game, rows: Rows, changes: Floats) -> Floats:
     outputs = np.full(changes.shape, np.nan)
     if len(rows):
         changed = prepare_all(function, rows[:, None] + np.where(sloped, changes, 0))
-        outputs[..., sloped] = swap_each(function, function.prepare(rows), changed, np.flatnonzero(sloped))
+        outputs[..., sloped] = swap_each(function, function.prepare(rows), changed, game.slope_columns)
     return np.where(np.isnan(rows)[:, None], np.nan, outputs)
 
 
@@ -97,16 +109,22 @@ def float32_step(rows: Rows, wanted: Floats) -> Floats:
     return np.exp2(np.ceil(np.log2(np.fmax(wanted, 2 * EPSILON * np.abs(rows)))))
 
 
-def _slopes(game: Game, rows: Rows, outputs: Floats) -> _Slopes:
+def _all_slopes(game: Game, rows: Rows, outputs: Floats, spreads: Floats) -> _Slopes:
+    blocks = np.array_split(np.arange(len(rows)), rows.size // _CELLS_AT_ONCE + 1)
+    with np.errstate(all="ignore"):
+        found = [_slopes(game, rows[block], outputs[block], spreads[block]) for block in blocks]
+    return _Slopes._make(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _slopes(game: Game, rows: Rows, outputs: Floats, spreads: Floats) -> _Slopes:
     """Arrays with three axes are (records, rungs, features)."""
-    steps = float32_step(rows, game.axes.spreads(rows) * 2.0**-20)[:, None] * np.exp2(np.arange(_RUNGS))[:, None]
+    steps = float32_step(rows, spreads * 2.0**-20)[:, None] * np.exp2(np.arange(_RUNGS))[:, None]
     above, below = np.split(nudge(game, rows, np.hstack([steps, -steps])) - outputs[:, None, None], 2, axis=1)
     rises = (above - below) / 2
     slopes = rises / steps
     # Rounding is about one part in float32 of the output and of its terms; the lowest rungs show if it is more.
     terms = np.abs(outputs) + np.nansum(np.abs(rows * slopes[:, _KINK_RUNG]), axis=1)
-    rounding = EPSILON * terms[:, None]
-    noise = np.maximum(rounding, 2 * np.abs(rises[:, 1:7] / 2 - rises[:, :6]).max(axis=1))
+    noise = np.maximum(EPSILON * terms[:, None], 2 * np.abs(rises[:, 1:7] / 2 - rises[:, :6]).max(axis=1))
     slack = (noise[:, None] + EPSILON * (np.abs(above) + np.abs(below))) / steps
     agrees = np.maximum.accumulate(slopes - slack, axis=1) <= np.minimum.accumulate(slopes + slack, axis=1)
     # The last rung that agrees may be as far off as the one below it allows, so take that one.
@@ -119,7 +137,7 @@ def _slopes(game: Game, rows: Rows, outputs: Floats) -> _Slopes:
     errors = chosen(slack) + np.abs(chosen(slopes, 1) - values)
     # The gap between the slopes on the two sides halves with the step on a curve, and stays at a kink.
     near, far = (((above + below) / steps)[:, at] for at in (_KINK_RUNG, _KINK_RUNG + 1))
-    kinked = (np.abs(far - near) < np.abs(near) / 2) & (np.abs(near) > 8 * rounding / steps[:, _KINK_RUNG])
+    kinked = (np.abs(far - near) < np.abs(near) / 2) & (np.abs(near) > 8 * noise / steps[:, _KINK_RUNG])
     linear, wide = np.abs(values) * steps[:, -1], np.fmax(np.abs(above), np.abs(below))[:, -1]
     flat = np.nansum(linear, axis=1) < 0.01 * np.nansum(wide, axis=1)
     return _Slopes(values, errors, np.where(np.isnan(values), np.nan, chosen(steps)), kinked, flat)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxplain.arrays import Floats, Ints, Rows
+from onnxplain.arrays import Floats, Ints, Rows, one_thread
 from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
 from onnxplain.contract.methods import Occlusion
 from onnxplain.model.function import Columns
@@ -15,6 +15,7 @@ _MOST_DRAWS = 512
 _ROWS_TO_JUDGE = 32  # for each player
 
 
+@one_thread
 def occlusion(question: Question, options: Occlusion) -> Estimate:
     game, count, players = question.game, len(question.rows), len(question.game.players)
     is_marginal = options.replacement == "marginal"

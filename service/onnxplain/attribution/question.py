@@ -37,6 +37,11 @@ class Game:
         return self.function.prepare(self.baseline)
 
     @cached_property
+    def slope_columns(self) -> Bools:
+        """(features with a slope, prepared columns): which columns are each one's."""
+        return np.asarray(np.flatnonzero(self.axes.has_slope)[:, None] == self.function.owners)
+
+    @cached_property
     def conditional(self) -> Conditional:
         return Conditional(self.baseline, self.axes.is_category)
 

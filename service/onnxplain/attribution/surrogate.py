@@ -7,7 +7,7 @@ fit's mean drop when it is replaced, so an additive model is fitted exactly and 
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats
+from onnxplain.arrays import Bools, Floats, one_thread
 from onnxplain.attribution.question import Estimate, Flag, Game, Question, require_budget, require_finite
 from onnxplain.contract.methods import Surrogate
 from onnxplain.model.function import Columns
@@ -18,6 +18,7 @@ _ROWS_PER_TERM = 10
 _ROWS_TO_JUDGE = 128
 
 
+@one_thread
 def surrogate(question: Question, options: Surrogate) -> Estimate:
     game, rows, count = question.game, question.rows, len(question.rows)
     players, width, random, samples = len(game.players), options.width, question.random(), options.budget - 1

@@ -43,7 +43,7 @@ class IntegratedGradients(MethodOptions):
     tolerance: float | None = Field(
         None,
         gt=0,
-        description="For the residual and each value's error, in the output's unit. By default 1% of the values' norm.",
+        description="For the residual and each value's error, in the output's unit. By default 2% of the values' norm.",
     )
 
 

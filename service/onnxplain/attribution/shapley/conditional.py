@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats, Rows
+from onnxplain.arrays import Bools, Floats, Rows, one_thread
 from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
 from onnxplain.attribution.shapley.estimators import enumerate_all, sample_orders
 
@@ -17,6 +17,7 @@ _MOST_DRAWS = 64  # for one coalition; a larger budget buys more repeats
 _MOST_TO_ENUMERATE = 5  # players
 
 
+@one_thread
 def explain_conditionally(question: Question, budget: int, *, may_enumerate: bool) -> Estimate:
     game, count, players = question.game, len(question.rows), len(question.game.players)
     enumerates = players == 1 or (may_enumerate and players <= _MOST_TO_ENUMERATE)

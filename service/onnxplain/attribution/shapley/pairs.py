@@ -5,7 +5,7 @@ needs no memory and takes any number of players on a path.
 import numpy as np
 
 from onnxplain.arrays import Floats, Ints, kernel
-from onnxplain.attribution.shapley.weights import pair_index, pair_share
+from onnxplain.attribution.shapley.weights import Shares, pair_index, pair_share
 from onnxplain.model.trees import Trees, goes_left
 
 _FREE, _RECORD, _BASELINE = 0, 1, 2
@@ -16,7 +16,7 @@ def walk_pairs(
     trees: Trees,
     roots: Ints,
     column_players: Ints,
-    shares: Floats,
+    shares: Shares,
     records: Floats,
     baseline: Floats,
     values: Floats,
@@ -26,8 +26,8 @@ def walk_pairs(
 
     `interactions` is (pairs, records).
     """
-    sides, path = np.zeros(values.shape[1], np.int8), np.empty(len(shares), np.int64)
-    waiting = np.empty((len(shares), 3), np.int64)
+    sides, path = np.zeros(values.shape[1], np.int8), np.empty(len(shares.gains), np.int64)
+    waiting = np.empty((len(shares.gains), 3), np.int64)
     for record in range(len(records)):
         for root in roots:
             for row in range(len(baseline)):
@@ -44,13 +44,13 @@ def walk_pairs(
                             pending, length, from_record = pending + 1, length + 1, from_record + 1
                         node = theirs if sides[player] == _BASELINE else ours
                     value, from_baseline = trees.value[node] / len(baseline), length - from_record
-                    gain, loss = shares[from_record, from_baseline], -shares[from_baseline, from_record]
+                    gain, loss = shares.gains[from_record, from_baseline], -shares.losses[from_baseline, from_record]
                     for step in range(length):
                         values[record, path[step]] += value * (gain if sides[path[step]] == _RECORD else loss)
                         if interactions is not None:
                             for other in path[:step]:
                                 taken = int(sides[path[step]] == _RECORD) + int(sides[other] == _RECORD)
-                                share = pair_share(shares, from_record, from_baseline, taken)
+                                share = pair_share(shares.gains, from_record, from_baseline, taken)
                                 interactions[pair_index(path[step], other, len(sides)), record] += value * share
                     pending -= 1
                     kept = waiting[pending, 1] + 1 if pending >= 0 else 0

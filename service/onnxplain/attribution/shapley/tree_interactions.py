@@ -15,7 +15,7 @@ from onnxplain.attribution.shapley.boxes import SLOTS, Masks, Splits, Tallies, d
 from onnxplain.attribution.shapley.intrinsics import count_bits, lowest_bit
 from onnxplain.attribution.shapley.pairs import walk_pairs
 from onnxplain.attribution.shapley.trees import TreeExplainer
-from onnxplain.attribution.shapley.weights import order_shares, pair_index, pair_share
+from onnxplain.attribution.shapley.weights import order_shares, pair_index, pair_share, shapley_shares
 from onnxplain.model.function import Columns
 from onnxplain.model.trees import Trees
 
@@ -55,7 +55,7 @@ def tree_interactions(explainer: TreeExplainer, players: int, columns: Columns) 
         _add_boxes(trees, splits, explainer.payouts.tallies, order_shares(SLOTS), block, players, work)
         totals[:, start : start + _BLOCK] = work.totals
     if len(roots := explainer.walked_roots):
-        shares, unused = order_shares(int(trees.depth.max())), np.zeros((len(records), players))
+        shares, unused = shapley_shares(int(trees.depth.max())), np.zeros((len(records), players))
         walk_pairs(trees, roots, explainer.column_players, shares, records, explainer.baseline, unused, totals)
     return totals.T
 

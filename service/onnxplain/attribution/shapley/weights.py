@@ -1,6 +1,7 @@
 """The share of orders in which a player completes a coalition."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,24 @@ def order_shares(most: int) -> Floats:
             binomials[p] = np.cumsum(binomials[p - 1])
         binomials[0] = np.inf
         return np.asarray(1 / (binomials * np.arange(most + 1).clip(min=1)[:, None]))
+
+
+class Shares(NamedTuple):
+    """How a method divides a game that pays 1 if p given players are present and q others absent."""
+
+    gains: Floats  # at [p, q], what each of the p gets
+    losses: Floats  # at [q, p], what each of the q loses
+
+
+def shapley_shares(most: int) -> Shares:
+    return Shares(order_shares(most), order_shares(most))
+
+
+def occlusion_shares(most: int) -> Shares:
+    """With all present, the game pays only if q is 0; and taking one player away starts it only if q is 1."""
+    gains, losses = np.zeros((2, most + 1, most + 1))
+    gains[1:, 0] = losses[1:2] = 1
+    return Shares(gains, losses)
 
 
 @inline_kernel
