@@ -1,5 +1,6 @@
 """An ONNX graph that can be walked, added to and cut into parts."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -24,7 +25,7 @@ class Port:
 
     @property
     def width(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
 
 def attributes(node: onnx.NodeProto, *names: str) -> dict[str, Any]:

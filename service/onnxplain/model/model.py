@@ -73,3 +73,8 @@ class Model:
         if key not in self._kept:
             self._kept[key] = build()
         return cast(Kept, self._kept[key])
+
+    def reweigh(self, key: Hashable) -> None:
+        """Take account of something kept that has grown since."""
+        if key in self._kept:
+            self._kept[key] = self._kept[key]

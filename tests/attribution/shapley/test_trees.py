@@ -3,7 +3,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnxplain import Explainer
-from onnxplain.attribution.shapley import payouts, trees
+from onnxplain.attribution.shapley import payouts, trees, weights
 from onnxplain.errors import InvalidRecords, OverLimit
 from tests import graphs
 
@@ -170,3 +170,16 @@ def test_values_that_disagree_with_onnxruntime_are_never_returned():
     explainer.model.function("score", None).structure.trees.value[:] *= 2
     with pytest.raises(InvalidRecords, match="disagree with onnxruntime"):
         explainer.attribute(np.ones(1))
+
+
+@pytest.mark.parametrize("most_tallies", [trees._MOST_TALLIES, 0])
+def test_occlusions_shares_give_the_drop_when_one_player_is_replaced(monkeypatch, most_tallies):
+    monkeypatch.setattr(trees, "_MOST_TALLIES", most_tallies)
+    random = np.random.default_rng(2)
+    graph = graphs.ensemble([graphs.random_tree(random, 6, depth) for depth in range(1, 8)], 6)
+    background, rows = small_values(random, 40, 6), small_values(random, 12, 6)
+    ensemble = explainer_for(graph, background).model.function("score", None).structure
+    predict, players = graphs.onnxruntime_function(graph), np.array([0, 1, 2, 1, 3, 4])
+    values = trees.TreeExplainer(ensemble.trees, players, 5, background, weights.occlusion_shares)(rows)
+    replaced = [[predict(np.where(players == at, background, row)).mean() for at in range(5)] for row in rows]
+    np.testing.assert_allclose(values, predict(rows)[:, None] - replaced, atol=5e-6)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnxplain.arrays import Floats, Ints, lean_kernel
 from onnxplain.attribution.shapley.boxes import SLOTS, Splits, Tallies
 from onnxplain.attribution.shapley.intrinsics import LANES, count_bits, lowest_bit
-from onnxplain.attribution.shapley.weights import order_shares
+from onnxplain.attribution.shapley.weights import Shares
 from onnxplain.model.trees import Trees
 
 _MOST_PLACES = 1 << 23  # 32 MB
@@ -25,7 +25,7 @@ _MOST_ROWS = 1 << 22  # 128 MB
 
 class Payouts(NamedTuple):
     tallies: Tallies
-    shares: Floats
+    shares: Shares
     quanta: Floats  # for each split
     starts: NDArray[np.int32]  # each split's part of `places`, or -1 if it is too wide to have one
     places: NDArray[np.uint32]  # by mask: the payout's first row in `rows`, or 0 if it has none yet
@@ -34,7 +34,7 @@ class Payouts(NamedTuple):
     unrounded: Floats  # scratch
 
 
-def new_payouts(trees: Trees, splits: Splits, tallies: Tallies, records: int) -> Payouts:
+def new_payouts(trees: Trees, splits: Splits, tallies: Tallies, shares: Shares, records: int) -> Payouts:
     """Make room for the narrowest boxes' payouts, and scratch for so many records. Unwritten pages cost nothing."""
     widths = splits["width"].astype(np.int64)
     sizes, scratch = 1 << widths, records * SLOTS // LANES
@@ -45,7 +45,7 @@ def new_payouts(trees: Trees, splits: Splits, tallies: Tallies, records: int) ->
     aligned = room[-room.ctypes.data % (4 * LANES) // 4 :][: count * LANES]  # so that no row straddles cache lines
     return Payouts(
         tallies,
-        order_shares(SLOTS),
+        shares,
         _quanta(trees)[np.searchsorted(trees.roots, splits["node"], side="right") - 1],
         np.where(sizes > 0, np.cumsum(sizes) - sizes, -1).astype(np.int32),
         np.zeros(sizes.sum(), np.uint32),
@@ -88,8 +88,8 @@ def pay(payouts: Payouts, index: int, split: Any, mask: Any, row: int) -> None:
         rescued = masks[at]  # the conditions that the baseline row fails, and only the record can meet
         if rescued & mask == 0:
             count = count_bits(rescued)
-            gain = counts[at] * shares[count, failed]
-            loss += counts[at] * shares[failed, count]
+            gain = counts[at] * shares.gains[count, failed]
+            loss += counts[at] * shares.losses[failed, count]
             while rescued:
                 payout[lowest_bit(rescued)] += gain
                 rescued = np.uint32(rescued & (rescued - 1))

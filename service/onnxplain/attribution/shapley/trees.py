@@ -1,5 +1,6 @@
 """Exact Shapley values of a tree ensemble: the sum of what each of its boxes pays."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnxplain.attribution.shapley.boxes import SLOTS, Masks, Splits, descend, l
 from onnxplain.attribution.shapley.intrinsics import LANES, add_lanes
 from onnxplain.attribution.shapley.pairs import walk_pairs
 from onnxplain.attribution.shapley.payouts import Payouts, new_payouts, pay, remembered
-from onnxplain.attribution.shapley.weights import order_shares
+from onnxplain.attribution.shapley.weights import Shares, shapley_shares
 from onnxplain.model.function import Columns
 from onnxplain.model.trees import Trees, goes_left
 
@@ -34,8 +35,16 @@ class _Work(NamedTuple):
 
 
 class TreeExplainer:
-    def __init__(self, trees: Trees, column_players: Ints, players: int, baseline: Columns) -> None:
-        self.column_players, self._players = column_players, players
+    def __init__(
+        self,
+        trees: Trees,
+        column_players: Ints,
+        players: int,
+        baseline: Columns,
+        shares: Callable[[int], Shares] = shapley_shares,
+    ) -> None:
+        """`shares` makes it another method's values, such as occlusion's."""
+        self.column_players, self._players, self._shares = column_players, players, shares
         self.baseline = np.ascontiguousarray(baseline, np.float64)
         splits = lay_out(trees, column_players)
         tree_of_split = np.cumsum(splits["parent"] == 0) - 1
@@ -46,7 +55,7 @@ class TreeExplainer:
         self.trees, self.splits = trees, splits[boxed[tree_of_split]]
         # Paths with more players than a mask has bits, and trees whose masks would not fit in memory.
         self.walked_roots = trees.roots[~boxed]
-        self.payouts = new_payouts(trees, self.splits, tallies, _BLOCK)
+        self.payouts = new_payouts(trees, self.splits, tallies, shares(SLOTS), _BLOCK)
         self._levels = levels(self.splits)
 
     @property
@@ -66,7 +75,7 @@ class TreeExplainer:
                 _explain_block(trees, splits, payouts, np.ascontiguousarray(block.T), work)
             values[start : start + size] = work.totals.T
         if len(self.walked_roots):
-            shares = order_shares(int(trees.depth.max()))
+            shares = self._shares(int(trees.depth.max()))
             walk_pairs(trees, self.walked_roots, self.column_players, shares, records, self.baseline, values)
         return values
 
