@@ -79,6 +79,7 @@ class Server(Process):
         super().__init__([ONNXPLAIN, "serve", "--port", port, *arguments], folder / f"{port}.log", defaults | variables)
 
     def is_ready(self):
+        assert "worker_did_not_start" not in self.log.read_text(), self.log.read_text()
         return self.client.get("/readyz").is_success
 
     def upload(self, name=None, **files):
@@ -92,10 +93,11 @@ class Server(Process):
 
 
 class Redis(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, *arguments):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", folder]
+        command += arguments
         super().__init__(command, folder / f"redis-{self.port}.log", {})
 
     def is_ready(self):

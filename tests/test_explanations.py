@@ -1,8 +1,13 @@
+import asyncio
 import math
 from dataclasses import replace
 
-from onnxplain import explanations
+import pytest
+
+from onnxplain import explanations, limits
+from onnxplain.errors import OverLimit
 from onnxplain.explanations import Question
+from onnxplain.workers.batcher import Ticket
 
 RECORD = {"x": 1, "y": None}
 OPTIONS = {"baseline": "background", "seed": 0, "method": {"name": "shapley", "budget": 100}}
@@ -29,6 +34,18 @@ def test_each_part_of_a_question_changes_its_key(monkeypatch):
     monkeypatch.setattr(explanations, "ENGINE", "0")
     keys += QUESTION.keys(b"secret")
     assert len(set(keys)) == len(keys)
+
+
+def test_an_answer_is_given_up_once_it_grows_past_the_limit(monkeypatch):
+    async def collect():
+        tickets = {key: Ticket((RECORD,)) for key in "abc"}
+        for key in "ab":  # The third never comes.
+            tickets[key].outcome.set_result(bytes(60))
+        await asyncio.wait_for(explanations._collect(list(tickets), tickets, {}), 30)
+
+    monkeypatch.setattr(limits, "ANSWER_BYTES", 100)
+    with pytest.raises(OverLimit):
+        asyncio.run(collect())
 
 
 def test_a_records_key_ignores_its_neighbours():

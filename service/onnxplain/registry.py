@@ -29,6 +29,7 @@ _CONTAINED = {
     "memory_limit": "it needs more memory than a worker has",
     "internal_error": "its files could not be read",
 }
+_ADVICE = "Export it again, and check that its background and check files are not damaged."
 
 
 class Registry:
@@ -112,7 +113,7 @@ class Registry:
             return ModelInfo.model_validate_json(*await self._pool.run("onnxplain.workers.tasks:describe", {}, archive))
         except OnnxplainError as failure:
             if cause := _CONTAINED.get(failure.code):
-                raise InvalidModel(f"The model was refused: {cause}. Check its export.", code="unsafe_model") from None
+                raise InvalidModel(f"The model was refused: {cause}. {_ADVICE}", code="unsafe_model") from None
             raise
 
     async def _read_info(self, model_id: str) -> ModelInfo:

@@ -1,7 +1,7 @@
 """The parts of a running service, put together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from onnxplain.errors import OnnxplainError
@@ -21,7 +21,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = Store(settings.store)
-        self.pool = Pool(settings, "interactive", settings.workers, first="onnxplain.workers.tasks:warm_up")
+        self.pool = Pool(settings, "interactive", settings.workers, first="onnxplain.workers.warm_up:for_requests")
         self.registry = Registry(self.store, self.pool)
         self.retention = Retention(self.store)
         cache = (
@@ -34,10 +34,10 @@ class Service:
         self.started = asyncio.Event()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, on_ready: Callable[[], None]) -> AsyncIterator[None]:
         """Start up in the background, so that the service is alive while its workers are still warming."""
         async with self.pool, self.jobs.running():
-            starting = asyncio.create_task(self._start())
+            starting = asyncio.create_task(self._start(on_ready))
             yield
             starting.cancel()
 
@@ -45,7 +45,7 @@ class Service:
         """Redis has no say: without it, requests are computed."""
         return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self.store.exists, "store.json")
 
-    async def _start(self) -> None:
+    async def _start(self, on_ready: Callable[[], None]) -> None:
         try:
             if self.settings.demo and not await self.registry.history("demo"):
                 (archive,) = await self.pool.run("onnxplain.workers.tasks:build_demo", {})
@@ -54,3 +54,5 @@ class Service:
             log("demo_failed", "error", cause=str(failure))
         finally:
             self.started.set()
+        await self.pool.one_started.wait()
+        on_ready()

@@ -5,6 +5,7 @@ import pytest
 from onnxplain.contract.tasks import TASKS
 from onnxplain.demo import APPLICANT
 from tests.api.samples import RECORD, call, linear, problem, result
+from tests.servers import wait_until
 
 
 def verify(server, claim):
@@ -47,9 +48,26 @@ def test_retained_results_are_found_by_reference_and_erased_one_by_one(demo_serv
     assert client.delete(f"/v1/models/{model}").status_code == 204
 
 
+def test_a_jobs_row_verifies(demo_server):
+    client, request = demo_server.client, {"task": "decisions", "records": [APPLICANT | {"branch": "Leeds"}]}
+    url = client.post("/v1/models/demo/jobs", json=request).headers["location"]
+    wait_until(lambda: client.get(url).json()["state"] == "done", 120)
+    (row,) = client.get(f"{url}/results").json()["results"]
+    assert (row["columns"], verify(demo_server, row)["differences"]) == ({"branch": "Leeds"}, [])
+
+
+def test_a_retained_decision_whose_reasons_were_altered_in_the_store_fails(demo_server):
+    kept = result(demo_server, "demo", "decisions", APPLICANT, retain=True)
+    file = demo_server.data_dir / "retained" / "results" / f"{kept['retained_id']}.json"
+    file.write_text(file.read_text().replace(f'"code":"{kept["reasons"][0]["code"]}"', '"code":"R99"'))
+    altered = demo_server.client.get(f"/v1/explanations/{kept['retained_id']}").json()
+    assert [difference["path"] for difference in verify(demo_server, altered)["differences"]] == ["reasons[0].code"]
+
+
 @pytest.mark.parametrize("task", TASKS)
-def test_every_kind_of_result_verifies_and_a_reworded_one_does_not(demo_server, task):
-    claim = result(demo_server, "demo", task, APPLICANT, locale="zh")
+def test_every_kind_of_result_is_retained_and_verifies_and_a_reworded_one_does_not(demo_server, task):
+    claim = result(demo_server, "demo", task, APPLICANT, locale="zh", retain=True)
+    assert demo_server.client.get(f"/v1/explanations/{claim['retained_id']}").json() == claim
     assert verify(demo_server, claim) | {"tolerance": 0} == {
         "matches": True,
         "tolerance": 0,

@@ -108,6 +108,19 @@ def test_a_client_that_hangs_up_leaves_no_trace_on_the_next(site):
     assert "request_failed" not in site.other.log.read_text()
 
 
+def test_a_long_call_is_dropped_when_its_client_leaves_and_what_was_finished_is_kept(site):
+    records = [{"x1": 1e5, "x2": x2} for x2 in range(3, 1003)]
+    body, worker = json.dumps({"records": records}), worker_of(site.other)
+    before, idle = site.other.metric("onnxplain_cache_misses_total"), worker.cpu_times().user
+    with socket.create_connection(("127.0.0.1", site.other.client.base_url.port)) as connection:
+        head = f"POST /v1/models/spinning/predictions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+        wait_until(lambda: worker.cpu_times().user > idle + 0.7)
+    assert wait_until(lambda: site.other.metric("onnxplain_cache_misses_total") - before) < 500
+    assert result(site.other, "spinning", "predictions", records[0])["cached"]
+    assert worker.is_running()
+
+
 def test_a_request_outlives_its_killed_worker_while_the_replica_is_alive_but_not_ready(site):
     with ThreadPoolExecutor() as threads:
         request = keep_busy(site.other, threads, 1e6)

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from onnxplain import Explainer, demo
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from tests.api.samples import RECORD, attributions, call, linear, problem, result, spinning
+from tests.servers import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def test_each_task_gives_over_http_what_it_gives_in_python(server):
 
 
 def test_the_printed_curl_line_works(server):
-    words = shlex.split(next(line for line in server.log.read_text().splitlines() if line.startswith("curl ")))
+    words = shlex.split(wait_until(lambda: re.search("^curl .*", server.log.read_text(), re.MULTILINE))[0])
     response = server.client.post(words[1], content=words[-1], headers=[words[3].split(": ")])
     assert response.json()["results"][0]["alt_text"]
 
@@ -80,6 +82,24 @@ def test_a_bad_body_names_its_cause(server, body, words):
     response = server.client.post("/v1/models/linear/attributions", content=body)
     assert problem(response)[0] == 422
     assert words in response.text
+
+
+def test_an_answer_that_would_be_too_large_is_refused_before_any_work(server):
+    records = [demo.APPLICANT | {"savings": index} for index in range(1000)]
+    before = server.metric("onnxplain_cache_misses_total")
+    response = call(server, "demo", "attributions", *records, compare_baselines=[{"records": records}] * 2)
+    assert problem(response) == (422, "over_limit")
+    assert server.metric("onnxplain_cache_misses_total") == before
+
+
+def test_a_score_that_disagrees_is_a_conflict_at_its_own_record(server):
+    records = applicants(40, 3000)
+    scores = [one["output"]["value"] for one in call(server, "demo", "predictions", *records).json()["results"]]
+    assert call(server, "demo", "decisions", *records, scores=scores, count=0).status_code == 200
+    scores[3] = scores[37] = 0.001
+    response = call(server, "demo", "decisions", *records, scores=scores, count=0)
+    assert problem(response) == (409, "score_mismatch")
+    assert [fault["record"] for fault in response.json()["errors"]] == [3, 37]
 
 
 def test_a_missing_route_or_method_is_a_problem_too(server):

@@ -70,12 +70,11 @@ class Caller:
 
     async def search(self, search: Search) -> Found:
         model_id = (await self.model(search.model)).id if search.model is not None else None
-        entries = await to_thread(self.service.retention.search, search.reference, model_id, limits.RECORDS + 1)
-        seen = [
-            entry for entry in entries[: limits.RECORDS] if await self.may(entry["result"]["provenance"]["model_id"])
-        ]
+        find = self.service.retention.search
+        entries, following = await to_thread(find, search.reference, model_id, search.after, limits.RECORDS)
+        seen = [entry for entry in entries if await self.may(entry["result"]["provenance"]["model_id"])]
         results, times = [entry["result"] for entry in seen], [entry["retained_at"] for entry in seen]
-        return Found(results=results, retained_at=times, more=len(entries) > limits.RECORDS)
+        return Found(results=results, retained_at=times, next=following)
 
     def _limited(self) -> Forbidden:
         return Forbidden(f"This key is limited to the models {listing(self.key.models or [])}.")

@@ -1,13 +1,15 @@
 """The ASGI application, and its OpenAPI document."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
+from starlette.routing import Route
 
 from onnxplain import console
-from onnxplain.api import charts, explanations, jobs, models, operations, problems, tasks
+from onnxplain.api import charts, document, explanations, jobs, models, operations, problems, tasks
 from onnxplain.api.gate import Gate, is_loopback
 from onnxplain.contract.problems import Problem
 from onnxplain.contract.versions import ENGINE
@@ -28,7 +30,7 @@ ROUTERS = [
 ]
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> FastAPI:
     if settings.keys_file is None and not is_loopback(settings.host):
         raise InvalidRequest(
             f"Without API keys, anyone who can reach {settings.host} could read applicants' data. Make a key with "
@@ -36,8 +38,10 @@ def create_app(settings: Settings) -> FastAPI:
         )
     keyring = Keyring(settings.keys_file, settings.requests_per_second) if settings.keys_file else None
     service = Service(settings)
-    app = routes_app(lifespan=lambda _: service.running())
+    app = routes_app(lifespan=lambda _: service.running(on_ready))
     app.state.service = service
+    if settings.demo and not keyring:
+        app.router.routes.insert(0, Route("/openapi.json", document.with_live_examples))
     app.add_middleware(Gate, settings=settings, keyring=keyring)
     if settings.cors_origins:
         app.add_middleware(
@@ -58,6 +62,7 @@ def routes_app(**options: Any) -> FastAPI:
         version=ENGINE,
         summary="Attributions, counterfactuals and decisions for ONNX models.",
         redoc_url=None,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},  # The validator is another site.
         responses={"4XX": problem, "5XX": problem},
         exception_handlers=dict.fromkeys(problems.HANDLED, problems.respond),
         generate_unique_id_function=lambda route: route.name,
@@ -69,15 +74,5 @@ def routes_app(**options: Any) -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     generate = app.openapi
-    app.openapi = lambda: _with_problem_type(generate())  # type: ignore[method-assign]
+    app.openapi = lambda: document.with_problem_type(generate())  # type: ignore[method-assign]
     return app
-
-
-def _with_problem_type(document: dict[str, Any]) -> dict[str, Any]:
-    """FastAPI files a response's schema under its route's media type, which is wrong for errors."""
-    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    for operations_of_path in document["paths"].values():
-        for operation in operations_of_path.values():
-            for status in ("4XX", "5XX"):
-                operation["responses"][status]["content"] = content
-    return document

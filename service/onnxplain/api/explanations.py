@@ -2,11 +2,13 @@
 
 from functools import reduce
 from operator import or_
+from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Body, Response
 
 from onnxplain.api.access import Manager, Reader, Sender
+from onnxplain.api.models import example
 from onnxplain.contract.calls import Found, Search
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Verification
@@ -16,7 +18,9 @@ router = APIRouter(tags=["Results"])
 
 
 @router.post("/v1/explanations/search")
-async def search_explanations(caller: Reader, search: Search) -> Found:
+async def search_explanations(
+    caller: Reader, search: Annotated[Search, Body(openapi_examples=example({"model": "demo"}))]
+) -> Found:
     """Find retained results by the caller's reference, or by model."""
     return await caller.search(search)
 

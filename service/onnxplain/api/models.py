@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, File, Form, Path, Request, Response, UploadFile
+from fastapi import APIRouter, Body, File, Form, Path, Request, Response, UploadFile
+from fastapi.openapi.models import Example
 
 from onnxplain.api.access import Anyone, Manager
 from onnxplain.contract.calls import Models, NameTarget, StoredModel
@@ -11,7 +12,13 @@ from onnxplain.storage.models import ModelFiles
 
 router = APIRouter(tags=["Models"])
 
-ModelPath = Annotated[str, Path(description="An id or a name.", openapi_examples={"demo": {"value": "demo"}})]
+
+def example(value: object) -> dict[str, Example]:
+    """Return what /docs fills a field with, which must run against the demo."""
+    return {"demo": Example(value=value)}
+
+
+ModelPath = Annotated[str, Path(description="An id or a name.", openapi_examples=example("demo"))]
 _PARTS = ["model", "background", "spec", "weights", "check", "name"]
 
 
@@ -27,7 +34,10 @@ async def upload_model(
     check: Annotated[UploadFile | None, File(description="Rows, with the library's output as `prediction`.")] = None,
     name: Annotated[str | None, Form(description="A name to point at the model.")] = None,
 ) -> StoredModel:
-    """Check a model and store it. A model is its graph, background and spec together, and never changes."""
+    """Check a model and store it. A model is its graph, background and spec together, and never changes.
+
+    For files to try, run `onnxplain demo FOLDER`.
+    """
     # A misspelt `check` would otherwise let a wrong export in.
     for part in (await request.form()).keys() - _PARTS:
         raise InvalidRequest(
@@ -56,7 +66,7 @@ async def describe_model(caller: Anyone, model: ModelPath) -> StoredModel:
 
 
 @router.delete("/v1/models/{model}", status_code=204)
-async def delete_model(caller: Manager, model: str) -> None:
+async def delete_model(caller: Manager, model: ModelPath) -> None:
     """Remove a model and its names. While retained results need it, the answer is 409."""
     stored = await caller.describe(model)
     caller.require_names(*stored.names)
@@ -64,7 +74,11 @@ async def delete_model(caller: Manager, model: str) -> None:
 
 
 @router.put("/v1/names/{name}")
-async def point_name(caller: Manager, name: str, target: NameTarget) -> StoredModel:
+async def point_name(
+    caller: Manager,
+    name: Annotated[str, Path(openapi_examples=example("loans"))],
+    target: Annotated[NameTarget, Body(openapi_examples=example({"id": "demo"}))],
+) -> StoredModel:
     """Promote a model, or roll back to one. Once this answers, every replica uses the new model."""
     caller.require_names(name)
     return await caller.service.registry.point(name, (await caller.model(target.id)).id)

@@ -1,17 +1,17 @@
 """The calls that explain records: one route for each task."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Request, Response
-from fastapi.openapi.models import Example
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from onnxplain import demo
 from onnxplain.api.access import Sender, as_sender
-from onnxplain.api.models import ModelPath
+from onnxplain.api.models import ModelPath, example
 from onnxplain.contract.base import Locale, parse
 from onnxplain.contract.calls import CALLS, Call, Results
 from onnxplain.contract.tasks import TASKS
@@ -61,10 +61,12 @@ def _add_route(task: str) -> None:
         results = await caller.service.explanations.answer(await caller.model(model), call)
         return Response(b'{"results":[%s]}' % b",".join(results), media_type="application/json")
 
-    example = {"demo": Example(summary="The demo's applicant", value={"records": [demo.APPLICANT]})}
-    explain.__annotations__["call"] = Annotated[CALLS[task], Body(openapi_examples=example)]
+    explain.__annotations__["call"] = Annotated[
+        CALLS[task], Body(openapi_examples=example({"records": [demo.APPLICANT]}))
+    ]
     results = Results[TASKS[task].result]  # type: ignore[misc, valid-type]
-    router.post(f"/v1/models/{{model}}/{task}", name=task, response_model=results)(explain)
+    about = sys.modules[TASKS[task].options.__module__].__doc__
+    router.post(f"/v1/models/{{model}}/{task}", name=task, description=about, response_model=results)(explain)
 
 
 router = APIRouter(tags=["Explaining"], route_class=_DirectRoute)

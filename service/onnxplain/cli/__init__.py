@@ -8,6 +8,9 @@ from typing import Any
 import typer
 from pydantic import ValidationError
 
+from onnxplain.cli.audit import audit
+from onnxplain.cli.compile import compile
+from onnxplain.cli.demo import demo
 from onnxplain.cli.explain import explain
 from onnxplain.cli.key import key
 from onnxplain.cli.schemas import schemas
@@ -36,5 +39,5 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (serve, worker, explain, key, schemas):
+for _command in (serve, worker, explain, audit, key, demo, compile, schemas):
     app.command()(_reporting(_command))

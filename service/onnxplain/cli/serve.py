@@ -34,7 +34,7 @@ def serve(
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
     logs.capture_libraries()
     config = uvicorn.Config(
-        create_app(settings),
+        create_app(settings, lambda: print(_greeting(settings, listener.getsockname()[1]), flush=True)),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -43,12 +43,11 @@ def serve(
         timeout_keep_alive=75,  # longer than a load balancer's, or it sends requests down closing connections
     )
     listener = _listen(settings)
-    print(_greeting(settings, listener.getsockname()[1]), flush=True)
+    print("Starting. The first start on a machine compiles the kernels, which takes about a minute.", flush=True)
     uvicorn.Server(config).run([listener])
 
 
 def _listen(settings: Settings) -> socket.socket:
-    """Listen before greeting, so that the printed call works at once."""
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -57,17 +56,14 @@ def _listen(settings: Settings) -> socket.socket:
 
 
 def _greeting(settings: Settings, port: int) -> str:
-    from onnxplain.contract.tasks import TASKS
     from onnxplain.demo import APPLICANT
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    greeting = f"onnxplain is at {url} (the console), and its API docs at {url}/docs"
+    greeting = f"onnxplain is ready at {url} (the console), and its API docs at {url}/docs"
     if not settings.demo:
         return greeting
     key = ' -H "Authorization: Bearer $KEY"' if settings.keys_file else ""
     body = shlex.quote(json.dumps({"records": [APPLICANT]}))
-    return (
-        f"{greeting}\nThe first start on a machine compiles the kernels, and a call waits for that. Try:\n\n"
-        f"curl {url}/v1/models/demo/{list(TASKS)[-1]}{key} -H 'Content-Type: application/json' -d {body}\n"
-    )
+    curl = f"curl {url}/v1/models/demo/decisions{key} -H 'Content-Type: application/json' -d {body}"
+    return f"{greeting}. Try:\n\n{curl}\n"

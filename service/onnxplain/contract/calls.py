@@ -50,7 +50,7 @@ class Models(Output):
 
 
 class NameTarget(Input):
-    id: str
+    id: str = Field(description="A model's id, or a name that points at it now.")
 
 
 class Search(Input):
@@ -58,6 +58,7 @@ class Search(Input):
 
     reference: Reference | None = None
     model: str | None = Field(None, description="An id or a name.")
+    after: str = Field("", description="The `next` of the page before.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +68,6 @@ class Search(Input):
 
 
 class Found(Output):
-    results: list[dict[str, Any]] = Field(description="As they were returned, oldest first.")
+    results: list[dict[str, Any]] = Field(description="As they were returned, oldest first within a page.")
     retained_at: list[datetime] = Field(description="When each was retained.")
-    more: bool = Field(description="Whether there are others, past the limit on one answer.")
+    next: str | None = Field(description="If there is another page, send this as `after`.")

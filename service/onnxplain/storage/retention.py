@@ -1,6 +1,7 @@
 """Retained results: each as it was returned, with empty files that index it by model and by reference."""
 
 import hashlib
+import heapq
 import re
 import secrets
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from onnxplain.errors import NotFound, OnnxplainError
 from onnxplain.storage.models import archive_path
 from onnxplain.storage.store import Store
 
-_WRITERS = 16  # Each write mostly waits, for the disk or for S3.
+_THREADS = 16  # Each read or write mostly waits, for the disk or for S3.
 
 Entry = dict[str, Any]  # `retained_at` and `result`
 
@@ -37,7 +38,7 @@ class Retention:
     def keep(self, model_id: str, results: list[bytes]) -> None:
         """Store all of the results, or raise and take back those that were stored."""
         try:
-            with ThreadPoolExecutor(_WRITERS) as writers:
+            with ThreadPoolExecutor(_THREADS) as writers:
                 list(writers.map(self._write, results))
             if not self._store.exists(archive_path(model_id)):
                 raise NotFound("The model was deleted during this request.", code="model_not_found")
@@ -53,15 +54,25 @@ class Retention:
     def erase(self, result: dict[str, Any]) -> None:
         self._store.delete(_path(result["retained_id"]), *self._index_paths(result))
 
-    def search(self, reference: str | None, model_id: str | None, most: int) -> list[Entry]:
-        """Return results that have this reference and this model, where each is given."""
-        entries = self._entries(self._by_reference(reference) if reference else _by_model(str(model_id)))
+    def search(
+        self, reference: str | None, model_id: str | None, after: str, most: int
+    ) -> tuple[list[Entry], str | None]:
+        """Return a page of the results that have this reference and this model, where each is given.
+
+        Pages go by `retained_id`, from `after`. If there is another, also return the `after` that gives it.
+        """
+        ids = self._ids(self._by_reference(reference) if reference else _by_model(str(model_id)))
+        page = heapq.nsmallest(most + 1, (retained_id for retained_id in ids if retained_id > after))
+        with ThreadPoolExecutor(_THREADS) as readers:
+            entries = [
+                orjson.loads(stored) for stored in readers.map(self._store.get, map(_path, page[:most])) if stored
+            ]
         wanted = (entry for entry in entries if model_id in (None, entry["result"]["provenance"]["model_id"]))
-        return sorted(islice(wanted, most), key=lambda entry: entry["retained_at"])
+        return sorted(wanted, key=lambda entry: entry["retained_at"]), page[most - 1] if len(page) > most else None
 
     def needing(self, model_id: str) -> list[str]:
         """Return the ids of a few of a model's results."""
-        return [entry["result"]["retained_id"] for entry in self.search(None, model_id, 3)]
+        return list(islice((one for one in self._ids(_by_model(model_id)) if self._store.exists(_path(one))), 3))
 
     def _write(self, result: bytes) -> None:
         fields = orjson.loads(result)
@@ -70,10 +81,8 @@ class Retention:
         entry = {"retained_at": datetime.now(UTC), "result": orjson.Fragment(result)}
         self._store.put(_path(fields["retained_id"]), orjson.dumps(entry))
 
-    def _entries(self, index: str) -> Iterator[Entry]:
-        for path in self._store.paths(index):
-            if stored := self._store.get(_path(path.rpartition("/")[2])):
-                yield orjson.loads(stored)
+    def _ids(self, index: str) -> Iterator[str]:
+        return (path.rpartition("/")[2] for path in self._store.paths(index))
 
     def _index_paths(self, result: dict[str, Any]) -> list[str]:
         indexes = [_by_model(result["provenance"]["model_id"])]

@@ -46,7 +46,7 @@ class Pool:
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
         self._started: set[Process] = set()
-        self._one_started = asyncio.Event()
+        self.one_started = asyncio.Event()
         self._supervisors: list[asyncio.Task[None]] = []
         metrics.QUEUE_DEPTH.labels(name).set_function(self._queue_depth)
         metrics.WORKER_RESTARTS.labels(name)
@@ -118,7 +118,7 @@ class Pool:
     async def _supervise(self, *, leads: bool) -> None:
         # One worker starts alone: it is ready sooner, and compiles the kernels that the others then read.
         if not leads:
-            await self._one_started.wait()
+            await self.one_started.wait()
         while True:
             try:
                 await self._keep_one_worker()
@@ -141,7 +141,7 @@ class Pool:
                 _unwrap(await _exchange(worker, _message(self._first, {}), _START_SECONDS))
             log("worker_started", pool=self._name, pid=worker.pid)
             self._started.add(worker)
-            self._one_started.set()
+            self.one_started.set()
             self._release(worker)
             log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=await worker.wait())
         finally:

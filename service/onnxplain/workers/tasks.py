@@ -1,14 +1,11 @@
 """What workers do for interactive requests. The API names these, and never imports them."""
 
-import gc
 from typing import Any
 
 from pydantic_core import to_json
 
-import onnxplain.demo as demo
-from onnxplain.contract.attributions import AttributionOptions
+from onnxplain import demo
 from onnxplain.contract.base import Record, parse
-from onnxplain.contract.methods import Shapley
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import InvalidRecords
@@ -39,17 +36,3 @@ def explain(
 def build_demo(models: WarmModels) -> list[bytes]:
     files = demo.build()
     return [ModelFiles(files.model, files.background, files.spec).pack()]
-
-
-def warm_up(models: WarmModels) -> list[bytes]:
-    """Run each task on the demo, so that no request waits for a kernel to be compiled or loaded."""
-    gc.disable()  # What is imported now stays for good, so the collector need never walk it.
-    try:
-        explainer = models.add(ModelFiles.unpack(*build_demo(models)))
-        estimate = AttributionOptions(scale="probability", method=Shapley(algorithm="sampling"))
-        for options in (*(task.options() for task in TASKS.values()), estimate):
-            list(explainer.run(options, [demo.APPLICANT]))
-    finally:
-        gc.freeze()
-        gc.enable()
-    return []
