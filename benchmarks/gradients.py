@@ -1,4 +1,4 @@
-"""Integrated gradients beside Captum. Needs torch and captum."""
+"""Integrated gradients, gradients and occlusion beside Captum. Needs torch and captum."""
 
 import copy
 import statistics
@@ -6,7 +6,7 @@ import statistics
 import numpy as np
 import onnx
 import torch
-from captum.attr import IntegratedGradients
+from captum.attr import FeatureAblation, IntegratedGradients, Saliency
 from onnx import numpy_helper
 
 from benchmarks import harness
@@ -82,6 +82,29 @@ def compare(explainer, network, rows, baseline):
     ]
 
 
+def others(explainer, network, rows):
+    """Return a table's rows for the methods that have no target."""
+    median, table = torch.tensor(np.median(explainer.model.background, axis=0)[None], dtype=torch.float32), []
+    saliency, ablation = Saliency(network), FeatureAblation(network)
+    peers = {
+        "gradient": lambda inputs: saliency.attribute(inputs.requires_grad_(), abs=False),
+        "occlusion": lambda inputs: ablation.attribute(
+            inputs, median, perturbations_per_eval=max(1, 23 // len(inputs))
+        ),
+    }
+    for name, peer in peers.items():
+        both = (
+            lambda part, name=name: explainer.attribute(part, method={"name": name}, baseline="median").values,
+            lambda part, peer=peer: peer(torch.tensor(part, dtype=torch.float32)).numpy(),
+        )
+        ours, theirs = (explain(rows) for explain in both)
+        gaps = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
+        alone = [median_seconds(explain, rows[:200, None]) for explain in both]
+        batch = [median_seconds(explain, [rows] * ROUNDS) / BATCH for explain in both]
+        table.append([f"`{name}`", *map(duration, alone + batch), f"{np.median(gaps):.0e}"])
+    return table
+
+
 def main():
     torch.set_num_threads(1)
     page, path = Page("gradients", "Integrated gradients", ["torch", "captum"]), harness.zoo() / MODEL / "model.onnx"
@@ -98,6 +121,10 @@ def main():
             page.text(f"## From {name}")
             table = compare(explainer, network, rows, baseline.to_numpy().astype(float))
             page.table(["", "Ours", "Captum", "Ratio", "Target"], table)
+        page.text("## Gradients and occlusion")
+        page.text("Captum's gradient is one backward pass; ours is a ladder of finite differences for each feature.")
+        header = ["Method", "One record, ours", "Captum", f"A record among {BATCH:,}, ours", "Captum", "Median gap"]
+        page.table(header, others(explainer, network, rows))
     page.save()
 
 

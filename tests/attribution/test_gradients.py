@@ -162,6 +162,14 @@ def test_a_record_at_its_baseline_converges(gap):
     assert (batch.values[0], warned(batch)) == (approx([0, 0], abs=1e-5), set())
 
 
+@pytest.mark.parametrize("name", ["gradient", "gradient_x_input", "smoothgrad"])
+def test_a_missing_value_has_no_gradient(name):
+    batch = ask("Where(IsNaN(x1), 5, x1) * x2", [np.nan, 1], name=name)
+    first, second = batch[0].attributions
+    assert (first.attribution, second.attribution, second.details.probe) == (approx(5, rel=1e-4), None, None)
+    assert warned(batch) == {("no_gradient", "x1")}
+
+
 def test_a_missing_value_is_switched_halfway():
     formula = "Where(IsNaN(x1), 5, x1) * x2"
     assert integrate(formula, [np.nan, 2], [1, 0]).values[0] == approx([4, 6])

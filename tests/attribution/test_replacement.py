@@ -33,6 +33,36 @@ def test_occlusion_is_the_mean_drop_over_the_whole_baseline(players):
     assert (batch.values[0], batch[0].exact) == (approx(truth, abs=1e-6), True)
 
 
+def test_occlusion_of_a_wide_model_takes_it_in_parts_and_gives_an_unread_feature_zero():
+    background, row = np.random.default_rng(0).normal(size=(60, 100)), np.ones(100)
+    graph = graphs.network(graphs.random_layers(np.random.default_rng(0), [100, 8, 1]))
+    explainer, predict = (
+        Explainer(graph, graphs.records(background), graphs.spec(100)),
+        graphs.onnxruntime_function(graph),
+    )
+    values = explainer.attribute(np.array([row, row]), method={"name": "occlusion"}).values
+    truth = [predict([row])[0] - predict(np.where(replaced, background, row)).mean() for replaced in np.eye(100)]
+    np.testing.assert_allclose(values, [truth, truth], atol=1e-6)
+    assert explainer_for("x1 * x3", related(3, 50)).attribute(row[:3], method={"name": "occlusion"}).values[0, 1] == 0
+
+
+@pytest.mark.parametrize("algorithm", ["tree", "additive"])
+def test_occlusion_of_trees_and_sums_is_exact_whatever_the_budget(algorithm):
+    random = np.random.default_rng(0)
+    forest, rows = [graphs.random_tree(random, 4, 5) for _ in range(6)], random.integers(10, size=(301, 4)) / 2
+    graph = graphs.ensemble(forest, 4) if algorithm == "tree" else graphs.linear([1, -2, 0, 3])
+    explainer, predict = Explainer(graph, graphs.records(rows[1:]), graphs.spec(4)), graphs.onnxruntime_function(graph)
+    truth = [predict(rows[:1])[0] - predict(np.where(replaced, rows[1:], rows[0])).mean() for replaced in np.eye(4)]
+    explainer.attribute(rows[0])  # Shapley values' payouts must not be taken for these
+    batch = explainer.attribute(rows[0], method={"name": "occlusion", "budget": 1})
+    assert (batch.values[0], batch[0].exact, batch[0].provenance.algorithm) == (
+        approx(truth, abs=1e-5),
+        True,
+        algorithm,
+    )
+    assert explainer.attribute([], method={"name": "occlusion"}).columns().keys() == batch.columns().keys()
+
+
 def test_occlusion_on_a_short_budget_is_an_estimate_whose_errors_cover_the_truth():
     explainer, row = explainer_for("x1 * x2 + x3", related(3)), np.ones(3)
     truth = explainer.attribute(row, method={"name": "occlusion"}).values

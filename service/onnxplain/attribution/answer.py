@@ -32,8 +32,12 @@ class Answer:
         else:
             key = ("game", self.scale, options.class_, self.baseline and self.baseline.hash, options.grouped)
             self.game = model.remember(key, lambda: self._new_game(model.function(self.scale, options.class_)))
+            kept = len(self.game.kept)
             self.outputs, self.baseline_values, self.estimate = self._ask(rows)
-        self.residuals = np.nansum(self.estimate.values, axis=1) - (self.outputs - self.baseline_values)
+            if len(self.game.kept) > kept:
+                model.reweigh(key)
+        values = self.estimate.values
+        self.residuals = values.sum(axis=1, where=values == values) - (self.outputs - self.baseline_values)
 
     def baseline_info(self, index: int) -> BaselineInfo | None:
         value, baseline, source = self.baseline_values[index], self.baseline, self._model.spec.background.source

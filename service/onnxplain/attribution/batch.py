@@ -1,6 +1,5 @@
 """Attributions for a batch of records, as arrays, as a flat table and as results."""
 
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -36,7 +35,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         self.baseline = answer.baseline
         self.outputs, self.baseline_values, self.residuals = answer.outputs, answer.baseline_values, answer.residuals
         self.values, self.exact, errors = self.estimate.values, self.estimate.exact, self.estimate.std_errors
-        self.std_errors = np.zeros_like(self.values) if errors is None else errors
+        self.std_errors = np.zeros(self.values.shape) if errors is None else errors
 
     def result(self, index: int) -> Attribution:
         estimate, unit, residual = self.estimate, self.unit(self.scale, self.options.class_), self.residuals[index]
@@ -94,21 +93,21 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         estimate, values = self.estimate, _listed(self.values[index])
         is_sampled = estimate.std_errors is not None and not self.exact[index]
         errors = _listed(self.std_errors[index]) if is_sampled else [None] * len(values)
-        players = [
-            {**about, "value": record.get(about["feature"]) if about["features"] is None else None}
-            | {"attribution": value, "std_error": error, "unit": unit}
-            for about, value, error in zip(self._about_players, values, errors, strict=True)
+        players: list[dict[str, Any]] = [
+            dict(about, value=record.get(feature), attribution=value, std_error=error, unit=unit)
+            for (feature, about), value, error in zip(self._about_players(), values, errors, strict=True)
         ]
         details = {name: _listed(table[index]) for name, table in estimate.details.items()}
         if outside is not None and outside.ndim:
             details["outside_share"] = outside.tolist()
         for at, player in enumerate(players if details else ()):
-            player["details"] = own = {name: column[at] for name, column in details.items()}
+            own: dict[str, Any] = {name: column[at] for name, column in details.items()}
+            player["details"] = own
             if own.get("change") is not None:
                 own["probe"] = {name: own[name] for name in Probe.model_fields}
             if not self.options.method.adds_up:
                 player["unit"] = slope_unit(unit, player["value_unit"], self.options.locale)
-        return [players[at] for at in np.argsort(-np.abs(self.values[index]), kind="stable").tolist()]
+        return [players[at] for at in (-np.abs(self.values[index])).argsort(kind="stable").tolist()]
 
     def _interactions(self, index: int) -> list[dict[str, Any]] | None:
         if self.estimate.interactions is None:
@@ -166,18 +165,18 @@ class Attributions(Batch[AttributionOptions, Attribution]):
             notices.append(Notice(code="baseline_unused", message="This method takes no baseline, so none was used."))
         return notices
 
-    @cached_property
-    def _about_players(self) -> list[dict[str, Any]]:
+    def _about_players(self) -> list[tuple[Any, dict[str, Any]]]:
+        """Return each player's feature, or None for a group, and the fields that no record changes."""
         locale = self.options.locale
         key = ("players", self.options.grouped, locale)
         return self.model.remember(key, lambda: [self._about(name, locale) for name in self.players])
 
-    def _about(self, name: str, locale: Locale) -> dict[str, Any]:
+    def _about(self, name: str, locale: Locale) -> tuple[str | None, dict[str, Any]]:
         if self.options.grouped and (group := self.model.spec.groups.get(name)):
-            return {"feature": name, "label": in_locale(group.label or name, locale), "features": group.features}
+            return None, {"feature": name, "label": in_locale(group.label or name, locale), "features": group.features}
         spec = self.model.spec.features[name]
         unit = spec.unit and in_locale(spec.unit, locale)
-        return {"feature": name, "label": in_locale(spec.label or name, locale), "features": None, "value_unit": unit}
+        return name, {"feature": name, "label": in_locale(spec.label or name, locale), "value_unit": unit}
 
 
 def _listed(numbers: Floats) -> list[float | None]:

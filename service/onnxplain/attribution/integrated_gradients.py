@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from onnxplain.arrays import Floats, Rows, kernel
-from onnxplain.attribution.gradient import EPSILON
 from onnxplain.attribution.paths import LEAST_STEPS_TO_JUDGE, Integrals, integrate, points_on_paths, rows_on_a_path
 from onnxplain.attribution.question import Estimate, Flag, Question, require_budget, require_finite
+from onnxplain.attribution.slopes import EPSILON
 from onnxplain.contract.methods import IntegratedGradients
 
 _STEPS = 24  # on a lone path; several need fewer each, since their errors cancel

@@ -17,6 +17,7 @@ _LEAST_PROBABILITY = 1e-7
 def match_labels(model: Model, labels: Sequence[Label | float]) -> list[Label | float]:
     """Return each label as the model spells it."""
     classes = model.head.classes
+    found: list[Label | float | None]
     if classes is None:
         found = [None if isinstance(label, str) else float(label) for label in labels]
         message = "This record's label must be a number: its true value."
@@ -37,7 +38,7 @@ def loss_function(model: Model, label: Label | float) -> Function:
     if classes is None:
         return _then(model.function("score", None), lambda score: (score - float(label)) ** 2)
     # A model with one column scores class 1, and the other class has the rest.
-    known = classes[classes.index(label)] if label in classes else classes[0]
+    known = next((one for one in classes if one == label), classes[0])
     is_scored = label in classes
     if model.head.link is not None:
         return _then(model.function("logit", known), lambda logit: np.logaddexp(0, -logit if is_scored else logit))

@@ -7,74 +7,125 @@ import numpy as np
 
 from onnxplain.arrays import Floats, Ints, Rows, one_thread
 from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
+from onnxplain.attribution.shapley.structured import additive_values, require_agreement, tree_explainer
+from onnxplain.attribution.shapley.weights import occlusion_shares
 from onnxplain.contract.methods import Occlusion
-from onnxplain.model.function import Columns
+from onnxplain.model.function import Additive, Columns, Ensemble
 
 _LEAST_SAMPLES = 32  # for a trustworthy standard error
 _MOST_DRAWS = 512
-_ROWS_TO_JUDGE = 32  # for each player
+_ROWS_TO_JUDGE = 16  # for each player, unless the cells would be too many
+_CELLS_TO_JUDGE = 1 << 22
+_CELLS_AT_ONCE = 1 << 18
 
 
-@one_thread
 def occlusion(question: Question, options: Occlusion) -> Estimate:
-    game, count, players = question.game, len(question.rows), len(question.game.players)
-    is_marginal = options.replacement == "marginal"
-    available = len(game.baseline) if is_marginal else _MOST_DRAWS
-    require_budget(options.budget, 1 + players * min(available, _LEAST_SAMPLES), "a trustworthy standard error")
-    samples = min(available, (options.budget - 1) // players)
-    if is_marginal:
-        picked = question.random().permutation(available)[:samples]
-        distinct = (
-            _distinct(game, picked) if samples < available else game.remember("distinct", partial(_distinct, game))
-        )
-        outputs, rows = partial(_marginal_outputs, question, distinct), partial(_marginal_rows, question, picked)
-        spent, unseen, about = sum(len(choices) for choices, _ in distinct), 1 - samples / available, {}
+    game, count = question.game, len(question.rows)
+    judged = max(1, min(_ROWS_TO_JUDGE, _CELLS_TO_JUDGE // game.players.members.size))
+    if options.replacement == "conditional":
+        return _conditional(question, _samples(game, options.budget, _MOST_DRAWS), judged)
+    samples, errors, structure = len(game.baseline), None, game.function.structure
+    if structure is not None:
+        (algorithm, values), spent = _from_structure(question, structure), 0
     else:
-        outputs, rows = partial(_conditional_outputs, question, samples), partial(_conditional_rows, question)
-        spent, unseen, about = players * samples, 1.0, {"conditional_model": game.conditional.name}
-    values, variances = np.zeros((2, count, players))
-    for index in range(count):
-        drops = question.outputs[index] - np.array([*outputs(index)])
-        values[index], variances[index] = drops.mean(axis=1), drops.var(axis=1)
-    require_finite(values)
+        samples = _samples(game, options.budget, samples)
+        unseen = 1 - samples / len(game.baseline)
+        build = partial(_Replacements, game, samples, question.seed if unseen else 0)
+        replacements = build() if unseen else game.remember("replacements", build)
+        (values, variances), spent = replacements.drops(question), len(replacements)
+        require_finite(values)
+        algorithm = "sampling" if unseen else "enumeration"
+        errors = np.sqrt(variances * unseen / (samples - 1)) if unseen else None
     return Estimate(
         values,
-        np.sqrt(variances * unseen / (samples - 1)) if unseen else None,
-        np.full(count, not unseen),
-        ["sampling" if unseen else "enumeration"] * count,
+        errors,
+        np.full(count, errors is None),
+        [algorithm] * count,
         np.full(count, 1 + spent),
-        diagnostics={name: np.full(count, value) for name, value in {"samples": samples, **about}.items()},
-        flags=[] if is_marginal else [conditional_flag(question)],
-        perturbed=lambda index: np.array([*rows(_ROWS_TO_JUDGE, index)]),
+        diagnostics={"samples": np.full(count, samples)},
+        perturbed=partial(_marginal_rows, question, judged),
     )
 
 
-def _distinct(game: Game, picked: Ints | slice = slice(None)) -> list[tuple[Columns, Ints]]:
-    """Return each player's distinct values among the picked rows, and which is each row's: each is run only once."""
-    columns = game.baseline_columns[picked]
-    players = (columns[:, game.column_players == player] for player in range(len(game.players)))
-    return [np.unique(own, axis=0, return_inverse=True) for own in players]
+def _samples(game: Game, budget: int, available: int) -> int:
+    """Return how many replacements the budget gives each player."""
+    require_budget(budget, 1 + len(game.players) * min(available, _LEAST_SAMPLES), "a trustworthy standard error")
+    return min(available, (budget - 1) // len(game.players))
 
 
-def _marginal_outputs(question: Question, distinct: list[tuple[Columns, Ints]], index: int) -> Iterator[Floats]:
+def _from_structure(question: Question, structure: Ensemble | Additive) -> tuple[str, Floats]:
     game = question.game
-    record = game.function.prepare(question.rows[index : index + 1])
-    for player, (choices, of_row) in enumerate(distinct):
-        mixed = record.repeat(len(choices), axis=0)
-        mixed[:, game.column_players == player] = choices
-        yield game.function.finish(mixed)[of_row]
+    columns = game.function.prepare(question.rows) if len(question.rows) else game.baseline_columns[:0]
+    require_agreement(question, structure, columns, structure.predict(columns))
+    if isinstance(structure, Ensemble):
+        return "tree", tree_explainer(game, structure, occlusion_shares)(columns)
+    return "additive", additive_values(game, structure, columns)
 
 
-def _marginal_rows(question: Question, picked: Ints, count: int, index: int) -> Iterator[Rows]:
-    for absent in question.game.players.members:
-        yield np.where(absent, question.game.baseline[picked[:count]], question.rows[index])
+def _marginal_rows(question: Question, count: int, index: int) -> Rows:
+    game = question.game
+    donors = game.remember("judged", lambda: np.random.default_rng(0).permutation(game.baseline)[:count].copy())
+    return np.where(game.players.members[:, None], donors, question.rows[index])
 
 
-def _conditional_outputs(question: Question, count: int, index: int) -> Iterator[Floats]:
-    return map(question.game.function.predict, _conditional_rows(question, count, index))
+class _Replacements:
+    """Each player's distinct values in a sample of the baseline, so that each is run only once for a record."""
+
+    def __init__(self, game: Game, samples: int, seed: int) -> None:
+        picked = np.random.default_rng(seed).permutation(len(game.baseline))[:samples]
+        columns = game.baseline_columns[picked]
+        owned = (columns[:, game.column_players == player] for player in range(len(game.players)))
+        distinct = [np.unique(own, axis=0, return_index=True, return_counts=True)[1:] for own in owned]
+        firsts, counts = map(np.concatenate, zip(*distinct, strict=True))
+        self._sources, self._shares = picked[firsts], counts / samples
+        self._players: Ints = np.arange(len(distinct)).repeat([len(first) for first, _ in distinct])
+        self._starts = self._players.searchsorted(np.arange(len(distinct)))
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def drops(self, question: Question) -> Floats:
+        """Return the mean and the variance of each player's drop, (2, records, players)."""
+        game, found = question.game, np.zeros((2, len(question.rows), len(self._starts)))
+        rows_at_once = max(1, _CELLS_AT_ONCE // len(game.column_players))
+        at_once = max(1, rows_at_once // len(self))
+        for first in range(0, len(question.rows), at_once):
+            block = slice(first, first + at_once)
+            records, starts = game.function.prepare(question.rows[block]), range(0, len(self), rows_at_once)
+            outputs = [self._outputs(game, records, slice(start, start + rows_at_once)) for start in starts]
+            drops = question.outputs[block, None] - np.hstack(outputs)
+            found[0, block] = means = np.add.reduceat(drops * self._shares, self._starts, axis=1)
+            squares = (drops - means[:, self._players]) ** 2
+            found[1, block] = np.add.reduceat(squares * self._shares, self._starts, axis=1)
+        return found
+
+    def _outputs(self, game: Game, records: Columns, part: slice) -> Floats:
+        replaced = self._players[part, None] == game.column_players
+        mixed = np.where(replaced, game.baseline_columns[self._sources[part]], records[:, None])
+        return game.function.finish(mixed.reshape(-1, records.shape[1])).reshape(len(records), -1)
+
+
+@one_thread
+def _conditional(question: Question, samples: int, judged: int) -> Estimate:
+    game, count = question.game, len(question.rows)
+    values, errors = np.zeros((2, count, len(game.players)))
+    for index, output in enumerate(question.outputs):
+        drops = output - np.array([*map(game.function.predict, _conditional_rows(question, samples, index))])
+        values[index], errors[index] = drops.mean(axis=1), drops.std(axis=1, ddof=1) / samples**0.5
+    require_finite(values)
+    return Estimate(
+        values,
+        errors,
+        np.zeros(count, bool),
+        ["conditional_sampling"] * count,
+        np.full(count, 1 + len(game.players) * samples),
+        diagnostics={"samples": np.full(count, samples), "conditional_model": np.full(count, game.conditional.name)},
+        flags=[conditional_flag(question)],
+        perturbed=lambda index: np.array([*_conditional_rows(question, judged, index)]),
+    )
 
 
 def _conditional_rows(question: Question, count: int, index: int) -> Iterator[Rows]:
-    game, record, random = question.game, question.rows[index : index + 1], question.random()
-    for absent in game.players.members:
-        yield game.conditional.draw(record, absent, count, random)[0]
+    draw, random = question.game.conditional.given(question.rows[index : index + 1]), question.random()
+    for absent in question.game.players.members:
+        yield draw(absent, count, random)[0]

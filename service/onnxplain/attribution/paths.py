@@ -31,7 +31,7 @@ class Integrals(NamedTuple):
 def integrate(game: Game, rows: Rows, baseline: Rows, steps: int) -> Integrals:
     """`steps` is even."""
     count, width = rows.shape
-    found = Integrals(*(np.zeros(rows.shape) for _ in range(3)), np.zeros(count))
+    found = Integrals(np.zeros(rows.shape), np.zeros(rows.shape), np.zeros(rows.shape), np.zeros(count))
     sloped = game.axes.has_slope.nonzero()[0]
     # After the features' own swaps, one of every column gives the output at each end of a step.
     swaps = game.remember("steps", lambda: np.vstack([game.slope_columns, np.ones(len(game.column_players), bool)]))

@@ -33,7 +33,7 @@ class Players:
 
     def of_columns(self, owners: Ints) -> Ints:
         """Return each prepared column's player. A constant column never differs, so any player may hold it."""
-        return self.of_feature[owners.clip(min=0)]
+        return self.of_feature.take(owners.clip(min=0))
 
     def totals(self, values: Floats) -> Floats:
         """Sum (records, features) by player, leaving out NaN. A player with nothing else is NaN."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from onnxplain.contract.base import Scale
 from onnxplain.distribution.conditional import Conditional
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
 from onnxplain.model.function import Columns, Function
+
+Kept = TypeVar("Kept")
 
 
 class Game:
@@ -30,7 +32,7 @@ class Game:
         self.column_players = players.of_columns(function.owners)
         self.baseline_outputs = function.predict(baseline) if len(baseline) else np.array([np.nan])
         self.baseline_value = float(self.baseline_outputs.mean())
-        self._kept: dict[Hashable, Any] = {}
+        self.kept: dict[Hashable, Any] = {}
 
     @cached_property
     def baseline_columns(self) -> Columns:
@@ -47,12 +49,12 @@ class Game:
 
     @property
     def nbytes(self) -> int:
-        return self.baseline.nbytes + sum(getattr(kept, "nbytes", 0) for kept in self._kept.values())
+        return self.baseline.nbytes + sum(getattr(kept, "nbytes", 0) for kept in self.kept.values())
 
-    def remember(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        if key not in self._kept:
-            self._kept[key] = build()
-        return self._kept[key]
+    def remember(self, key: Hashable, build: Callable[[], Kept]) -> Kept:
+        if key not in self.kept:
+            self.kept[key] = build()
+        return cast(Kept, self.kept[key])
 
 
 @dataclass(frozen=True)

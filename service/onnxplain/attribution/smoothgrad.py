@@ -3,8 +3,9 @@
 import numpy as np
 
 from onnxplain.arrays import Rows
-from onnxplain.attribution.gradient import float32_step, no_gradient_flag, nudge
+from onnxplain.attribution.gradient import no_gradient_flag
 from onnxplain.attribution.question import Estimate, Question, require_budget, require_finite
+from onnxplain.attribution.slopes import float32_step, nudge
 from onnxplain.contract.methods import SmoothGrad
 
 # A difference across a step is itself a mean of gradients. At this share of the noise it adds 0.3% to its spread.
@@ -22,16 +23,17 @@ def smoothgrad(question: Question, options: SmoothGrad) -> Estimate:
     def copies(index: int) -> Rows:
         return np.asarray(rows[index] + normal * noise[index])
 
-    values, errors = np.zeros((2, *rows.shape))
+    (values, errors), moved = np.full((2, *rows.shape), np.nan), game.axes.has_slope
     steps = float32_step(rows, np.where(sloped, noise * _STEP, 1))
     for index, step in enumerate(steps):
-        outputs = nudge(game, copies(index), np.broadcast_to([step, -step], (options.samples, 2, len(step))))
-        slopes = (outputs[:, 0] - outputs[:, 1]) / (2 * step)
-        values[index], errors[index] = slopes.mean(axis=0), slopes.std(axis=0, ddof=1) / options.samples**0.5
+        outputs = nudge(game, copies(index), np.array([[step, -step]]).repeat(options.samples, axis=0))
+        slopes = (outputs[:, 0] - outputs[:, 1]) / (2 * step[moved])
+        values[index, moved], errors[index, moved] = slopes.mean(axis=0), slopes.std(axis=0, ddof=1)
+    values[~sloped] = errors[~sloped] = np.nan
     require_finite(np.where(sloped, values, 0))
     return Estimate(
         values,
-        errors,
+        errors / options.samples**0.5,
         np.zeros(count, bool),
         ["finite_differences"] * count,
         np.full(count, cost),

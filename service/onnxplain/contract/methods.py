@@ -77,7 +77,7 @@ class Occlusion(MethodOptions):
 
 class Surrogate(MethodOptions):
     name: Literal["surrogate"] = "surrogate"
-    budget: Budget = 5_000
+    budget: int = Field(5_000, ge=1, le=100_000, description="The model rows for one record, all held for the fit.")
     width: float = Field(0.25, ge=0.05, le=1, description="Of the kernel, as a share of the players replaced.")
 
 

@@ -6,12 +6,16 @@ moves its numbers by the gap that is left. So independent features keep their ow
 the others determine gets the value that they determine.
 """
 
+from collections.abc import Callable
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
 from onnxplain.arrays import Bools, Floats, Ints, Rows
 from onnxplain.errors import NotApplicable
+
+Draw = Callable[[Bools, int, np.random.Generator], Rows]
 
 _MOST_DONORS = 2_000
 _MOST_CATEGORIES = 32  # of one feature; the rarer ones share the absence of an indicator
@@ -51,14 +55,19 @@ class Conditional:
 
     def draw(self, rows: Rows, absent: Bools, count: int, random: np.random.Generator) -> Rows:
         """Return (rows, count, features): copies of each row with the `absent` features drawn afresh."""
-        if len(rows) > _ROWS_AT_ONCE:
-            blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-            return np.concatenate([self.draw(block, absent, count, random) for block in blocks])
+        blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        return np.concatenate([self.given(block)(absent, count, random) for block in blocks])
+
+    def given(self, rows: Rows) -> Draw:
+        """Return `draw` for a few rows, to be called again and again."""
+        return partial(self._draw, rows, self._terms(rows))
+
+    def _draw(self, rows: Rows, terms: Floats, absent: Bools, count: int, random: np.random.Generator) -> Rows:
         hidden = absent[self._owners]
         slopes = np.zeros((len(hidden), hidden.sum()))
         known = self._covariance[~hidden]
         slopes[~hidden] = np.linalg.solve(known[:, ~hidden], known[:, hidden])
-        ours, theirs = self._terms(rows) @ slopes, self._donor_terms @ slopes
+        ours, theirs = terms @ slopes, self._donor_terms @ slopes
         donors = _match(ours, theirs, count, random)
         drawn = np.where(absent, self._donors[donors], rows[:, None])
         moved = self._donor_terms[donors][..., hidden] + ours[:, None] - theirs[donors]

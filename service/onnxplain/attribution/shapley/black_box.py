@@ -126,7 +126,9 @@ def play_games(game: Game, record: Columns, rows: Ints, players: Ints, coalition
     # As whole numbers of the same width, one compiled kernel serves many types.
     bits = np.dtype(f"u{record.itemsize}")
     columns = (record.view(bits), game.baseline_columns[rows].view(bits))
-    mixed = _mix(*columns, np.ascontiguousarray(slots[:, game.column_players]), np.require(coalitions, None, "CW"))
+    mixed = _mix(
+        *columns, np.ascontiguousarray(slots[:, game.column_players]), np.require(coalitions, None, ["C", "W"])
+    )
     return game.function.finish(mixed.view(record.dtype)).reshape(coalitions.shape[:2])
 
 

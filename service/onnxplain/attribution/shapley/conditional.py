@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats, Rows, one_thread
+from onnxplain.arrays import Bools, Floats, one_thread
 from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
 from onnxplain.attribution.shapley.estimators import enumerate_all, sample_orders
+from onnxplain.distribution.conditional import Draw
 
 _LEAST_REPEATS = 32  # for a trustworthy standard error
 _MOST_DRAWS = 64  # for one coalition; a larger budget buys more repeats
@@ -29,7 +30,7 @@ def explain_conditionally(question: Question, budget: int, *, may_enumerate: boo
     values, errors = np.zeros((2, count, players))
     for index, output in enumerate(question.outputs):
         random = question.random()
-        worth = partial(_worth, game, question.rows[index : index + 1], draws, random)
+        worth = partial(_worth, game, game.conditional.given(question.rows[index : index + 1]), draws, random)
         ends = np.full(repeats, game.baseline_value), np.full(repeats, output)
         with np.errstate(invalid="ignore"):
             found = (
@@ -48,12 +49,12 @@ def explain_conditionally(question: Question, budget: int, *, may_enumerate: boo
     )
 
 
-def _worth(game: Game, record: Rows, draws: int, random: np.random.Generator, coalitions: Bools) -> Floats:
+def _worth(game: Game, draw: Draw, draws: int, random: np.random.Generator, coalitions: Bools) -> Floats:
     """Every repeat that holds a coalition gets draws of its own from one fit."""
     distinct, which = np.unique(coalitions.reshape(-1, coalitions.shape[2]), axis=0, return_inverse=True)
     worth = np.empty(len(which))
     for at, coalition in enumerate(distinct):
         holders = np.flatnonzero(which == at)
-        rows = game.conditional.draw(record, ~coalition[game.players.of_feature], draws * len(holders), random)[0]
+        rows = draw(~coalition[game.players.of_feature], draws * len(holders), random)[0]
         worth[holders] = game.function.predict(rows).reshape(-1, draws).mean(axis=1)
     return worth.reshape(coalitions.shape[:2])

@@ -7,6 +7,7 @@ worth when `empty` and `full`. Each returns the values and their variances, both
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxplain.arrays import Bools, Floats, Ints, kernel
 from onnxplain.attribution.shapley.weights import order_shares
@@ -81,7 +82,7 @@ def _leads(worth: Worth, coalitions: Bools) -> Floats:
 
 
 @kernel
-def _draw(sizes: Ints, uniform: Floats) -> Bools:
+def _draw(sizes: Ints, uniform: NDArray[np.float32]) -> Bools:
     """Draw coalitions of the given sizes: each player joins with the chance of places left over players left."""
     games, count, players = uniform.shape
     coalitions = np.empty(uniform.shape, np.bool_)

@@ -1,7 +1,7 @@
 """The share of orders in which a player completes a coalition."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def occlusion_shares(most: int) -> Shares:
 
 
 @inline_kernel
-def pair_share(shares: Floats, present: int, absent: int, taken: int) -> float:
+def pair_share(shares: Floats, present: Any, absent: Any, taken: int) -> float:
     """Return a pair's interaction in a game that pays 1 if so many given players are present and so many absent.
 
     `taken` is how many of the pair are among the present; its others are among the absent.
