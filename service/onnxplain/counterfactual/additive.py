@@ -6,7 +6,6 @@ import numpy as np
 from onnxplain.arrays import Floats, Ints
 from onnxplain.counterfactual.blocks import Blocks, Choices, first_alike
 from onnxplain.model.function import Additive
-from onnxplain.model.structure import TOLERANCE
 
 _SETTINGS: dict[str, bool | int | float | str] = {
     "output_flag": False,
@@ -23,25 +22,34 @@ _SETTINGS: dict[str, bool | int | float | str] = {
     "mip_heuristic_run_rens": False,
     "mip_heuristic_run_root_reduced_cost": False,
 }
-# In choices handed to HiGHS, for one record: a few seconds.
-_WORK = 20_000
-_PRICES = 2.0 ** np.linspace(-4, 2, 25)
+# A loss is counted as at most this many times the need, and a gain as enough to make up for that, so that HiGHS sees
+# no huge numbers. It only eases the problem.
+_GREATEST_LOSS = 16
+# Prices to try, as multiples of the need over the ceiling; and then as multiples of the best of those, and so on.
+_PRICES = (2.0 ** np.linspace(-4, 2, 13), *(2.0 ** np.linspace(-width, width, 9) for width in (1 / 2, 1 / 8, 1 / 32)))
 
 
 class SumSolver:
+    """Gains are in units of the distance that the sum has to go, since HiGHS's tolerances are absolute."""
+
+    FULL_WORK = 20_000  # in choices handed to HiGHS: about two seconds
+
     def __init__(self, blocks: Blocks, structure: Additive) -> None:
-        self._need, self.work = blocks.need - blocks.sign * structure.predict(blocks.own)[0], _WORK
-        gains = []
-        for block in blocks.blocks:
-            moves = structure.weights[block.columns, None] * (block.prepared - block.prepared[:, :1])
-            gains.append((blocks.sign * moves + TOLERANCE * np.abs(moves)).sum(axis=0))
-        self._gains = np.concatenate(gains)
+        self.blocks, self.work, form = blocks, self.FULL_WORK, blocks.form
+        need, gains = form.need - form.sign * structure.predict(form.own)[0], []
+        with np.errstate(all="ignore"):
+            for block in blocks.blocks:
+                moves = form.sign * structure.weights[block.columns, None] * (block.prepared - block.prepared[:, :1])
+                gains.append((moves * (1 + form.drift * np.sign(moves))).sum(axis=0))
+            self._need, scaled = np.sign(need), np.concatenate(gains) / (abs(need) or 1)
+        self._gains = scaled.clip(-_GREATEST_LOSS, 1 + _GREATEST_LOSS * min(blocks.problem.max_changes, len(gains)))
         self._block = np.repeat(np.arange(len(gains)), np.diff(blocks.starts))
 
     def __call__(self, choices: Choices, floor: float, ceiling: float) -> tuple[Ints | None, float]:
         """Return the best solution found that costs at most `ceiling`, and a cost that none is under."""
-        kept = self._undominated(choices, np.flatnonzero(np.isfinite(self._gains) & (choices.costs <= ceiling)))
-        kept = self._affordable(choices, kept, ceiling)
+        is_within = (choices.uses <= choices.limits[:, None]).all(axis=0) & (choices.costs <= ceiling)
+        kept = self._affordable(choices, np.flatnonzero(is_within & ~np.isnan(self._gains)), ceiling)
+        kept = self._undominated(choices, kept) if len(kept) else kept
         if len(np.unique(self._block[kept])) < len(choices.starts) - 1:
             return None, ceiling
         self.work -= len(kept)
@@ -74,26 +82,36 @@ class SumSolver:
         """
         if self._need <= 0:
             return among
-        for price in [0, *(_PRICES * self._need / ceiling if 0 < ceiling < np.inf else [])]:
-            worth, block = self._gains[among] - price * choices.costs[among], self._block[among]
-            best = np.zeros(len(choices.starts) - 1)
-            np.maximum.at(best, block, worth)
-            # The most that the other blocks add: all may move if this one stays, and otherwise one fewer.
-            ranked, changes = np.concatenate([np.sort(best)[::-1], [0]]), min(choices.limits[0], len(best))
-            others = np.where(
-                among == choices.starts[block],
-                ranked[: changes + 1].sum() - np.maximum(best, ranked[changes])[block],
-                ranked[:changes].sum() - np.maximum(best, ranked[changes - 1])[block],
-            )
-            among = among[worth + others >= self._need * (1 - 1e-9) - (price and price * ceiling)]
+        among, _ = self._priced(choices, among, 0, 0)
+        centre = 1 / ceiling if 0 < ceiling < np.inf else 0
+        for multiples in _PRICES if centre else ():
+            slacks = []
+            for price in centre * multiples:
+                if len(among) <= len(choices.starts):
+                    return among
+                among, slack = self._priced(choices, among, price, ceiling)
+                slacks.append(slack)
+            centre *= multiples[np.argmin(slacks)]
         return among
 
+    def _priced(self, choices: Choices, among: Ints, price: float, ceiling: float) -> tuple[Ints, float]:
+        """Return the choices that pass at one price, and by how much the best of them do."""
+        worth, block = self._gains[among] - price * choices.costs[among], self._block[among]
+        best = np.zeros(len(choices.starts) - 1)
+        np.maximum.at(best, block, worth)
+        # The most that the other blocks add: all may move if this one stays, and otherwise one fewer.
+        ranked, changes = np.concatenate([np.sort(best)[::-1], [0]]), min(choices.limits[0], len(best))
+        beside_none = ranked[: changes + 1].sum() - np.maximum(best, ranked[changes])
+        beside_move = ranked[:changes].sum() - np.maximum(best, ranked[changes - 1])
+        others = np.where(among == choices.starts[block], beside_none[block], beside_move[block])
+        least = 1 - 1e-9 - price * ceiling
+        return among[worth + others >= least], ranked[:changes].sum() - least
+
     def _program(self, choices: Choices, kept: Ints) -> highspy.Highs:
-        """One binary for each choice, and one choice in each block. Scaled, since HiGHS's tolerances are absolute."""
+        """One binary for each choice, and one choice in each block."""
         blocks, count = len(choices.starts) - 1, len(kept)
-        gains = self._gains[kept] / self._need if self._need > 0 else self._gains[kept]
-        matrix = np.vstack([self._block[kept] == np.arange(blocks)[:, None], choices.uses[:, kept], gains])
-        lower = np.concatenate([np.ones(blocks), np.zeros(len(choices.limits)), [1 if self._need > 0 else self._need]])
+        matrix = np.vstack([self._block[kept] == np.arange(blocks)[:, None], choices.uses[:, kept], self._gains[kept]])
+        lower = np.concatenate([np.ones(blocks), np.zeros(len(choices.limits)), [self._need]])
         upper = np.concatenate([np.ones(blocks), choices.limits, [np.inf]])
         highs = highspy.Highs()
         for name, value in _SETTINGS.items():

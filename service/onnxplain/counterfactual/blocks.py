@@ -1,29 +1,26 @@
 """Restate a problem for the solvers, where the model is trees or a sum.
 
-Levers that a derived feature or a rule ties together form one block. A block's points that the model cannot tell
-apart are one choice, at the cost of the cheapest. Support, and rules too large to fold into a block, are left out, and
-the target is eased by what float32 can lose. So nothing is cheaper than a solver's answer, which `judge` then tests.
+A block's points that the model cannot tell apart are one choice, at the cost of the cheapest. Support, and rules too
+large to fold into a block, are left out, and the target is eased by what float32 can lose. So nothing is cheaper than
+a solver's answer, which `judge` then tests.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.arrays import Floats, Ints
+from onnxplain.counterfactual.form import Form
 from onnxplain.counterfactual.lattice import Points, combine
 from onnxplain.counterfactual.problem import Problem
-from onnxplain.model.function import Additive, Columns, Ensemble, Function
-from onnxplain.model.structure import TOLERANCE
+from onnxplain.model.function import Columns, Ensemble
 from onnxplain.model.trees import Trees
 
 _MOST_POINTS = 250_000
-_MOST_POINTS_FOR_A_RULE = 50_000
+_CHUNK = 16_384
 # A block's choices times the splits on it: the bits that the trees' solver holds for it.
 _MOST_BITS = 2**28
-# How far onnxruntime's sigmoid may be from the true one.
-_SIGMOID_ERROR = 1e-6
 
 
 class Choices(NamedTuple):
@@ -47,55 +44,37 @@ class Block:
 
 
 class Blocks:
-    """`need` is what the structure's output, times `sign`, must reach. No proof goes beyond the cost `horizon`."""
+    """Every point that costs at most `reach`, block by block. No proof goes beyond the cost `horizon`."""
 
-    def __init__(self, problem: Problem, function: Function, structure: Ensemble | Additive, aim: float) -> None:
-        self.problem, self.structure, self.sign = problem, structure, problem.aim.sign
-        self.own = function.prepare(problem.record[None])
-        self.need = self.sign * aim - TOLERANCE * float(np.max(structure.size(self.own))) - 1e-7
-        self.horizon = problem.lattice.horizon
-        self._owners = function.owners
-        self._cuts = None
+    def __init__(self, problem: Problem, form: Form, reach: float) -> None:
+        self.problem, self.form, self.reach, self.horizon = problem, form, reach, problem.lattice.horizon
+        function, structure = form.function, form.structure
+        self._owners, self._cuts = function.owners, None
         if isinstance(structure, Ensemble):
             self._cuts = problem.model.remember(("cuts", function), lambda: _Cuts(structure.trees, len(self._owners)))
-        groups = _tied_levers(problem)
-        listed = [self._list(levers) for levers in groups]
-        # No column depends on two blocks, so one row can carry a point of each.
-        points = np.zeros((max(map(len, listed)), len(problem.lattice.levers)), int)
-        for levers, offsets in zip(groups, listed, strict=True):
-            points[: len(offsets), levers] = offsets
-        pieces = np.array_split(points, len(points) // 16_384 + 1)
-        moved = np.flatnonzero(np.isin(self._owners, list(problem.movers)))
-        table = np.concatenate([function.prepare(problem.rows(piece))[:, moved] for piece in pieces])
-        prepared = dict(zip(moved.tolist(), table.T, strict=True))
-        self.blocks = [self._block(levers, offsets, prepared) for levers, offsets in zip(groups, listed, strict=True)]
+        listed = [self._list(levers) for levers in form.ties]
+        moved, pieces = np.flatnonzero(np.isin(self._owners, list(problem.movers))), []
+        longest = max(map(len, listed))
+        for start in range(0, longest, _CHUNK):
+            # No column depends on two blocks, so one row can carry a point of each.
+            points = np.zeros((min(_CHUNK, longest - start), len(problem.lattice.levers)), int)
+            for levers, offsets in zip(form.ties, listed, strict=True):
+                points[: max(0, len(offsets) - start), levers] = offsets[start : start + _CHUNK]
+            pieces.append(function.prepare(problem.rows(points))[:, moved])
+        prepared = dict(zip(moved.tolist(), np.concatenate(pieces).T, strict=True))
+        self.blocks = [self._block(*block, prepared) for block in zip(form.ties, listed, strict=True)]
         self.starts = np.cumsum([0, *(len(block.choices) for block in self.blocks)])
         self.costs = np.concatenate([block.costs[block.choices] for block in self.blocks])
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Blocks | None":
-        """Return None unless the decision's output is trees or a sum, or the sigmoid of one."""
-        model, aim = problem.model, problem.aim.threshold
-        scale = model.decision_scale
-        if scale == "probability" and model.head.link:
-            eased = aim - problem.aim.sign * _SIGMOID_ERROR
-            scale, aim = "logit", -np.inf if eased <= 0 else np.inf if eased >= 1 else math.log(eased / (1 - eased))
-        function, record = model.function(scale, problem.label), problem.record[None]
-        if (structure := function.structure) is None:
-            return None
-        own = function.prepare(record)
-        agrees = np.abs(structure.predict(own) - function.predict(record)) <= TOLERANCE * structure.size(own) + 1e-7
-        return cls(problem, function, structure, aim) if agrees[0] else None
 
     def choices(self, failed: list[Ints]) -> Choices:
         """State the problem's limits on the choices, and rule out the solutions that failed."""
         problem = self.problem
         uses = np.hstack([problem.limited[:, b.levers] @ (b.points[b.choices] != 0).T for b in self.blocks])
-        cuts = np.zeros((len(failed), len(self.costs)), int)
+        cuts = np.zeros((len(failed), len(self.costs)), np.int8)
         for cut, chosen in zip(cuts, failed, strict=True):
             cut[chosen] = 1
         limits = np.append(problem.limits, np.full(len(failed), len(self.blocks) - 1))
-        return Choices(self.starts, self.costs, np.ascontiguousarray(np.vstack([uses, cuts])), limits)
+        return Choices(self.starts, self.costs, np.ascontiguousarray(np.vstack([uses.astype(np.int8), cuts])), limits)
 
     def points(self, chosen: Ints, ceiling: float, most: int) -> Points | None:
         """List the points that a solution stands for, up to a cost and cheapest first; or None if over `most`."""
@@ -119,9 +98,10 @@ class Blocks:
         """List a block's points that break no rule of its own; if they are too many, the cheapest."""
         problem, lattice = self.problem, self.problem.lattice
         if len(levers) == 1:
-            offsets = lattice.levers[levers[0]].by_cost[0][:, None]
+            offsets, costs = lattice.levers[levers[0]].by_cost
+            offsets = offsets[: costs.searchsorted(self.reach, "right"), None]
         else:
-            ceiling = sum(lattice.levers[lever].costs.max() for lever in levers) * 1.01
+            ceiling = min(self.reach, sum(lattice.levers[lever].costs.max() for lever in levers) * 1.01)
             while (cheaper := lattice.cheaper(levers, ceiling, problem.max_changes, _MOST_POINTS)) is None:
                 ceiling = 0.8 * ceiling if ceiling > 1e-12 else -1  # even the free points may be too many
                 self.horizon = min(self.horizon, max(ceiling, 0))
@@ -135,7 +115,7 @@ class Blocks:
 
     def _block(self, levers: list[int], offsets: Points, prepared: dict[int, Columns]) -> Block:
         problem = self.problem
-        columns = [column for column in prepared if problem.movers[self._owners[column]] <= set(levers)]
+        columns = [column for column in prepared if problem.movers[self._owners[column]].issubset(levers)]
         values = np.array([prepared[column][: len(offsets)] for column in columns], float).reshape(-1, len(offsets))
         seen = values if self._cuts is None else [self._cuts.cell(*pair) for pair in zip(columns, values, strict=True)]
         cells = first_alike([*(offsets != 0).T, *seen])
@@ -161,17 +141,6 @@ class _Cuts:
 
     def cell(self, column: int, values: Floats) -> Ints:
         return self._cuts[column].searchsorted(values) * bool(self.splits[column])
-
-
-def _tied_levers(problem: Problem) -> list[list[int]]:
-    levers = problem.lattice.levers
-    groups = [{lever} for lever in range(len(levers))]
-    ties = [(tied, np.inf) for tied in problem.movers.values() if len(tied) > 1]
-    for tied, most in ties + [(condition.levers, _MOST_POINTS_FOR_A_RULE) for condition in problem.conditions]:
-        merged = set().union(*(group for group in groups if group & tied))
-        if math.prod(len(levers[lever].values) for lever in merged) <= most:
-            groups = [group for group in groups if not group & tied] + [merged]
-    return [sorted(group) for group in groups]
 
 
 def first_alike(keys: list[Floats | Ints]) -> Ints:

@@ -48,7 +48,8 @@ class Lattice:
         levers = [lever_of(model, index, value) for index, (name, value) in enumerate(values) if name not in frozen]
         self.levers = [lever for lever in levers if lever and len(lever.values) > 1]
         self.features = [lever.feature for lever in self.levers]
-        self.horizon = min((lever.horizon for lever in self.levers), default=np.inf)
+        self.horizon = min((lever.horizon for lever in levers if lever), default=np.inf)
+        self.least_cost = min([self.horizon, *(np.delete(lever.costs, lever.own).min() for lever in self.levers)])
         sizes = np.array([len(lever.values) for lever in self.levers], int)
         self.lowest = -np.array([lever.own for lever in self.levers], int)
         self.highest = self.lowest + sizes - 1

@@ -59,11 +59,11 @@ class Problem:
                 self.movers[index] = levers
                 self._derived[index] = formula, rounded(formula(record[None], record[None]))[0]
                 is_frozen = model.features.names[index] in options.frozen
-                self.conditions.append(Condition(levers, partial(self._follows, index, is_frozen)))
-        self.waived = [rule for rule in model.formulas.rules if not self._obeys(rule, record[None])[0]]
+                self.conditions.append(Condition(levers, partial(_follows, model, record, index, is_frozen)))
+        self.waived = [rule for rule in model.formulas.rules if not _obeys(record, rule, record[None])[0]]
         for rule in model.formulas.rules:
             if rule not in self.waived and (levers := self._levers_of(rule)):
-                self.conditions.append(Condition(levers, partial(self._obeys, rule)))
+                self.conditions.append(Condition(levers, partial(_obeys, record, rule)))
         self._support = support_of(model) if options.within_support else None
         self._remoteness = self._support.remoteness(record[None])[0] if self._support else np.inf
 
@@ -138,17 +138,19 @@ class Problem:
     def _levers_of(self, formula: Formula) -> set[int]:
         return set().union(*(self.movers.get(feature, ()) for feature in formula.reads))
 
-    def _obeys(self, rule: Formula, rows: Rows) -> Bools:
-        return np.asarray(rule(rows, self.record[None]) == 1)
 
-    def _follows(self, index: int, is_frozen: bool, rows: Rows) -> Bools:
-        """May a derived feature take these values? It may leave its bounds no further than the record has."""
-        values, own = rows[:, index], self.record[index]
-        spec = self.model.spec.features[self.model.features.names[index]]
-        low = -np.inf if spec.min is None else np.fmin(spec.min, own)
-        high = np.inf if spec.max is None else np.fmax(spec.max, own)
-        may_move = (values >= low) & (values <= high) & ~self.model.features.invalid(rows)[:, index]
-        return np.asarray((values == own) | (np.isnan(values) & np.isnan(own)) | (may_move & (not is_frozen)))
+def _obeys(record: Floats, rule: Formula, rows: Rows) -> Bools:
+    return np.asarray(rule(rows, record[None]) == 1)
+
+
+def _follows(model: Model, record: Floats, index: int, is_frozen: bool, rows: Rows) -> Bools:
+    """May a derived feature take these values? It may leave its bounds no further than the record has."""
+    values, own = rows[:, index], record[index]
+    spec = model.spec.features[model.features.names[index]]
+    low = -np.inf if spec.min is None else np.fmin(spec.min, own)
+    high = np.inf if spec.max is None else np.fmax(spec.max, own)
+    may_move = (values >= low) & (values <= high) & ~model.features.invalid(rows)[:, index]
+    return np.asarray((values == own) | (np.isnan(values) & np.isnan(own)) | (may_move & (not is_frozen)))
 
 
 def rounded(numbers: Any) -> Floats:

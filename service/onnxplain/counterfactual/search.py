@@ -1,6 +1,5 @@
 """Find a record's options, and say what has been proved of the first."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,98 +8,104 @@ from onnxplain.arrays import Ints
 from onnxplain.contract.counterfactuals import Status
 from onnxplain.counterfactual.additive import SumSolver
 from onnxplain.counterfactual.beam import beam, polish
-from onnxplain.counterfactual.blocks import Blocks, Choices
+from onnxplain.counterfactual.blocks import Blocks
+from onnxplain.counterfactual.form import Form
 from onnxplain.counterfactual.problem import SAME_COST, Found, Problem
 from onnxplain.counterfactual.trees import TreeSolver
+from onnxplain.errors import ModelFailed
 from onnxplain.model.function import Ensemble
-
-Solver = Callable[[Choices, float, float], tuple[Ints | None, float]]
 
 
 class Effort(NamedTuple):
     solves: int
+    work: float  # as a share of a solver's `FULL_WORK`
     points_per_solve: int
     points: int  # in an exhaustive search
 
 
 # Only the first option carries a claim, so only it gets the full effort.
-_FIRST, _LATER = Effort(40, 5_000, 200_000), Effort(8, 1_000, 5_000)
+_FIRST, _LATER = Effort(40, 1, 5_000, 200_000), Effort(8, 0.2, 1_000, 5_000)
 _CHUNK = 2_048
+# Up to this many points in a block, listing them all for the trees' solver takes less time than a beam search.
+_FEW_POINTS = 20_000
 
 
 class Outcome(NamedTuple):
     status: Status
     lower_bound: float | None
     options: list[Found]
-    algorithm: str | None
+    algorithm: str
 
 
-class Search:
-    """Each step returns a cost that no answer is under, and leaves what it finds with the problem."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.blocks = Blocks.of(problem) if problem.lattice.levers else None
-        self._solver: Solver
-        self._steps = {"beam": self._beam, "exhaustive": self._exhaust}
-        if self.blocks and isinstance(structure := self.blocks.structure, Ensemble):
-            self._solver = TreeSolver(self.blocks, structure.trees, structure.offset)
-            self._steps = {"tree": self._solve} | self._steps
-        elif self.blocks:
-            self._solver = SumSolver(self.blocks, structure)
-            self._steps = {"beam": self._beam, "additive": self._solve, "exhaustive": self._exhaust}
-
-    def run(self, count: int) -> Outcome:
-        problem = self.problem
-        if not problem.lattice.levers:
-            return Outcome("infeasible", None, [], "exhaustive")
-        bound, algorithm = self._cheapest(0, _FIRST)
-        if problem.best is None:
-            self._approach(algorithm)
-        options: list[Found] = []
+def search(problem: Problem, count: int) -> Outcome:
+    options: list[Found] = []
+    bound, algorithm = problem.lattice.least_cost, "exhaustive"
+    if problem.lattice.levers:
+        steps = _Steps(problem)
+        bound, algorithm = steps.cheapest(bound, _FIRST)
+        if problem.best is None and algorithm != "exhaustive":
+            steps.approach()
         while problem.best:
             options.append(problem.best)
             if len(options) == count:
                 break
             problem.exclude(problem.best.point)
-            self._cheapest(bound, _LATER)
-        if not options:
-            is_proved = bound == np.inf
-            return Outcome(
-                "infeasible" if is_proved else "not_found", None if is_proved else bound or None, [], algorithm
-            )
-        options = _different(options)
-        if _reaches(bound, options[0].cost):
-            return Outcome("optimal", options[0].cost, options, algorithm)
-        return Outcome("feasible", bound or None, options, algorithm)
+            steps.cheapest(bound, _LATER)
+    if not options:
+        if bound == np.inf:
+            return Outcome("infeasible", None, [], algorithm)
+        return Outcome("not_found", bound or None, [], algorithm)
+    options = _different(options)
+    if not _reaches(options[0].cost, bound):  # onnxruntime has contradicted the proof
+        return Outcome("feasible", None, options, algorithm)
+    if _reaches(bound, options[0].cost):
+        return Outcome("optimal", options[0].cost, options, algorithm)
+    return Outcome("feasible", bound or None, options, algorithm)
 
-    def _cheapest(self, bound: float, effort: Effort) -> tuple[float, str]:
+
+class _Steps:
+    """Each step returns a cost that no answer is under, and leaves what it finds with the problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._form = problem, Form.of(problem)
+        self._solver: TreeSolver | SumSolver | None = None
+        if self._form is None:
+            self._order = ["beam", "exhaustive"]
+        elif not isinstance(self._form.structure, Ensemble):
+            self._order = ["beam", "additive", "exhaustive"]
+        elif self._form.largest_block > _FEW_POINTS:
+            self._order = ["beam", "tree", "exhaustive"]
+        else:
+            self._order = ["tree", "beam", "exhaustive"]
+
+    def cheapest(self, bound: float, effort: Effort) -> tuple[float, str]:
         """Take the steps in turn until one proves the best answer cheapest, or that there is none."""
-        problem, prover = self.problem, "beam"
-        for name, step in self._steps.items():
-            if (proved := step(bound, effort)) > bound:
+        problem, prover = self._problem, "beam"
+        for name in self._order:
+            if name == "beam":
+                beam(problem)
+            elif (proved := (self._exhaust if name == "exhaustive" else self._solve)(bound, effort)) > bound:
                 bound, prover = proved, name
             if _reaches(bound, problem.best.cost if problem.best else np.inf):
+                prover = name if prover == "beam" else prover
                 break
         if problem.best:
             polish(problem, 1)
         return bound, prover
 
-    def _approach(self, algorithm: str) -> None:
+    def approach(self) -> None:
         """A solver rules points out without running them, so find how close the applicant can get."""
-        if algorithm != "exhaustive" and not self._exhaust(0, _LATER) and algorithm == "tree":
-            beam(self.problem)
-
-    def _beam(self, bound: float, effort: Effort) -> float:
-        beam(self.problem)
-        return bound
+        if not self._exhaust(0, _LATER) and self._order[0] != "beam":
+            beam(self._problem)
 
     def _exhaust(self, bound: float, effort: Effort) -> float:
-        problem, lattice = self.problem, self.problem.lattice
+        problem, lattice = self._problem, self._problem.lattice
         points = lattice.cheaper(range(len(lattice.levers)), problem.ceiling, problem.max_changes, effort.points)
         if points is None:
             return bound
-        points = points[problem.within_limits(points) & (lattice.costs(points) >= bound * (1 - 4 * SAME_COST))]
+        points = points[problem.within_limits(points)]
+        if problem.best:  # otherwise even the points that must fail are wanted, to find the closest
+            points = points[lattice.costs(points) >= bound * (1 - 4 * SAME_COST)]
         for start in range(0, len(points), _CHUNK):
             if problem.judge(points[start : start + _CHUNK])[1].any():
                 break
@@ -108,12 +113,14 @@ class Search:
 
     def _solve(self, bound: float, effort: Effort) -> float:
         """Test each solution of the eased problem. If it fails, test the points that it stands for, and cut it off."""
-        problem, blocks = self.problem, self.blocks
-        assert blocks
+        if (solver := self._current_solver()) is None:
+            return bound
+        problem, blocks = self._problem, solver.blocks
+        solver.work = int(effort.work * solver.FULL_WORK)
         failed: list[Ints] = []
         untested = blocks.horizon
         for _ in range(effort.solves):
-            chosen, floor = self._solver(blocks.choices(failed), bound, problem.ceiling)
+            chosen, floor = solver(blocks.choices(failed), bound, problem.ceiling)
             bound = max(bound, floor)
             if chosen is None:
                 break
@@ -129,6 +136,21 @@ class Search:
             failed.append(chosen)
         return min(bound, untested, problem.ceiling)
 
+    def _current_solver(self) -> TreeSolver | SumSolver | None:
+        """Return a solver that knows every point cheaper than the best answer."""
+        form, before, reach = self._form, self._solver, self._problem.ceiling
+        assert form
+        if before is None or before.blocks.reach < reach:
+            try:
+                blocks = Blocks(self._problem, form, reach)
+            except ModelFailed:  # the graph's preprocessing refuses some allowed value
+                return None
+            if isinstance(form.structure, Ensemble):
+                self._solver = TreeSolver(blocks, form.structure)
+            else:
+                self._solver = SumSolver(blocks, form.structure)
+        return self._solver
+
 
 def _reaches(bound: float, cost: float) -> bool:
     return bound >= cost * (1 - 4 * SAME_COST)
@@ -141,7 +163,3 @@ def _different(options: list[Found]) -> list[Found]:
         if not any(option.point[other.point != 0].all() for other in kept):
             kept.append(option)
     return kept
-
-
-def search(problem: Problem, count: int) -> Outcome:
-    return Search(problem).run(count)

@@ -11,10 +11,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from onnxplain.arrays import Floats, Ints, inline_kernel, kernel
 from onnxplain.counterfactual.blocks import Blocks, Choices
 from onnxplain.counterfactual.problem import SAME_COST
+from onnxplain.model.function import Ensemble
 from onnxplain.model.trees import Trees, goes_left
 
-# In leaves looked at, for one record: about two seconds.
-_WORK = 100_000_000
 _DEEPENING = 1.5
 
 
@@ -30,9 +29,12 @@ class Leaves(NamedTuple):
 
 
 class TreeSolver:
-    def __init__(self, blocks: Blocks, trees: Trees, offset: float) -> None:
-        self._need, self.work = blocks.need - blocks.sign * offset, _WORK
-        own = blocks.own[0].astype(np.float64)
+    FULL_WORK = 100_000_000  # in leaves looked at: about two seconds
+
+    def __init__(self, blocks: Blocks, ensemble: Ensemble) -> None:
+        form, trees = blocks.form, ensemble.trees
+        self.blocks, self._need, self.work = blocks, form.need - form.sign * ensemble.offset, self.FULL_WORK
+        own = form.own[0].astype(np.float64)
         block_of, values_from = np.full(len(own), -1), np.zeros(len(own), int)
         values, filled = [], 0
         for index, block in enumerate(blocks.blocks):
@@ -42,7 +44,7 @@ class TreeSolver:
             filled += block.prepared.size
         sizes, changes = np.diff(blocks.starts), blocks.problem.max_changes
         leaves = _list_leaves(trees, own, block_of, values_from, np.concatenate(values), sizes, changes)
-        self._leaves = leaves._replace(value=blocks.sign * leaves.value)
+        self._leaves = leaves._replace(value=form.sign * leaves.value)
 
     def __call__(self, choices: Choices, floor: float, ceiling: float) -> tuple[Ints | None, float]:
         """Return the best solution found that costs at most `ceiling`, and a cost that none is under.

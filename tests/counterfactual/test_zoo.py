@@ -1,0 +1,77 @@
+"""On real exported models, every option passes as displayed and breaks no constraint."""
+
+import os
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from onnxplain import Explainer
+
+FOLDERS = Path(os.environ.get("ONNXPLAIN_ZOO", "none")).glob("*/spec.json")
+# The one with a bias is refused at upload.
+MODELS = sorted({spec.parent.name for spec in FOLDERS if '"action"' in spec.read_text()} - {"taiwan_catboost_bias"})
+DTYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "string": object}
+
+
+def scorer(path, spec):
+    """Run the untouched file on a record as a user holds it."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(path, options)
+
+    def score(record):
+        feed = {}
+        for port in session.get_inputs():
+            values = [
+                (spec.features[name].codes or {}).get(record[name], record[name]) for name in spec.inputs[port.name]
+            ]
+            dtype = DTYPES[port.type.removeprefix("tensor(").removesuffix(")")]
+            values = [("" if dtype is object else np.nan) if value is None else value for value in values]
+            feed[port.name] = np.array(values, dtype).reshape([1, -1][: len(port.shape)])
+        output = session.run(None, feed)[-1][0]
+        output = output[spec.output.class_] if isinstance(output, dict) else np.ravel(output)[-1]
+        return 1 / (1 + np.exp(-float(output))) if spec.output.kind == "logit" else output
+
+    return score
+
+
+def cost_if_allowed(change, feature):
+    action = feature.action
+    if action.to:
+        assert change.to in action.to
+        return action.cost + action.fixed_cost
+    distance = change.to - change.from_
+    assert Decimal(str(change.to)) % Decimal(str(action.step)) == 0
+    assert feature.min <= change.to <= feature.max
+    assert 0 < abs(distance) <= (action.max_change or np.inf) + 1e-9
+    assert action.direction in ("any", "increase" if distance > 0 else "decrease")
+    return action.cost * abs(distance) + action.fixed_cost
+
+
+@pytest.mark.parametrize("name", MODELS or ["none"])
+def test_every_option_is_valid(zoo, name):
+    folder = zoo / name
+    explainer = Explainer(folder / "model.onnx", folder / "background.csv", folder / "spec.json")
+    spec, rows = explainer.info.spec, explainer.encode(folder / "records.csv")[0]
+    score = scorer(folder / "model.onnx", spec)
+    results = explainer.counterfactuals(rows[~explainer.predict(rows).approved][:5])
+    assert any(result.options for result in results)
+    for result in results:
+        record, earlier = result.provenance.request["records"][0], []
+        assert result.status in ("optimal", "infeasible") or explainer.info.structure == "general"
+        for option in result.options:
+            changed = record | {change.feature: change.to for change in option.changes}
+            assert score(changed) == pytest.approx(option.output.value, abs=1e-6)
+            assert spec.decision.approves(option.output.value)
+            own = [change for change in option.changes if not change.derived]
+            assert all(change.from_ == record[change.feature] is not None for change in own)
+            assert option.cost == pytest.approx(sum(cost_if_allowed(c, spec.features[c.feature]) for c in own))
+            names = {change.feature for change in own}
+            assert len(names) <= 3
+            assert all(cost <= option.cost and not others <= names for cost, others in earlier)
+            earlier.append((option.cost, names))
+            for change in own:
+                assert not spec.decision.approves(score(changed | {change.feature: change.from_}))
