@@ -7,6 +7,7 @@ from pydantic import Field
 from onnxplain import limits
 from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
 from onnxplain.contract.base import Label, Output, Scale
+from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.results import Notice, Provenance
@@ -30,7 +31,7 @@ CheckName = Literal[
 ]
 Status = Literal["pass", "fail", "not_run"]
 Verdict = Literal["pass", "fail", "incomplete"]
-Cause = Literal["scale", "baseline", "correlation", "numerical_error", "interaction"]
+Cause = Literal["scale", "baseline", "correlation", "numerical_error", "interaction", "unexplained"]
 
 
 class AuditOptions(StudyOptions):
@@ -43,6 +44,7 @@ class AuditOptions(StudyOptions):
     class_: Label | None = Field(None, alias="class")
     baseline: BaselineChoice = "background"
     grouped: bool = False
+    counterfactuals: CounterfactualOptions = Field(CounterfactualOptions(), description="The advice to audit.")
     shuffled_label_model: str | None = Field(None, description="The id or name of a twin trained on shuffled labels.")
     skip: list[CheckName] = Field([], description="Checks to waive. They are reported as `not_run`.")
     limits: dict[CheckName, float] = Field({}, description="Limits to use in place of the defaults.")
@@ -57,7 +59,8 @@ class AuditOptions(StudyOptions):
         if self.scale == "loss":
             raise NotApplicable("An audit tests explanations of the model's output. Leave `scale` out.")
         resolved = self.attribution.resolve(model)
-        return self.replace(scale=resolved.scale, class_=resolved.class_)
+        by = "error_type" if self.label else "predicted_class" if "probability" in model.scales else None
+        return self.replace(scale=resolved.scale, class_=resolved.class_, by=self.by or by)
 
 
 class WorstRecord(Output):
@@ -68,7 +71,7 @@ class WorstRecord(Output):
 class Finding(Output):
     name: str
     status: Status
-    rows: int = Field(description="The rows that the figure is the mean of.")
+    rows: int = Field(description="The rows that the figure is taken over.")
     figure: float | None
     worst: list[WorstRecord] = Field(description="The worst first.")
 
@@ -83,14 +86,25 @@ class Check(Finding):
     waived: bool
     note: str | None = Field(description="Why it was not run, or what it compared.")
     cause: Cause | None = Field(None, description="For a disagreement: what accounts for most of it.")
-    evidence: dict[Cause, float] = Field({}, description="How much of the disagreement each cause accounts for.")
+    evidence: dict[Cause, float] = Field({}, description="Each cause's share of the disagreement in the worst rows.")
     slices: list[Finding] = []
+
+
+class Curves(Output):
+    """The mean output as players are deleted from the records, or inserted into their replacements."""
+
+    name: Literal["deletion", "insertion"]
+    unit: str
+    shares: list[float] = Field(description="Of the players, from 0 to 1.")
+    by_attribution: list[float] = Field(description="The most positive attribution first.")
+    at_random: list[float]
 
 
 class AuditReport(Output):
     task: Literal["audit"] = "audit"
-    verdict: Verdict
+    verdict: Verdict = Field(description="From each check's status over all the rows, whatever its slices show.")
     checks: list[Check]
+    curves: list[Curves] = []
     rows: int
     rows_hash: str = Field(description="Of the audited rows' values.")
     baseline_hash: str | None

@@ -1,0 +1,82 @@
+"""`onnxplain audit`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from onnxplain.contract.audit import AuditReport
+
+_FILE: dict[str, Any] = {"exists": True, "dir_okay": False, "show_default": False}
+_EXIT_STATUSES = {"pass": 0, "fail": 3, "incomplete": 4}
+_COLOURS = {"pass": "green", "fail": "bold red", "not_run": "yellow", "incomplete": "yellow"}
+
+
+def audit(
+    model: Annotated[Path, Argument(help="The ONNX file.", **_FILE)],
+    records: Annotated[Path, Argument(help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx.", **_FILE)],
+    background: Annotated[Path | None, Option(help="The rows to compare records with.", **_FILE)] = None,
+    spec: Annotated[Path | None, Option(help="The model's spec, as JSON.", **_FILE)] = None,
+    shuffled_label_model: Annotated[Path | None, Option(help="A twin trained on shuffled labels.", **_FILE)] = None,
+    label: Annotated[str | None, Option(help="The column of true classes or values.")] = None,
+    by: Annotated[str | None, Option(help="The column to slice by.")] = None,
+    skip: Annotated[list[str] | None, Option(help="A check to waive. Repeat it for several.")] = None,
+    request: Annotated[str, Option(help='More options, as JSON: \'{"method": {"name": "occlusion"}}\'.')] = "{}",
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .json file for the report.", dir_okay=False)
+    ] = None,
+) -> None:
+    """Audit a model's explanations with no server. The exit status is 0 for pass, 3 for fail and 4 for incomplete."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from onnxplain import Explainer
+    from onnxplain.aggregate.study import conduct
+    from onnxplain.audit import Audit
+    from onnxplain.cli.batch import check_output
+    from onnxplain.cli.explain import parse_request
+    from onnxplain.contract.audit import AuditOptions
+
+    asked = parse_request(request, task="audit", label=label, by=by, skip=skip)
+    assert isinstance(asked.options, AuditOptions)
+    check_output(output, asked, [model, records, background, spec, shuffled_label_model])
+    explainer = Explainer(model, background, spec)
+    twin = shuffled_label_model and Explainer(shuffled_label_model, background, spec)
+    options = asked.options.replace(shuffled_label_model=twin.info.id) if twin else asked.options
+    notes = Console(stderr=True)
+    with Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress:
+        report = conduct(Audit, explainer, options, records, track=progress.track, shuffled_label_model=twin)
+    if output:
+        output.write_text(report.model_dump_json(indent=2), "utf-8")
+    _show(report)
+    raise typer.Exit(_EXIT_STATUSES[report.verdict])
+
+
+def _show(report: "AuditReport") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid, remarks = Table("Check", "Status", "Figure", "Limit", "Worst rows", box=box.SIMPLE_HEAD), []
+    for check in report.checks:
+        is_needed = check.applies and not check.waived
+        excuse = "" if is_needed else "waived" if check.waived else "does not apply"
+        grid.add_row(
+            check.name,
+            Text(excuse or check.status, _COLOURS[check.status] if is_needed else "dim"),
+            "" if check.figure is None else f"{check.figure:.3g}",
+            f"{check.passes_if} {check.limit:g}" if is_needed else "",
+            " ".join(str(record.row) for record in check.worst[:3]),
+        )
+        if is_needed and check.status != "pass":
+            causes = ", ".join(f"{cause} {share:.0%}" for cause, share in check.evidence.items())
+            parts = [f"{check.name}:", check.measure if check.status == "fail" else None, check.note]
+            remarks.append(" ".join(filter(None, [*parts, causes and f"Traced to: {causes}."])))
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.print(grid, soft_wrap=False)
+    for line in (*remarks, *(warning.message for warning in report.warnings), report.caveat):
+        console.print(line)
+    console.print(f"Verdict: {report.verdict}, on {report.rows:,} rows.", style=_COLOURS[report.verdict])
