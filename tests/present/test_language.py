@@ -2,12 +2,18 @@ import re
 import tomllib
 from importlib.resources import files
 from string import Formatter
+from typing import get_args
 
 import pytest
 from babel.numbers import format_decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onnxplain.contract import audit, counterfactuals, jobs
+from onnxplain.contract.attributions import BaselineKind
+from onnxplain.contract.base import Scale
+from onnxplain.contract.importance import Metric
+from onnxplain.contract.methods import METHOD_NAMES
 from onnxplain.present.language import language
 
 EN, ZH = language("en"), language("zh")
@@ -39,6 +45,23 @@ def test_both_languages_have_the_same_messages_with_the_same_fields(package):
         }
 
     assert fields("zh") == fields("en")
+
+
+def test_every_name_in_the_contract_has_words():
+    kinds = {
+        "advice": counterfactuals.Status,
+        "baseline": BaselineKind,
+        "cause": audit.Cause,
+        "check": audit.CheckName,
+        "metric": Metric,
+        "scale": Scale,
+        "state": jobs.State,
+        "status": audit.Status,
+        "verdict": audit.Verdict,
+    }
+    needed = {f"{section}.{name}" for section, kind in kinds.items() for name in get_args(kind)}
+    needed |= {f"method.{name}" for name in METHOD_NAMES}
+    assert needed - language("en", "onnxplain.console").messages.keys() == set()
 
 
 def test_the_console_overrides_no_message_of_the_results():

@@ -1,15 +1,13 @@
 """An SVG document. It is built as a tree, so whatever users wrote stays text."""
 
 import re
+from functools import lru_cache
 from importlib.resources import files
+from unicodedata import east_asian_width
 from xml.etree.ElementTree import Element, SubElement, tostring
-
-from rich.cells import cell_len, chop_cells
 
 LINE = 17
 _STYLE = (files(__package__) / "chart.css").read_text()
-# SVG cannot wrap text, and we cannot measure the reader's font. These are generous widths, in pixels.
-_NARROW, _CAPITAL = 6.6, 3.2
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 # What a line should not break within: a word, or a Chinese character, with its punctuation and the space after it.
 _PIECE = re.compile(r"（?(?:[!-\u2e7f]+|\S)[，。；：、）]*\s*")
@@ -49,7 +47,7 @@ class Canvas:
         for index, line in enumerate(wrapped[:lines]):
             top += LINE
             is_cut = index == lines - 1 and len(wrapped) > lines
-            element = self.add("text", f"{line[:-1]}…" if is_cut else line, kind=kind, x=x, y=top - 4)
+            element = self.add("text", f"{line[:-2]}…" if is_cut else line, kind=kind, x=x, y=top - 4)
             if is_cut:
                 self.add("title", text, parent=element)
         return top
@@ -61,16 +59,23 @@ class Canvas:
 
 
 def text_width(text: str) -> float:
-    return _NARROW * cell_len(text) + _CAPITAL * sum(letter.isupper() or letter in "mw%@" for letter in text)
+    return sum(map(_letter_width, text))
+
+
+@lru_cache(4096)
+def _letter_width(letter: str) -> float:
+    """SVG cannot wrap text, and we cannot measure the reader's font. These are generous widths, in pixels."""
+    if east_asian_width(letter) in "WF" or letter in "MWmw%@…→":
+        return 13
+    return 4.2 if letter in "fijlrt .,:;'()" else 9.8 if letter.isupper() else 7.5
 
 
 def _wrap(text: str, room: float) -> list[str]:
-    lines: list[str] = []
+    lines, used = [""], 0.0
     for word in _PIECE.findall(text):
-        fits = text_width(word.rstrip()) <= room
-        for piece in [word] if fits else chop_cells(word, int(room * cell_len(word) / text_width(word)) - 1):
-            if lines and text_width(lines[-1] + piece.rstrip()) <= room:
-                lines[-1] += piece
-            else:
-                lines.append(piece)
-    return [line.rstrip() for line in lines]
+        for piece in [word] if text_width(word.rstrip()) <= room else word:
+            if used + text_width(piece.rstrip()) > room:
+                lines, used = [*lines, ""], 0
+            lines[-1] += piece
+            used += text_width(piece)
+    return [line.rstrip() for line in lines if line]
