@@ -1,8 +1,16 @@
-"""What a client of the jobs API does."""
+"""What a client of the jobs API does, and a Celery worker to run its jobs."""
 
 import json
 
-from tests.servers import wait_until
+from tests.servers import ONNXPLAIN, Process, wait_until
+
+
+class Worker(Process):
+    def __init__(self, log, variables):
+        super().__init__([ONNXPLAIN, "worker", "--workers", 1], log, variables)
+
+    def is_ready(self):
+        return "worker_listening" in self.log.read_text()
 
 
 def send(server, model, records, **request):

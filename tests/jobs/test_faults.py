@@ -21,22 +21,14 @@ from onnxplain.jobs.driver import sweep
 from onnxplain.jobs.folder import JobFolder
 from onnxplain.storage.store import Store
 from tests import graphs
-from tests.jobs.client import lines, poll, send, start
-from tests.servers import ONNXPLAIN, Process, free_port, redis_server, serve, wait_until
+from tests.jobs.client import Worker, lines, poll, send, start
+from tests.servers import Process, free_port, redis_server, serve, wait_until
 
 RANDOM = np.random.default_rng(0)
 GRAPH = graphs.network(graphs.random_layers(RANDOM, [16, 64, 1]))
 BACKGROUND = pl.DataFrame(RANDOM.normal(size=(20, 16)), graphs.names(16))
 RECORDS = pl.DataFrame(RANDOM.normal(size=(7, 16)), graphs.names(16))
 OPTIONS = {"method": {"name": "shapley", "budget": 20_000}}
-
-
-class Worker(Process):
-    def __init__(self, log, variables):
-        super().__init__([ONNXPLAIN, "worker", "--workers", 1], log, variables)
-
-    def is_ready(self):
-        return "worker_listening" in self.log.read_text()
 
 
 class S3(Process):
