@@ -7,6 +7,7 @@ run: .venv/run-ready
 	$(BIN)/onnxplain serve --demo
 
 test: .venv/test-ready
+	$(BIN)/onnxplain compile
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/test-ready

@@ -153,8 +153,8 @@ def against_ocean(page, cases):
         table.append([case.title, *times, tally(statuses), *listed, f"{more}{ratio:,.0f}×, {verdict(ratio >= 50)}"])
     page.text("## OCEAN")
     page.text(
-        f"The first {OCEAN_APPLICANTS} applicants, with CP-SAT on one worker and at most {OCEAN_SECONDS} s each. It gets "
-        "the same trees, costs, bounds and limit on changes, and its time leaves out building the program. It has no "
+        f"The first {OCEAN_APPLICANTS} applicants, with CP-SAT on one worker and at most {OCEAN_SECONDS} s each. It "
+        "gets the same trees, costs, bounds and limit on changes, and its time leaves out building the program. It has no "
         "steps, so its optimum can be cheaper than ours."
     )
     page.table(["Case", "Ours, mean", "OCEAN, mean", "Its statuses", "Our costs", "Its costs", "Target 50×"], table)
@@ -179,10 +179,10 @@ def against_dice(page, cases):
         )
     page.text("## DiCE")
     page.text(
-        f"The first {DICE_APPLICANTS} applicants; each cell is ours / DiCE's. Its random method runs the same graph, within "
-        f"the spec's bounds and a cost of {DICE_REACH} for each feature, with no steps and no limit on changes. Its "
-        "cost is the best of 10 options, and its time is for one. Costs are over the applicants whom both serve. The "
-        "targets are at least its coverage, half its cost on the wide spec, and half its time."
+        f"The first {DICE_APPLICANTS} applicants; each cell is ours / DiCE's. Its random method runs the same graph, "
+        f"within the spec's bounds and a cost of {DICE_REACH} for each feature, with no steps and no limit on changes. "
+        "Its cost is the best of 10 options, and its time is for one. Costs are over the applicants whom both serve. "
+        "The targets are at least its coverage, half its cost on the wide spec, and half its time."
     )
     page.table(["Case", "Applicants with an option", "Median cost", "Median time"], table)
 

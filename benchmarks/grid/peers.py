@@ -138,7 +138,9 @@ def captum(method, case):
     def layers():
         scaler, network = case.native
         tensors = partial(map, partial(torch.tensor, dtype=torch.float32))
-        return *tensors([scaler.mean_, scaler.scale_]), [*zip(tensors(network.coefs_), tensors(network.intercepts_))]
+        return *tensors([scaler.mean_, scaler.scale_]), [
+            *zip(tensors(network.coefs_), tensors(network.intercepts_), strict=True)
+        ]
 
     def logit(rows):
         mean, scale, weights = layers()

@@ -98,7 +98,7 @@ class Importance:
             conditional_model=self.conditional.name if self.conditional else None,
             by=by,
             slices=[ImportanceSlice(name=name, **dict(self._measure(outputs, rows))) for name, rows in slices.items()],
-            warnings=self._warnings(),
+            warnings=self.sample.warnings() + self._warnings(),
             provenance=Provenance(
                 task=self.options.task,
                 model_id=self.info.id,
@@ -157,18 +157,13 @@ class Importance:
         return players
 
     def _warnings(self) -> list[Notice]:
-        sample, notices = self.sample, {}
-        if sample.left_out:
-            first = f" {sample.faults[0]}" if sample.faults else ""
-            notices["rows_left_out"] = f"{sample.left_out:,} of {sample.total:,} rows have a fault.{first}"
-        if len(sample.rows) < sample.total - sample.left_out:
-            notices["sampled"] = f"A random {len(sample.rows):,} of {sample.total:,} rows were used. `rows` sets this."
-        if self.options.replacement == "marginal" and self.players[-1].kind == "correlated_groups":
-            notices["outside_data"] = (
-                "Some features are correlated, so shuffling one alone makes rows that lie outside the data. "
-                "See `correlated_groups`, or set `replacement` to `conditional`."
-            )
-        return [Notice(code=code, message=message) for code, message in notices.items()]
+        if self.options.replacement != "marginal" or self.players[-1].kind != "correlated_groups":
+            return []
+        message = (
+            "Some features are correlated, so shuffling one alone makes rows that lie outside the data. "
+            "See `correlated_groups`, or set `replacement` to `conditional`."
+        )
+        return [Notice(code="outside_data", message=message)]
 
 
 def correlated_groups(features: Features, rows: Rows, least: float) -> list[list[str]]:

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from onnxplain.aggregate.labels import read_labels
 from onnxplain.arrays import Ints, Rows
 from onnxplain.contract.base import Output
+from onnxplain.contract.results import Notice
 from onnxplain.contract.summaries import StudyOptions
 from onnxplain.errors import Fault, InvalidTable
 from onnxplain.explainer import Explainer
@@ -29,6 +30,15 @@ class Sample:
     total: int  # rows in the file
     left_out: int  # of those, the ones with a fault
     faults: list[Fault]  # the first few of their faults
+
+    def warnings(self) -> list[Notice]:
+        notices = {}
+        if self.left_out:
+            first = f" {self.faults[0]}" if self.faults else ""
+            notices["rows_left_out"] = f"{self.left_out:,} of {self.total:,} rows have a fault.{first}"
+        if len(self.rows) < self.total - self.left_out:
+            notices["sampled"] = f"A random {len(self.rows):,} of {self.total:,} rows were used. `rows` sets this."
+        return [Notice(code=code, message=message) for code, message in notices.items()]
 
 
 class Study(Protocol):

@@ -16,6 +16,7 @@ from onnxplain import demo, limits
 from onnxplain.api.access import Caller, Reader, Sender
 from onnxplain.api.models import ModelPath
 from onnxplain.api.tasks import preferred_locale
+from onnxplain.contract.audit import AuditReport
 from onnxplain.contract.importance import ImportanceReport
 from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
@@ -168,7 +169,7 @@ async def read_results(
     return Response(await caller.service.jobs.page(job.id, offset, limit), media_type="application/json")
 
 
-@router.get("/v1/jobs/{job_id}/summary", response_model=Summary | ImportanceReport)
+@router.get("/v1/jobs/{job_id}/summary", response_model=Summary | ImportanceReport | AuditReport)
 async def read_summary(
     caller: Reader,
     job: KnownJob,

@@ -89,7 +89,8 @@ def _climb(
                 step = least[record, feature]
                 slopes.values[record, feature], slopes.errors[record, feature] = value / step, error / step
                 slopes.steps[record, feature], slopes.kinked[record, feature] = step * 2**rung, kinked
-                if np.isfinite(furthest := np.fmax(abs(above[-1, at]), abs(below[-1, at]))):
+                furthest = np.fmax(abs(above[-1, at]), abs(below[-1, at]))
+                if np.isfinite(furthest):
                     linear, actual = linear + abs(value) * 2 ** (RUNGS - 1), actual + furthest
         slopes.flat[record] = linear < actual / 100
 
@@ -112,7 +113,7 @@ def _choose(above: Floats, below: Floats, noise: float) -> tuple[float, float, i
     error = slack + abs(_reading(above, below, noise, rung + 1)[0] - slope)
     # The gap between the slopes on the two sides halves with the step on a curve, and stays at a kink.
     near, far = above[_KINK_RUNG] + below[_KINK_RUNG], (above[_KINK_RUNG + 1] + below[_KINK_RUNG + 1]) / 2
-    return slope, error, rung if agreeing else -1, abs(far - near) < abs(near) / 2 and abs(near) > 8 * noise
+    return slope, error, rung if agreeing else -1, (abs(far - near) < abs(near) / 2) & (abs(near) > 8 * noise)
 
 
 @lean_kernel

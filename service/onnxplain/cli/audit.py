@@ -1,29 +1,33 @@
 """`onnxplain audit`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
+
+from onnxplain.cli import arguments
 
 if TYPE_CHECKING:
     from onnxplain.contract.audit import AuditReport
 
-_FILE: dict[str, Any] = {"exists": True, "dir_okay": False, "show_default": False}
 _EXIT_STATUSES = {"pass": 0, "fail": 3, "incomplete": 4}
 _COLOURS = {"pass": "green", "fail": "bold red", "not_run": "yellow", "incomplete": "yellow"}
 
 
 def audit(
-    model: Annotated[Path, Argument(help="The ONNX file.", **_FILE)],
-    records: Annotated[Path, Argument(help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx.", **_FILE)],
-    background: Annotated[Path | None, Option(help="The rows to compare records with.", **_FILE)] = None,
-    spec: Annotated[Path | None, Option(help="The model's spec, as JSON.", **_FILE)] = None,
-    shuffled_label_model: Annotated[Path | None, Option(help="A twin trained on shuffled labels.", **_FILE)] = None,
-    label: Annotated[str | None, Option(help="The column of true classes or values.")] = None,
+    model: arguments.ModelFile,
+    records: arguments.RecordsFile,
+    background: arguments.BackgroundFile = None,
+    spec: arguments.SpecFile = None,
+    check: arguments.CheckFile = None,
+    shuffled_label_model: Annotated[
+        Path | None, Option(help="A twin trained on shuffled labels.", **arguments.FILE)
+    ] = None,
+    label: arguments.LabelColumn = None,
     by: Annotated[str | None, Option(help="The column to slice by.")] = None,
     skip: Annotated[list[str] | None, Option(help="A check to waive. Repeat it for several.")] = None,
-    request: Annotated[str, Option(help='More options, as JSON: \'{"method": {"name": "occlusion"}}\'.')] = "{}",
+    request: arguments.Request = "{}",
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .json file for the report.", dir_okay=False)
     ] = None,
@@ -35,14 +39,12 @@ def audit(
     from onnxplain import Explainer
     from onnxplain.aggregate.study import conduct
     from onnxplain.audit import Audit
-    from onnxplain.cli.batch import check_output
-    from onnxplain.cli.explain import parse_request
     from onnxplain.contract.audit import AuditOptions
 
-    asked = parse_request(request, task="audit", label=label, by=by, skip=skip)
+    asked = arguments.parse_request(request, task="audit", label=label, by=by, skip=skip)
     assert isinstance(asked.options, AuditOptions)
-    check_output(output, asked, [model, records, background, spec, shuffled_label_model])
-    explainer = Explainer(model, background, spec)
+    arguments.check_output(output, asked, [model, records, background, spec, check, shuffled_label_model])
+    explainer = Explainer(model, background, spec, check=check)
     twin = shuffled_label_model and Explainer(shuffled_label_model, background, spec)
     options = asked.options.replace(shuffled_label_model=twin.info.id) if twin else asked.options
     notes = Console(stderr=True)

@@ -17,7 +17,6 @@ from rich.text import Text
 from onnxplain.aggregate.labels import column_for
 from onnxplain.aggregate.study import conduct
 from onnxplain.contract.summaries import StudyOptions
-from onnxplain.errors import InvalidRequest, listing
 from onnxplain.explainer import Explainer
 from onnxplain.jobs.answers import Answers
 from onnxplain.jobs.requests import STUDIES, JobRequest
@@ -26,18 +25,6 @@ from onnxplain.tables.writing import scan_parts, write_table
 
 _SHOWN_ROWS = 20
 _STEP_SECONDS = 0.25
-
-
-def check_output(output: Path | None, asked: JobRequest, inputs: Iterable[Path | None]) -> None:
-    if output is None:
-        return
-    endings = [".json"] if asked.options.task in STUDIES else [".csv", ".tsv", ".parquet", ".jsonl", ".json"]
-    if output.suffix.lower() not in endings:
-        raise InvalidRequest(f"For this task, --output must end in {listing(endings)}.")
-    if not output.parent.is_dir():
-        raise InvalidRequest(f"There is no folder {str(output.parent)!r} to write in.")
-    if output.exists() and any(path and output.samefile(path) for path in inputs):
-        raise InvalidRequest("--output is one of the input files. Choose another name.")
 
 
 def run_batch(explainer: Explainer, asked: JobRequest, records: Path, output: Path | None) -> int:
@@ -51,7 +38,7 @@ def run_batch(explainer: Explainer, asked: JobRequest, records: Path, output: Pa
                 study = resolve_name(STUDIES[asked.options.task].study)
                 report = conduct(study, explainer, asked.options, records, track=progress.track)
                 draft.write_text(report.model_dump_json(indent=2), "utf-8")
-                shown = _report_grid(report.model_dump(mode="json"))
+                shown = _importance_grid(report.model_dump(mode="json"))
             elif output:
                 _write(_answers(explainer, asked, records, progress, counts), draft)
             else:
@@ -119,9 +106,7 @@ def _results_grid(answers: Iterable[Answers]) -> Grid:
     return grid
 
 
-def _report_grid(report: dict[str, Any]) -> Any:
-    if report.get("task") != "importance":
-        return Text(orjson.dumps(report, option=orjson.OPT_INDENT_2).decode())
+def _importance_grid(report: dict[str, Any]) -> Grid:
     notes = "\n".join([report["question"], *(warning["message"] for warning in report["warnings"])])
     grid = Grid("Shuffled", f"Worsens {report['metric']} by", "95% interval", box=box.SIMPLE_HEAD, caption=Text(notes))
     for kind in ("features", "groups", "correlated_groups"):

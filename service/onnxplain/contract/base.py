@@ -2,9 +2,9 @@
 
 import codecs
 from collections.abc import Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
@@ -15,12 +15,12 @@ Label = bool | int | str
 Value = bool | int | float | str | None
 # A record's values are checked against the model's features, which can name the fix; so any JSON passes here.
 Record = dict[str, Any]
-Text = str | dict[Locale, str]
+Text = str | Annotated[dict[Locale, str], Field(min_length=1)]
 
 
 def in_locale(text: Text, locale: Locale) -> str:
     """Pick a text's wording for a language, falling back to English and then to whichever it has."""
-    return text if isinstance(text, str) else text.get(locale) or text.get("en") or next(iter(text.values()), "")
+    return text if isinstance(text, str) else text.get(locale) or text.get("en") or next(iter(text.values()))
 
 
 class Output(BaseModel):

@@ -98,7 +98,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
                     from_=feature.value(record[at].item()),
                     to=feature.value(way.row[at].item()),
                     unit=self._worded(spec.unit),
-                    takes=self._worded(spec.action and spec.action.takes),
+                    takes=self._worded(spec.action.takes) if spec.action else None,
                     derived=spec.action is None,
                 )
             )

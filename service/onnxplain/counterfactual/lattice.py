@@ -58,7 +58,7 @@ class Lattice:
         self._costs = np.concatenate([[], *(lever.costs for lever in self.levers)])
 
     def values(self, points: Points) -> Floats:
-        return self._values[points + self._own]
+        return np.asarray(self._values[points + self._own])
 
     def costs(self, points: Points) -> Floats:
         return np.asarray(self._costs[points + self._own].sum(axis=-1))
@@ -104,7 +104,8 @@ def ladder(top: int, rungs: int) -> Ints:
     """Return whole numbers from 1 to `top`: all of them, or `rungs` that grow by a constant factor."""
     if top <= rungs:
         return np.arange(1, top + 1)
-    return np.maximum(np.rint(float(top) ** (np.arange(rungs) / (rungs - 1))).astype(int), np.arange(1, rungs + 1))
+    growing: Ints = np.rint(float(top) ** (np.arange(rungs) / (rungs - 1))).astype(int)
+    return np.maximum(growing, np.arange(1, rungs + 1))
 
 
 def as_written(number: float) -> Fraction:

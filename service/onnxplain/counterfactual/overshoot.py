@@ -33,7 +33,7 @@ def holds_if_exceeded(problem: Problem, row: Floats) -> bool:
 
 def _sample(values: Floats, count: int) -> Floats:
     """Keep the first value and at most `count` more, most of them near it."""
-    return values[np.append(0, ladder(len(values) - 1, count))]
+    return np.asarray(values[np.append(0, ladder(len(values) - 1, count))])
 
 
 def _together(further: dict[int, Floats]) -> dict[int, Floats]:

@@ -88,7 +88,7 @@ def _list_leaves(
     path = np.empty((trees.depth.max() + 2, 2), np.int64)  # the block and the set of each test on the way down
     listed_in = np.full(len(sizes), -1)
     for root in np.flatnonzero(trees.depth == 0):
-        waiting = [(root, 0, 0, 0, 0)]
+        waiting = [(int(root), 0, 0, 0, 0)]
         while waiting:
             node, tests, block, reaching, changed = waiting.pop()
             path[tests, 0], path[tests, 1] = block, reaching
@@ -103,10 +103,10 @@ def _list_leaves(
                     reaching = path[test, 1] if path[test, 0] == block else reaching
                 count, left, any_left, any_right = (sizes[block] + 63) // 64, len(words), 0, 0
                 for word in range(count):
-                    bits, first = 0, values_from[column] + 64 * word
+                    bits, first = np.int64(0), values_from[column] + 64 * word
                     for bit in range(min(64, sizes[block] - 64 * word)):
                         bits |= np.int64(goes_left(trees, node, values[first + bit])) << bit
-                    words.append(words[reaching + word] & bits)
+                    words.append(words[reaching + word] & int(bits))
                 for word in range(count):
                     spare = max(0, 64 * (word + 1) - sizes[block])
                     exists = -1 if spare == 0 else (1 << (64 - spare)) - 1
@@ -126,7 +126,7 @@ def _list_leaves(
                         listed_in[path[test, 0]] = node
                         blocks.append(path[test, 0])
                         passing.append(path[test, 1])
-                tree_of.append(root)
+                tree_of.append(int(root))
                 leaf_values.append(trees.value[node])
                 tests_from.append(len(blocks))
     return Leaves(
@@ -243,11 +243,11 @@ def _branch_and_bound(choices: Choices, leaves: Leaves, need: float, ceiling: fl
                 best, ceiling = starts[:-1] + corner, cost * (1 - SAME_COST) if cost else -1.0
                 continue
             for _ in range(min(free, blocks)):
-                block = promise.argmax()
+                block = int(promise.argmax())
                 unaided, promise[block] = unaided + promise[block], 0
             if settled + min(highest, unaided) < need:
                 continue
-            alive, chosen = kept[:count], doubt.argmax()
+            alive, chosen = kept[:count], int(doubt.argmax())
             if corner[chosen] == 0:
                 split[:] = -1
                 split[0] = -2

@@ -102,8 +102,8 @@ class Decisions(Batch[DecisionOptions, Decision]):
         for index in np.flatnonzero(~self.approved).tolist():
             raised = [*codes[index].split(), *(notice.code for notice in self._notices(index))]
             codes[index] = " ".join(dict.fromkeys(raised))
-        players = {name: column for name, column in attributed.items() if name.startswith("attribution.")}
-        return columns | {"warnings": codes} | players
+        values = {name: column for name, column in attributed.items() if name.startswith("attribution.")}
+        return columns | {"warnings": codes} | values
 
     def _check_scores(self) -> None:
         if self.options.scores is None:

@@ -95,12 +95,12 @@ class _Scores:
         self._borders = (self._scores[1:] + self._scores[:-1]) / 2 if is_discrete else None
 
     def of(self, values: Floats) -> Floats:
-        return np.interp(values, self._levels, self._scores)
+        return np.asarray(np.interp(values, self._levels, self._scores))
 
     def values(self, scores: Floats) -> Floats:
         if self._borders is None:
-            return np.interp(scores, self._scores, self._levels)
-        return self._levels[self._borders.searchsorted(scores)]
+            return np.asarray(np.interp(scores, self._scores, self._levels))
+        return np.asarray(self._levels[self._borders.searchsorted(scores)])
 
 
 def _match(ours: Floats, theirs: Floats, count: int, random: np.random.Generator) -> Ints:
@@ -111,4 +111,4 @@ def _match(ours: Floats, theirs: Floats, count: int, random: np.random.Generator
     sizes = close.sum(axis=1, keepdims=True)
     places = (np.arange(count) + random.random((len(ours), count))) / count
     picks = np.cumsum(sizes)[:, None] - sizes + (random.permuted(places, axis=1) * sizes).astype(int)
-    return np.flatnonzero(close)[picks] % len(theirs)
+    return np.asarray(np.flatnonzero(close)[picks] % len(theirs))

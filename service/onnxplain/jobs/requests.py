@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from onnxplain.contract.audit import AuditOptions, AuditReport
 from onnxplain.contract.base import Output, parse
 from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
 from onnxplain.contract.options import Options
@@ -20,7 +21,10 @@ class StudyTask(NamedTuple):
 
 STUDIES = {
     task.options.task: task
-    for task in (StudyTask(ImportanceOptions, ImportanceReport, "onnxplain.aggregate.importance:Importance"),)
+    for task in (
+        StudyTask(ImportanceOptions, ImportanceReport, "onnxplain.aggregate.importance:Importance"),
+        StudyTask(AuditOptions, AuditReport, "onnxplain.audit:Audit"),
+    )
 }
 OPTIONS: dict[str, type[Options]] = {name: task.options for name, task in TASKS.items()} | {
     name: task.options for name, task in STUDIES.items()

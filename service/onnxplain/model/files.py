@@ -70,7 +70,21 @@ def _parse(model: bytes) -> onnx.ModelProto:
             "Send the .onnx file that the exporter wrote, not the training library's own file.",
             code="not_onnx",
         )
+    if any(map(_is_damaged, walk(proto))):
+        raise InvalidModel("The model file is damaged: a name or an attribute cannot be read. Export it again.")
     return proto
+
+
+def _is_damaged(message: Any) -> bool:
+    """protobuf gives text that is not UTF-8 as bytes, and an attribute's unknown type as none."""
+    if isinstance(message, onnx.AttributeProto) and not (message.type or message.ref_attr_name):
+        return True
+    texts = (
+        value if field.is_repeated else [value]
+        for field, value in message.ListFields()
+        if field.type == field.TYPE_STRING and field.name != "doc_string"
+    )
+    return any(isinstance(text, bytes) for some in texts for text in some)
 
 
 def _check_size(proto: onnx.ModelProto) -> None:

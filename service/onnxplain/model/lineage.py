@@ -143,7 +143,7 @@ class Lineage:
         if operator == "BatchNormalization" and only_first_varies and len(shapes) == 1:
             return [_scale(first)]
         if operator in TREE_OPERATORS:
-            adds = adds_its_leaves(node) and (first >= CONSTANT).all()
+            adds = adds_its_leaves(node) and bool((first >= CONSTANT).all())
             total = np.array(TREES if adds else MIXED)
         else:
             read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))

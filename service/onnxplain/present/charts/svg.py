@@ -27,7 +27,7 @@ def _rows(
 ) -> tuple[Axis, float]:
     """Labels on the left, figures on the right, and marks between or under them, so that no text meets a mark."""
     rows, right, is_stacked = chart.rows, canvas.width - _MARGIN, canvas.width < _STACKED_BELOW
-    room, figures = canvas.width * 0.4, _FIGURES
+    room, figures = canvas.width * 0.4, float(_FIGURES)
     if low is None or high is None or is_stacked:  # On a fixed scale, a value has one place whatever the texts.
         room = min(max([60, *(_label_width(row) for row in rows if row.shape != "heading")]), room)
         figures = max([0, *(text_width(row.figure) for row in rows)]) * 1.1
