@@ -154,8 +154,8 @@ def against_ocean(page, cases):
     page.text("## OCEAN")
     page.text(
         f"The first {OCEAN_APPLICANTS} applicants, with CP-SAT on one worker and at most {OCEAN_SECONDS} s each. It "
-        "gets the same trees, costs, bounds and limit on changes, and its time leaves out building the program. It has no "
-        "steps, so its optimum can be cheaper than ours."
+        "gets the same trees, costs, bounds and limit on changes, and its time leaves out building the program. It "
+        "has no steps, so its optimum can be cheaper than ours."
     )
     page.table(["Case", "Ours, mean", "OCEAN, mean", "Its statuses", "Our costs", "Its costs", "Target 50×"], table)
 

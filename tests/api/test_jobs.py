@@ -101,8 +101,9 @@ def test_the_same_file_and_request_give_the_same_job_and_polling_it_is_cheap(ser
 
 def test_a_list_of_records_with_lists_beside_it(server, model):
     call = {"records": graphs.records(ROWS[:2]), "references": ["a", "b"], "scale": "loss", "labels": [1, 0]}
-    path = server.client.post(f"/v1/models/{model}/jobs", json={"task": "attributions", **call}).headers["location"]
-    poll(server, path)
+    sent = server.client.post(f"/v1/models/{model}/jobs", json={"task": "attributions", **call})
+    assert sent.status_code == 202, sent.text
+    poll(server, path := sent.headers["location"])
     direct = server.client.post(f"/v1/models/{model}/attributions", json=call).json()["results"]
     assert list(map(shared, lines(server, path))) == list(map(shared, direct))
 

@@ -32,8 +32,10 @@ def scorer(path, spec):
             values = [("" if dtype is object else np.nan) if value is None else value for value in values]
             feed[port.name] = np.array(values, dtype).reshape([1, -1][: len(port.shape)])
         output = session.run(None, feed)[-1][0]
-        output = output[spec.output.class_] if isinstance(output, dict) else np.ravel(output)[-1]
-        return 1 / (1 + np.exp(-float(output))) if spec.output.kind == "logit" else output
+        if isinstance(output, dict):
+            return output[spec.output.class_]
+        *other, own = np.ravel(output).tolist()
+        return 1 / (1 + np.exp(sum(other) - own)) if spec.output.kind == "logit" else own
 
     return score
 
@@ -57,7 +59,7 @@ def test_every_option_is_valid(zoo, name):
     explainer = Explainer(folder / "model.onnx", folder / "background.csv", folder / "spec.json")
     spec, rows = explainer.info.spec, explainer.encode(folder / "records.csv")[0]
     score = scorer(folder / "model.onnx", spec)
-    results = explainer.counterfactuals(rows[~explainer.predict(rows).approved][:5])
+    results = explainer.counterfactuals(rows[~explainer.predict(rows).approved][:15])
     assert any(result.options for result in results)
     for result in results:
         record, earlier = result.provenance.request["records"][0], []

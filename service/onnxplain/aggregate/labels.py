@@ -28,7 +28,7 @@ def classes_of(info: ModelInfo) -> list[Label]:
 
 def read_labels(info: ModelInfo, table: Table, column: str) -> tuple[Floats, dict[int, str]]:
     """Return each row's true value, or its class's index in `classes_of`; and by row why one is NaN."""
-    column = column_for(table, column, "label")
+    column = column if column in table.frame else column_for(table, column, "label")
     values, faults = table.numbers(column)
     texts = table.texts(column)
     if not (classes := classes_of(info)):
