@@ -27,9 +27,7 @@ from woodelf import WoodelfExplainer
 
 from benchmarks import harness
 from benchmarks.harness import Page, duration, timed, verdict
-from onnxplain.aggregate.importance import Importance
-from onnxplain.aggregate.study import conduct
-from onnxplain.contract.importance import ImportanceOptions
+from onnxplain.aggregate.importance import importance as by_us
 from tests.jobs.client import Worker, poll, start
 from tests.servers import ONNXPLAIN, redis_server, serve
 
@@ -207,13 +205,13 @@ class Runtime(ClassifierMixin, BaseEstimator):
 def importance(page, folder):
     frame = pl.read_csv(harness.zoo().parent / "data" / "taiwan_numeric.csv", infer_schema_length=None)
     frame, label, rows = frame.sample(LABELLED_ROWS, seed=0), frame.columns[-1], []
-    table, options = frame.drop(label).to_numpy().astype(np.float32), ImportanceOptions(label=label, repeats=REPEATS)
-    request = {"task": "importance", "label": label, "repeats": REPEATS}
+    table, options = frame.drop(label).to_numpy().astype(np.float32), {"label": label, "repeats": REPEATS}
+    request = {"task": "importance", **options}
     with harness.one_core(), serve(folder) as server:
         for name in (MODEL, "taiwan_lgbm", "taiwan_mlp"):
             explainer = harness.explainer(name)
-            conduct(Importance, explainer, options, frame.head(50))  # loads the compiled kernels
-            seconds, report = timed(conduct, Importance, explainer, options, frame)
+            by_us(explainer, frame.head(50), **options)  # loads the compiled kernels
+            seconds, report = timed(by_us, explainer, frame, **options)
             server.upload(name, **files(name)).raise_for_status()
             finish(server, start(server, name, frame.head(50), **request))
             job_seconds = timed(lambda name=name: finish(server, start(server, name, frame, **request)))[0]

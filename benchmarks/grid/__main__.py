@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ from benchmarks.grid import models
 from benchmarks.grid.peers import Case, peers_for
 from benchmarks.harness import Page, duration, one_core, timed
 from onnxplain import Explainer
+from onnxplain.aggregate.importance import importance
+from onnxplain.audit import audit
 from onnxplain.contract.methods import METHOD_NAMES
 from onnxplain.contract.tasks import TASKS
 from tests.jobs import client
@@ -65,18 +67,21 @@ def in_process(run, records, most_seconds):
 
 def through(run, records, sizes, each, most_seconds, repeats=1):
     """Time an interface, where `run` prepares the records and returns the seconds. Each call gets new records."""
-    times, runs, taken = {}, {}, 0
-    for size in sizes:
-        count = max(1, min(size, int(most_seconds / each), len(records)))
-        if count not in runs:
-            starts = range(taken, taken + (min(repeats, int(SECONDS / each) + 1) if count == 1 else 1))
-            runs[count] = statistics.median(
-                run(records[at:][:count] if size < 1_001 else records[:count]) for at in starts
-            )
-            taken = starts.stop
-        further = (runs[count] - runs.get(1, 0)) / count if count > 1 else each
-        times[size] = Time(runs[count] + max(further, each) * (size - count), count < size)
-    return times
+    taken, affordable = 0, max(4, min(int(most_seconds / each), len(records)))
+
+    @cache
+    def measured(count):
+        nonlocal taken
+        starts = range(taken, taken := taken + (min(repeats, int(SECONDS / each) + 1) if count == 1 else 1))
+        return statistics.median(run(records[at if count <= SIZES[1] else 0 :][:count]) for at in starts)
+
+    def projected(size):
+        """By the line through two sizes, so that what a run costs once is not multiplied."""
+        few = affordable // 4
+        further = (measured(affordable) - measured(few)) / (affordable - few)
+        return Time(measured(affordable) + max(further, each) * (size - affordable), True)
+
+    return {size: Time(measured(size)) if size <= affordable else projected(size) for size in sizes}
 
 
 def post(server, path, fields, frame):
@@ -112,7 +117,7 @@ def command(words, folder, frame):
     frame.to_csv(folder / "records.csv", index=False)
     words = [str(folder / "records.csv" if word == "RECORDS" else word) for word in words]
     seconds, ended = timed(subprocess.run, words, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stderr[-2_000:]
+    assert ended.returncode in (0, 3, 4) if "audit" in words else ended.returncode == 0, ended.stderr[-2_000:]
     return seconds
 
 
@@ -123,15 +128,20 @@ def ours(server, model_id, explainer, folder, task, records):
     if task in STUDY_ROWS:
         request["label"] = "label"
     output = folder / ("out.json" if task in STUDY_ROWS else "out.csv")
-    words = [ONNXPLAIN, "explain", folder / "model.onnx", "RECORDS", *files, "--request", json.dumps(request)]
+    verb = "audit" if task == "audit" else "explain"
+    words = [ONNXPLAIN, verb, folder / "model.onnx", "RECORDS", *files, "--request", json.dumps(request)]
     by_job, by_command = partial(job, server, model_id, request), partial(command, [*words, "-o", output], folder)
     if task in STUDY_ROWS:
-        size = STUDY_ROWS[task]
-        return {"Job": {size: Time(by_job(records[:size]))}, "Command": {size: Time(by_command(records[:size]))}}
+        size, study = (
+            STUDY_ROWS[task],
+            partial({"audit": audit, "importance": importance}[task], explainer, label="label"),
+        )
+        study(records[:4])  # loads the kernels
+        runs = {"Python": lambda frame: timed(study, frame)[0], "Job": by_job, "Command": by_command}
+        return {interface: {size: Time(run(records[:size]))} for interface, run in runs.items()}
     options, most = TASKS[request["task"]].options(**fields), EXACT_SECONDS if is_exact(explainer, task) else SECONDS
-    Explainer(*(folder / name for name in FILES)).run(
-        options, records[: 8 if most > SECONDS else 1]
-    )  # loads the kernels
+    spare = Explainer(*(folder / name for name in FILES))
+    spare.run(options, records[: 8 if most > SECONDS else 1])  # loads the kernels
     python, each = in_process(partial(explainer.run, options), records, most)
     by_http = partial(post, server, f"/v1/models/{model_id}/{request['task']}", fields)
     return {
@@ -150,7 +160,7 @@ def theirs(plain, name, folder, task, records):
     """Return, by interface and size, the fastest peer's time and name."""
     measured = {}
     for peer, build in peers_for(name, task).items():
-        if peer == "woodelf" and name in ("deep forest", "multiclass"):
+        if peer == "woodelf" and name == "deep forest":
             continue
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             run = build(Case(folder))

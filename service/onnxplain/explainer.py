@@ -23,7 +23,7 @@ from onnxplain.errors import Fault, InvalidRecords, InvalidRequest, InvalidSpec
 from onnxplain.model.files import weights_beside
 from onnxplain.model.load import load_model
 from onnxplain.prediction import Predictions
-from onnxplain.tables import Source, read_table
+from onnxplain.tables import Source, few_records, read_table
 
 File = str | os.PathLike[str] | bytes
 # One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
@@ -92,6 +92,8 @@ class Explainer:
             return encoder.from_records([records])
         if isinstance(records, list | tuple):
             return encoder.from_records(records)
+        if (few := few_records(records)) and not (plain := encoder.from_records(few))[1]:
+            return plain
         return encoder.from_table(read_table(records, expected=encoder.required))
 
 

@@ -30,7 +30,9 @@ def test_the_docs_page_loads_nothing_from_elsewhere(server):
 
 def test_each_calls_example_runs_against_the_demo(server, tmp_path):
     subprocess.run([ONNXPLAIN, "demo", tmp_path], check=True)
-    files = {file.stem: file.read_bytes() for file in tmp_path.iterdir()}
+    files = {
+        file.stem: file.read_bytes() for file in tmp_path.iterdir() if file.stem in ("model", "background", "spec")
+    }
     paths = server.client.get("/openapi.json").json()["paths"]
     wait_until(lambda: server.client.get("/v1/jobs").json()["jobs"][0]["state"] == "done", 120)
     calls = [(method, path, call) for path, methods in paths.items() for method, call in methods.items()]

@@ -116,7 +116,7 @@ def test_defaults_spelt_out_and_a_records_order_share_an_entry(server):
 
 def test_the_language_comes_from_the_body_and_then_from_the_header(server):
     def locale(**options):
-        headers = {"Accept-Language": "fr, zh-CN;q=0.9, en;q=0.5"}
+        headers = {"Accept-Language": "fr, en;q=0.5, zh-CN;q=0.9"}
         return result(server, "demo", "predictions", demo.APPLICANT, headers=headers, **options)["provenance"][
             "request"
         ]["locale"]

@@ -1,4 +1,6 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 from onnxplain import Explainer
@@ -59,6 +61,21 @@ def test_a_category_may_be_named_or_coded_and_a_derived_feature_left_out(explain
     for batch in (explainer.predict(records), explainer.predict(table)):
         assert batch.outputs.tolist() == [32_214] * 2
         assert batch[1].provenance.request["records"] == [RECORD | {"region": "south", "ratio": 1.5}]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    "change", [{}, {"region": 3}, {"region": " South"}, {"id": "007"}, {"debt": "6,5"}, {"debt": None}]
+)
+def test_a_short_frame_reads_as_a_long_one(explainer, frame, change):
+    (row, faults), (rows, their_faults) = (explainer.encode(frame([RECORD | change] * count)) for count in (1, 100))
+    np.testing.assert_array_equal(row[0], rows[0])
+    assert faults == [fault for fault in their_faults if fault.record == 0]
+
+
+def test_a_name_that_is_another_categorys_code_is_refused():
+    with pytest.raises(InvalidSpec, match="'1' is one category's name and another's number"):
+        Explainer(graphs.linear([1]), spec=graphs.spec(1, features={"x1": {"codes": {"1": 0, "2": 1}}}))
 
 
 def test_a_rounded_ratio_is_no_contradiction(explainer):

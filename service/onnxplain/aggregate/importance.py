@@ -12,10 +12,10 @@ from onnxplain.aggregate.labels import classes_of, positive_class, read_labels
 from onnxplain.aggregate.metrics import loss_of
 from onnxplain.aggregate.shuffling import deal, shuffled_outputs
 from onnxplain.aggregate.slices import slice_rows
-from onnxplain.aggregate.study import Sample
+from onnxplain.aggregate.study import Sample, conduct
 from onnxplain.arrays import Floats, Ints, Rows
 from onnxplain.contract import versions
-from onnxplain.contract.base import Label, Scale, in_locale
+from onnxplain.contract.base import Label, Scale, in_locale, parse
 from onnxplain.contract.importance import (
     ImportanceOptions,
     ImportanceReport,
@@ -28,6 +28,7 @@ from onnxplain.distribution.conditional import Conditional
 from onnxplain.errors import NotApplicable, OverLimit
 from onnxplain.explainer import Explainer
 from onnxplain.model.features import Features
+from onnxplain.tables import Source
 
 QUESTION = (
     "How much worse does the model perform on these labelled rows when a feature is shuffled? That is a different "
@@ -43,6 +44,12 @@ class _Player(NamedTuple):
     name: str
     label: str
     features: list[str]
+
+
+def importance(explainer: Explainer, records: Source, **options: Any) -> ImportanceReport:
+    """Measure in this process, with the options of the job task."""
+    report: ImportanceReport = conduct(Importance, explainer, parse(ImportanceOptions, options), records)
+    return report
 
 
 class Importance:

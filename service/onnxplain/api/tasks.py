@@ -1,6 +1,7 @@
 """The calls that explain records: one route for each task."""
 
 import asyncio
+import re
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_args
@@ -18,6 +19,7 @@ from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import InvalidRequest
 
 Answer = Coroutine[Any, Any, Response]
+_WISH = re.compile(r"(?:^|,) *([a-z]+)[\w-]*(?: *; *q=(\d(?:\.\d+)?))?")
 
 
 class _DirectRoute(APIRoute):
@@ -51,8 +53,9 @@ async def _while_connected(request: Request, answer: Answer) -> Response:
 
 
 def preferred_locale(accept_language: str) -> Locale:
-    """Return the first of our languages that a client lists."""
-    languages = (entry.strip()[:2].lower() for entry in accept_language.split(","))
+    """Return the one of our languages that a client weighs most, or lists first."""
+    wishes = sorted(_WISH.findall(accept_language.lower()), key=lambda wish: -float(wish[1] or 1))
+    languages = (language for language, _ in wishes)
     return next((locale for language in languages for locale in get_args(Locale) if locale == language), "en")
 
 

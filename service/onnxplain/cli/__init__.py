@@ -1,6 +1,8 @@
 """The command line: one file for each command, which imports what is slow only when it runs."""
 
+import atexit
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +39,13 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
             sys.exit(str(InvalidRequest("Some settings are not valid.", [*map(fault_of, failure.errors())])))
 
     return run
+
+
+@app.callback()
+def _spare_the_collector() -> None:
+    # Loading the libraries makes a million objects that last, and walking them takes a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 for _command in (serve, worker, explain, audit, key, demo, compile, schemas):

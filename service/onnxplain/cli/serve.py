@@ -4,14 +4,16 @@ import json
 import shlex
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from onnxplain import logs
 from onnxplain.errors import InvalidRequest
-from onnxplain.settings import Settings
+
+if TYPE_CHECKING:
+    from onnxplain.settings import Settings
 
 
 def serve(
@@ -30,6 +32,7 @@ def serve(
     import uvicorn
 
     from onnxplain.api.app import create_app
+    from onnxplain.settings import Settings
 
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
     logs.capture_libraries()
@@ -47,7 +50,7 @@ def serve(
     uvicorn.Server(config).run([listener])
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: "Settings") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -55,7 +58,7 @@ def _listen(settings: Settings) -> socket.socket:
         raise InvalidRequest(f"Cannot listen on {settings.host}: {failure.strerror}. Try another --port.") from None
 
 
-def _greeting(settings: Settings, port: int) -> str:
+def _greeting(settings: "Settings", port: int) -> str:
     from onnxplain.demo import APPLICANT
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)

@@ -8,7 +8,6 @@ from typer import Option
 
 from onnxplain import logs
 from onnxplain.errors import InvalidRequest
-from onnxplain.settings import Settings
 
 
 def worker(
@@ -20,6 +19,7 @@ def worker(
 ) -> None:
     """Run the chunks of a service's jobs. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
     from onnxplain.jobs.broker import work
+    from onnxplain.settings import Settings
 
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
     if not settings.broker_url:

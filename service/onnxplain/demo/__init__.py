@@ -1,5 +1,6 @@
 """A demo loan model, trained here on synthetic applicants. It describes no real lender or person."""
 
+import json
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -32,3 +33,15 @@ def build() -> DemoFiles:
     applicants, defaulted = draw_applicants(12_000)
     background = applicants.head(2_000).write_csv().encode()
     return DemoFiles(train_model(applicants, defaulted), background, (files(__name__) / "spec.json").read_bytes())
+
+
+def sample_files() -> dict[str, bytes]:
+    """Return, by file name, the demo's own files and some to send to it."""
+    from onnxplain.demo.applicants import draw_applicants
+
+    applicants, defaulted = draw_applicants(500)
+    labelled = applicants.with_columns(defaulted=defaulted.astype(int)).with_row_index("id", 1)
+    return dict(zip(("model.onnx", "background.csv", "spec.json"), build(), strict=True)) | {
+        "applicants.csv": labelled.write_csv().encode(),
+        "request.json": json.dumps({"records": [APPLICANT]}, indent=2).encode(),
+    }

@@ -1,6 +1,6 @@
 """Users' files in and out."""
 
-from onnxplain.tables.reading import Source, read_pieces, read_table
+from onnxplain.tables.reading import Source, few_records, read_pieces, read_table
 from onnxplain.tables.table import Table
 
-__all__ = ["Source", "Table", "read_pieces", "read_table"]
+__all__ = ["Source", "Table", "few_records", "read_pieces", "read_table"]

@@ -26,7 +26,9 @@ class Notation:
     @classmethod
     def of(cls, cells: pl.DataFrame, separator: str | None) -> Self:
         """Go by the cells that read only one way. `separator` is None where the format has numbers of its own."""
-        texts = pl.concat([pl.Series(dtype=pl.String), *cells.select(pl.col(pl.String))])
+        if pl.String not in cells.dtypes:
+            return cls("decimal" if separator in (None, ",") else None)
+        texts = pl.concat(cells.select(pl.col(pl.String)))
         marked = _tidy(texts.filter(texts.str.contains("[.,]")))
         with_point, with_comma = marked.str.contains(_WITH_POINT), marked.str.contains(_WITH_COMMA)
         points, commas = int((with_point & ~with_comma).sum()), int((with_comma & ~with_point).sum())

@@ -21,6 +21,7 @@ from onnxplain.tables.table import BROKEN, Table, fold
 from onnxplain.tables.text import Lines
 from onnxplain.tables.workbook import read_workbook
 
+_FEW_ROWS = 64
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
 # JSON under a comment or a code fence is not valid, but should be told so as JSON.
 _JSON_START = re.compile(r'\s*((//|#|```).*\n)?(\[\s*[{\[\]]|\{\s*["}])')
@@ -63,6 +64,16 @@ def read_pieces(
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, fastexcel.FastExcelError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise InvalidTable(f"The file is damaged, or is not {_FORMATS}: {cause}") from None
+
+
+def few_records(source: Any) -> list[dict[str, Any]] | None:
+    """Return a short data frame's rows. Reading one as a table takes several times as long as explaining it."""
+    if isinstance(source, pl.DataFrame) and len(source) <= _FEW_ROWS:
+        return source.to_dicts()
+    if hasattr(source, "iloc") and source.ndim == 2 and len(source) <= _FEW_ROWS and source.columns.is_unique:
+        names = source.columns.tolist()
+        return [dict(zip(names, row, strict=True)) for row in source.astype(object).to_numpy(na_value=None).tolist()]
+    return None
 
 
 def _tables(

@@ -1,6 +1,7 @@
 """A worker's life: confine itself, then answer its pool's messages until the pool is gone."""
 
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -50,6 +51,7 @@ def answer(models: WarmModels, header: bytes, *blobs: bytes) -> list[bytes]:
 
 def main(store: str, memory_mb: str, niceness: str) -> None:
     confine(int(memory_mb))
+    gc.set_threshold(100_000)  # Few objects are in cycles, and the default walks each batch of results many times.
     os.nice(int(niceness))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the service drains first.
     logs.capture_libraries()

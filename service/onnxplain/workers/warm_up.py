@@ -8,6 +8,7 @@ import polars as pl
 from onnx import NodeProto, TensorProto, helper
 
 from onnxplain import demo
+from onnxplain.aggregate.importance import importance
 from onnxplain.attribution.shapley.boxes import SLOTS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.explainer import Explainer
@@ -36,11 +37,7 @@ def for_requests(_: WarmModels | None = None) -> list[bytes]:
 
 
 def for_jobs() -> None:
-    from onnxplain.aggregate.importance import Importance
-    from onnxplain.aggregate.study import conduct
-    from onnxplain.contract.importance import ImportanceOptions
-
-    conduct(Importance, _staircase(), ImportanceOptions(label="label"), _BACKGROUND.with_columns(label=1.0))
+    importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
 
 
 def _staircase() -> Explainer:
