@@ -72,7 +72,7 @@ def through(run, records, sizes, each, most_seconds, repeats=1):
     @cache
     def measured(count):
         nonlocal taken
-        starts = range(taken, taken := taken + (min(repeats, int(SECONDS / each) + 1) if count == 1 else 1))
+        starts = range(taken, taken := taken + (min(repeats, int(SECONDS / each) + 1) if count == 1 else count), count)
         return statistics.median(run(records[at if count <= SIZES[1] else 0 :][:count]) for at in starts)
 
     def projected(size):

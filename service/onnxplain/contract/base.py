@@ -27,7 +27,7 @@ class Output(BaseModel):
     """The base of what the service sends."""
 
     model_config = ConfigDict(
-        allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True, protected_namespaces=(), defer_build=True
+        allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True, protected_namespaces=()
     )
 
 

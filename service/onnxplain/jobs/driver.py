@@ -20,7 +20,8 @@ from onnxplain.storage.store import Store
 Send = Callable[[JobFolder, str], Awaitable[None]]
 
 _ROUND_STEPS = 32
-_ROUND_PAUSE_SECONDS = 0.1
+# A round's pause grows with the job's age, so that a short job ends promptly and a long one asks little of the store.
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS, _PAUSE_SHARE = 0.01, 0.1, 0.02
 _WATCH_SECONDS = 1
 _SWEEP_SECONDS = 600
 _ABANDONED_SECONDS = 6 * 60 * 60
@@ -75,10 +76,13 @@ class Driver:
         except NotFound:
             await to_thread(self._store.delete, f"job-queue/{job_id}.{run}")
             return
+        started = time.monotonic()
         while (steps := await to_thread(_next_steps, folder)) is not None:
             for step in steps:
                 await self._send(folder, step)
-            await asyncio.sleep(_ROUND_PAUSE_SECONDS)
+            await asyncio.sleep(
+                min(_LEAST_PAUSE_SECONDS + _PAUSE_SHARE * (time.monotonic() - started), _MOST_PAUSE_SECONDS)
+            )
 
     async def _sweep(self) -> None:
         while True:

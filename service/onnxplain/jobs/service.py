@@ -38,7 +38,7 @@ from onnxplain.settings import Settings
 from onnxplain.storage.store import Store
 
 # However many dashboards poll a job, the store is asked this often at most.
-_STATUS_SECONDS = 0.2
+_STATUS_SECONDS = 0.05
 _FILE_WORKERS = 2
 _LINES_AT_ONCE = 1_000
 

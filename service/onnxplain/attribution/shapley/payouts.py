@@ -30,6 +30,7 @@ class Payouts(NamedTuple):
     starts: NDArray[np.int32]  # each split's part of `places`, or -1 if it is too wide to have one
     places: NDArray[np.uint32]  # by mask: the payout's first row in `rows`, or 0 if it has none yet
     rows: NDArray[np.int32]  # (rows, LANES): a number for each slot. The first are scratch, for payouts not kept
+    tables: NDArray[np.uint32]  # for each split: the row from which every mask's payout follows in order, or 0
     used: Ints  # one number: how many rows are taken
     unrounded: Floats  # scratch
 
@@ -40,19 +41,25 @@ def new_payouts(trees: Trees, splits: Splits, tallies: Tallies, shares: Shares, 
     sizes, scratch = 1 << widths, records * SLOTS // LANES
     narrowest = np.argsort(sizes, kind="stable")
     sizes[narrowest[np.cumsum(sizes[narrowest]) > _MOST_PLACES]] = 0
-    count = scratch + min(_MOST_ROWS, int((sizes * -(-widths // LANES)).sum()))
-    room = np.zeros((count + 1) * LANES, np.int32)
-    aligned = room[-room.ctypes.data % (4 * LANES) // 4 :][: count * LANES]  # so that no row straddles cache lines
+    # A payout may be kept both by its mask and in a table.
+    count = scratch + min(_MOST_ROWS, 2 * int((sizes * -(-widths // LANES)).sum()))
     return Payouts(
         tallies,
         shares,
         _quanta(trees)[np.searchsorted(trees.roots, splits["node"], side="right") - 1],
         np.where(sizes > 0, np.cumsum(sizes) - sizes, -1).astype(np.int32),
         np.zeros(sizes.sum(), np.uint32),
-        aligned.reshape(count, LANES),
+        vectors(count),
+        np.zeros(len(splits), np.uint32),
         np.array([scratch]),
         np.zeros(SLOTS),
     )
+
+
+def vectors(count: int) -> NDArray[np.int32]:
+    """Return (count, LANES) zeros, placed so that no row straddles cache lines."""
+    room = np.zeros((count + 1) * LANES, np.int32)
+    return room[-room.ctypes.data % (4 * LANES) // 4 :][: count * LANES].reshape(count, LANES)
 
 
 def _quanta(trees: Trees) -> Floats:
@@ -76,6 +83,18 @@ def remembered(payouts: Payouts, index: int, split: Any, mask: Any) -> int:
         payouts.places[start + mask] = payouts.used[0]
         payouts.used[0] += height
     return int(payouts.places[start + mask])
+
+
+@lean_kernel
+def table(payouts: Payouts, index: int, split: Any, records: int) -> int:
+    """Return the first row of a box's payouts for every mask, or 0 if they are too many to be worth working out."""
+    first, size = payouts.used[0], 1 << split.width
+    is_worthwhile = split.width <= LANES and 2 * size <= records and first + size <= len(payouts.rows)
+    if is_worthwhile and payouts.tables[index] == 0:
+        for mask in range(size):
+            pay(payouts, index, split, np.uint32(mask), first + mask)
+        payouts.tables[index], payouts.used[0] = first, first + size
+    return int(payouts.tables[index])
 
 
 @lean_kernel

@@ -10,13 +10,13 @@ from onnxplain.arrays import Floats, Ints, inline_kernel, lean_kernel
 from onnxplain.attribution.shapley.boxes import SLOTS, Masks, Splits, descend, lay_out, levels, scatter, tally
 from onnxplain.attribution.shapley.intrinsics import LANES, add_lanes
 from onnxplain.attribution.shapley.pairs import walk_pairs
-from onnxplain.attribution.shapley.payouts import Payouts, new_payouts, pay, remembered
+from onnxplain.attribution.shapley.payouts import Payouts, new_payouts, pay, remembered, table, vectors
 from onnxplain.attribution.shapley.weights import Shares, shapley_shares
 from onnxplain.model.function import Columns
 from onnxplain.model.trees import Trees, goes_left
 
 # Records in one pass. Larger blocks reread the payouts less often; smaller ones keep the sums in the nearest cache.
-_BLOCK = 480
+_BLOCK = 512
 _LEAST_BLOCK = 8  # fewer records are quicker one by one
 _MOST_TALLIES = 1 << 25  # 256 MB
 _RECENT_BITS = 10
@@ -32,6 +32,7 @@ class _Work(NamedTuple):
     settled: NDArray[np.int32]  # (SLOTS, records): how much of each sum has gone to players
     slot_players: NDArray[np.uint16]
     totals: Floats  # (players, records)
+    running: NDArray[np.int32]  # one slot's sums, side by side so that settling them takes vectors
 
 
 class TreeExplainer:
@@ -85,10 +86,11 @@ def _new_work(levels: int, players: int, records: int) -> _Work:
         np.zeros((levels, records), np.uint32),
         np.empty(records, np.uint32),
         np.zeros(1 << _RECENT_BITS, np.uint32),
-        np.zeros((SLOTS // LANES * records, LANES), np.int32),
+        vectors(SLOTS // LANES * records),
         np.zeros((SLOTS, records), np.int32),
         np.zeros(SLOTS, np.uint16),
         np.zeros((players, records)),
+        np.empty(records, np.int32),
     )
 
 
@@ -127,36 +129,46 @@ def _explain_block(trees: Trees, splits: Splits, payouts: Payouts, columns: Floa
     """Add a block's payouts to the totals. They are first summed by slot, a vector at a time; a slot's sum moves
     to its player when another player takes the slot, or the tree ends.
     """
-    records, starts, places = columns.shape[1], payouts.starts, payouts.places
-    stack, found, recent, sums, _, slot_players, _ = work
+    records, stack, found, sums, slot_players = columns.shape[1], work.stack, work.found, work.sums, work.slot_players
     for index in range(len(splits)):
-        split, start = splits[index], starts[index]
+        split = splits[index]
         descend(trees, split, columns, stack, records)
         if slot_players[split.slot] != split.player:
             _settle(work, split.slot, payouts.quanta[index], records)
             slot_players[split.slot] = split.player
-        box, height = np.uint16(split.level + 1), (split.width + LANES - 1) // LANES
-        least = np.uint32(start >= 0)
-        for record in range(records if least else 0):
-            found[record] = place = places[np.uint64(start + stack[box, record])]
-            least = min(least, place)
-        for record in range(0 if least else records):
-            if start >= 0 and found[record]:
-                continue
-            mask = stack[box, record]
-            found[record] = remembered(payouts, index, split, mask)
-            if found[record] == 0:
-                earlier = recent[scatter(mask, _RECENT_BITS)]
-                if earlier < record and stack[box, earlier] == mask:
-                    found[record] = found[earlier]
-                else:
-                    found[record], recent[scatter(mask, _RECENT_BITS)] = record * height, record
-                    pay(payouts, index, split, mask, record * height)
-        for part in range(height):
+        box, first = np.uint16(split.level + 1), table(payouts, index, split, records)
+        if first:
             for record in range(records):
-                add_lanes(sums, part * records + record, payouts.rows, found[record] + part)
+                add_lanes(sums, record, payouts.rows, first + stack[box, record])
+        else:
+            _find_payouts(payouts, index, split, work, records)
+            for part in range((split.width + LANES - 1) // LANES):
+                for record in range(records):
+                    add_lanes(sums, part * records + record, payouts.rows, found[record] + part)
         for slot in range(split.slots_to_settle):
             _settle(work, slot, payouts.quanta[index], records)
+
+
+@inline_kernel
+def _find_payouts(payouts: Payouts, index: int, split: Any, work: _Work, records: int) -> None:
+    """Note where each record's payout from a box is: among those that are kept, or else in the scratch rows."""
+    start, places, stack, found, recent = payouts.starts[index], payouts.places, work.stack, work.found, work.recent
+    box, height, least = np.uint16(split.level + 1), (split.width + LANES - 1) // LANES, np.uint32(start >= 0)
+    for record in range(records if least else 0):
+        found[record] = place = places[np.uint64(start + stack[box, record])]
+        least = min(least, place)
+    for record in range(0 if least else records):
+        if start >= 0 and found[record]:
+            continue
+        mask = stack[box, record]
+        found[record] = remembered(payouts, index, split, mask)
+        if found[record] == 0:
+            earlier = recent[scatter(mask, _RECENT_BITS)]
+            if earlier < record and stack[box, earlier] == mask:
+                found[record] = found[earlier]
+            else:
+                found[record], recent[scatter(mask, _RECENT_BITS)] = record * height, record
+                pay(payouts, index, split, mask, record * height)
 
 
 @inline_kernel
@@ -164,7 +176,9 @@ def _settle(work: _Work, slot: Any, quantum: float, records: int) -> None:
     """Give a slot's player what the slot has gained since it was last settled. The sums wrap around harmlessly."""
     sums, settled, totals, player = work.sums, work.settled, work.totals, work.slot_players[slot]
     first, lane = np.uint64(slot // LANES * records), np.uint64(slot % LANES)
+    running = work.running
     for record in range(records):
-        running = sums[first + np.uint64(record), lane]
-        totals[player, record] += np.int32(running - settled[slot, record]) * quantum
-        settled[slot, record] = running
+        running[record] = sums[first + np.uint64(record), lane]
+    for record in range(records):
+        totals[player, record] += np.int32(running[record] - settled[slot, record]) * quantum
+        settled[slot, record] = running[record]
