@@ -135,7 +135,7 @@ def test_an_uploaded_model_is_described_and_its_markup_stays_text(demo_server, v
         analyst.attach(field, MARKUP, content)
     analyst.type("Name", "markup")
     analyst.follow("Upload and check")
-    check("Additive model", "more than 0", "4 rows", label, f"Switch it to {category}")
+    check("Additive model", "more than 0", "No check file was sent", "4 rows", label, f"Switch it to {category}")
 
     analyst.follow("Explain an applicant", "link")
     analyst.type(f"{label} ({MARKUP})", 3)

@@ -90,7 +90,7 @@ def _templates(locale: Locale) -> Environment:
         "local": lambda text: in_locale(text or "", locale),
         "sentence": lambda text: text[:1].upper() + text[1:],
         "json": partial(json.dumps, ensure_ascii=False),
-        "with_code": lambda message: Markup(_QUOTED_NAME.sub(r"<code>\1</code>", escape(message))),
+        "with_code": lambda message: Markup(_QUOTED_NAME.sub(r"<code>\1</code>", str(escape(message)))),
         "moment": lambda moment: f"{format_datetime(moment, 'yyyy-MM-dd HH:mm', locale=locale)} UTC",
         "duration": partial(format_timedelta, locale=locale),
     }

@@ -1,10 +1,9 @@
-"""Tree interactions beside shapiq and woodelf, and every method's time through each interface. Needs those two."""
+"""Tree interactions beside shapiq and woodelf. Needs those two."""
 
 import itertools
 import json
 import statistics
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -16,19 +15,10 @@ from woodelf import WoodelfExplainer
 from benchmarks import harness
 from benchmarks.harness import Page, duration, median_seconds, timed, verdict
 from benchmarks.shapley import BACKGROUND_ROWS, TREE_MODELS, native_model
-from tests.jobs import client as jobs
 from tests.servers import serve
 
 BATCH = 1_000
 PAIRS = {"name": "shapley", "interactions": True}
-# A model, a method, and how many records its batch and its job have.
-CASES = [
-    ("taiwan_xgb", PAIRS, 1_000),
-    *(("taiwan_mlp", {"name": name}, 1_000) for name in ["gradient", "gradient_x_input", "smoothgrad", "occlusion"]),
-    *(("taiwan_mlp", {"name": name}, 200) for name in ["integrated_gradients", "surrogate"]),
-    ("taiwan_mlp", {"name": "occlusion", "replacement": "conditional"}, 200),
-    ("taiwan_mlp", {"name": "shapley", "replacement": "conditional"}, 20),
-]
 
 
 def upload(server, name):
@@ -77,10 +67,10 @@ def interactions(page, server):
         theirs = shapiq_seconds * BATCH, min(first, later)
         ratio = min(theirs) / seconds
         batches.append([name, *map(duration, (seconds, *theirs)), f"{ratio:.1f}×", verdict(ratio >= 2), f"{gap:.0e}"])
-    page.text("## Tree interactions, one record")
+    page.text("## One record")
     page.text("Medians. The ratio sets our whole HTTP round trip against the faster peer's call in process.")
     page.table(["Model", "Ours, Python", "Ours, HTTP", "shapiq", "woodelf", "Ratio", "Target 2×"], single)
-    page.text(f"## Tree interactions, {BATCH:,} records")
+    page.text(f"## {BATCH:,} records")
     page.text(
         "Ours is the first call on a freshly loaded model, with the values too. woodelf's is the better of a first and "
         "a later call, and shapiq's is scaled from 100 records."
@@ -88,34 +78,14 @@ def interactions(page, server):
     page.table(["Model", "Ours", "shapiq", "woodelf", "Ratio", "Target 2×", "Largest gap from shapiq"], batches)
 
 
-def interfaces(page, server):
-    records, table = harness.taiwan_records(BATCH, seed=4), []
-    jobs.poll(server, jobs.start(server, "taiwan_mlp", records[:2], task="attributions"))  # starts the jobs' worker
-    for name, method, count in CASES:
-        explainer, few = harness.explainer(name, BACKGROUND_ROWS), records[: max(5, count // 20)]
-        alone = median_seconds(lambda record, e=explainer, m=method: e.attribute(record, method=m)[0], few.to_dicts())
-        trip, batch = round_trip(server, name, method, few), timed(explainer.attribute, records[:count], method=method)
-        start = time.perf_counter()
-        job = jobs.poll(server, jobs.start(server, name, records[:count], task="attributions", method=method))
-        assert (job["state"], job["failed"]) == ("done", 0)
-        seconds = alone, trip, batch[0] / count, (time.perf_counter() - start) / count
-        table.append(
-            [f"`{json.dumps(method)}`", name, f"{batch[1][0].provenance.model_rows:,}", *map(duration, seconds)]
-        )
-    page.text("## Every method, with its defaults")
-    page.text("Time a record. The batch is `Explainer.attribute`'s arrays; the others build whole results.")
-    page.table(["Method", "Model", "Model rows", "One, Python", "One, HTTP", "In a batch", "In a job"], table)
-
-
 def main():
     warnings.simplefilter("ignore")
-    page = Page("methods", "Attribution methods", ["shapiq", "woodelf-explainer"])
+    page = Page("interactions", "Interactions", ["shapiq", "woodelf-explainer"])
     page.text(f"Everything runs on one core, with the first {BACKGROUND_ROWS} background rows.")
     with harness.one_core(), tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as server:
-        for name in (*TREE_MODELS, "taiwan_mlp"):
+        for name in TREE_MODELS:
             upload(server, name)
         interactions(page, server)
-        interfaces(page, server)
     page.save()
 
 

@@ -1,0 +1,99 @@
+"""The manual's examples run and show what the product gives, and its links lead somewhere."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from onnxplain import Explainer, demo
+from onnxplain.demo.applicants import draw_applicants
+from tests.servers import environment
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    *ROOT.glob("*.md"),
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("benchmarks/README.md"),
+    *ROOT.glob("benchmarks/results/*"),
+]
+# The others' commands need the reader's own files.
+RUNNABLE = ["../README", "api", "attributions", "counterfactuals", "decisions", "records", "jobs", "security"]
+
+
+def blocks(name, language):
+    """Return a page's examples, each with the answer that is shown for it, if any."""
+    found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / f"{name}.md").read_text(), re.DOTALL | re.MULTILINE)
+    following = [*found[1:], ("", "")]
+    return [
+        (code, json.loads(answer) if next_kind == "json" else None)
+        for (kind, code), (next_kind, answer) in zip(found, following, strict=True)
+        if kind == language
+    ]
+
+
+def abridged(actual, shown):
+    """Cut an answer down to the fields, the leading items and the decimals that are shown."""
+    if isinstance(shown, dict):
+        return {name: abridged(actual[name], part) for name, part in shown.items()}
+    if isinstance(shown, list) and shown:
+        return [abridged(*pair) for pair in zip(actual, shown, strict=False)]
+    return round(actual, 3) if isinstance(shown, float) and shown > 1e-3 else actual
+
+
+@pytest.fixture(scope="module")
+def demo_files():
+    return demo.sample_files()
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_a_pages_commands_run_and_give_the_answers_shown(name, demo_server, demo_files, tmp_path):
+    if missing := [program for program in ("curl", "jq") if not shutil.which(program)]:
+        pytest.skip(f"needs {missing[0]}")
+    examples = blocks(name, "sh")
+    assert examples
+    if "onnxplain demo" not in examples[0][0]:
+        (tmp_path / "demo").mkdir()
+        for file, content in demo_files.items():
+            (tmp_path / "demo" / file).write_bytes(content)
+    variables = environment(NO_PROXY="127.0.0.1")
+    variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
+    for code, shown in examples:
+        script = code.replace("http://127.0.0.1:8000", demo_server.url)
+        run = subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=variables, capture_output=True
+        )
+        assert run.returncode == 0, run.stderr
+        if shown:
+            assert abridged(json.loads(run.stdout), shown) == shown
+        else:
+            assert b"about:blank" not in run.stdout  # every error's type
+
+
+def test_the_python_examples_run(capsys):
+    exec("\n".join(code for code, _ in blocks("python", "python")), {})
+    assert capsys.readouterr().out.startswith("decline ['Credit card balances")
+
+
+def test_the_export_examples_give_models_that_pass_their_check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, defaulted = draw_applicants(300)
+    names = {"X": pd.DataFrame(table.to_dict(as_series=False)), "y": defaulted.astype(int)}
+    pipeline, check_file, boosters = (code for code, _ in blocks("exporting", "python"))
+    for export in (pipeline, boosters):
+        exec(export + check_file, names)
+        assert Explainer("model.onnx", "background.csv", check="check.csv").info.structure == "trees"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_a_page_and_its_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
