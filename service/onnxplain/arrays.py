@@ -23,6 +23,10 @@ Predict = Callable[[Rows], Floats]
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
+# glibc hands every large freed block back to the system, up to the size of the largest that it has seen freed (32 MiB
+# at most). Without this, faulting the temporary arrays in again takes a quarter of a sampled explanation's time.
+np.empty(31 << 20, np.uint8)
+
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function with numba on first use, and keep the machine code on disk."""

@@ -65,12 +65,21 @@ def test_a_category_may_be_named_or_coded_and_a_derived_feature_left_out(explain
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 @pytest.mark.parametrize(
-    "change", [{}, {"region": 3}, {"region": " South"}, {"id": "007"}, {"debt": "6,5"}, {"debt": None}]
+    "change", [{}, {"region": 3}, {"region": " Ｓouth"}, {"id": "007"}, {"debt": "6,5"}, {"debt": None}]
 )
 def test_a_short_frame_reads_as_a_long_one(explainer, frame, change):
     (row, faults), (rows, their_faults) = (explainer.encode(frame([RECORD | change] * count)) for count in (1, 100))
     np.testing.assert_array_equal(row[0], rows[0])
     assert faults == [fault for fault in their_faults if fault.record == 0]
+
+
+def test_a_files_category_may_differ_in_case_and_width(explainer):
+    assert explainer.encode(pl.DataFrame([RECORD | {"region": " Ｓouth"}]))[0][0, -1] == 3
+
+
+def test_the_order_of_a_specs_keys_does_not_change_the_id():
+    groups = {"one": {"features": ["debt"]}, "other": {"features": ["income"]}}
+    assert explainer_with(groups=groups).info.id == explainer_with(groups=dict(reversed(groups.items()))).info.id
 
 
 def test_a_name_that_is_another_categorys_code_is_refused():

@@ -1,6 +1,7 @@
 """Describe a loaded model to its owner."""
 
 import hashlib
+import json
 
 import numpy as np
 
@@ -23,7 +24,8 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
         message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
         warnings = [*warnings, Notice(code="structure_not_used", message=message)]
     background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
-    identity = [model_hash, background.hash if background else "", model.spec.model_dump_json(exclude_defaults=True)]
+    spec = json.dumps(model.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    identity = [model_hash, background.hash if background else "", spec]
     features = _features(model)
     sloped = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
     is_stepped = not any(features[index].has_slope for index in sloped)

@@ -1,5 +1,6 @@
 """Turn users' records and tables into rows, reporting every value that does not fit."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -105,13 +106,18 @@ def _number(feature: Feature, value: Any) -> float:
     return feature.codes.get(f"{value:.15g}", np.inf) if feature.is_text else value
 
 
+def _plain(text: str) -> str:
+    """Drop padding, letter case, and differences of width or of how an accent is composed."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def _categories(feature: Feature, texts: pl.Series) -> Floats:
     """Match each cell to a name, then to a name in another letter case, then to a code."""
 
     def code(text: str) -> float:
         if text in feature.codes:
             return feature.codes[text]
-        alike = [code for name, code in feature.codes.items() if name.strip().casefold() == text.strip().casefold()]
+        alike = [code for name, code in feature.codes.items() if _plain(name) == _plain(text)]
         if alike or not text.strip():
             return alike[0] if len(alike) == 1 else np.inf if alike else np.nan
         try:
