@@ -6,12 +6,12 @@ import pytest
 
 from onnxplain import explanations, limits
 from onnxplain.errors import OverLimit
-from onnxplain.explanations import Question
+from onnxplain.explanations import Inquiry
 from onnxplain.workers.batcher import Ticket
 
 RECORD = {"x": 1, "y": None}
 OPTIONS = {"baseline": "background", "seed": 0, "method": {"name": "shapley", "budget": 100}}
-QUESTION = Question("model", "attributions", OPTIONS, ["labels"], [(RECORD, 0)])
+QUESTION = Inquiry("model", "attributions", OPTIONS, ["labels"], [(RECORD, 0)])
 
 
 def test_each_part_of_a_question_changes_its_key(monkeypatch):

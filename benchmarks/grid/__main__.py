@@ -35,6 +35,7 @@ SIZES = (1, 1_000, 100_000)
 SECONDS = 1.0  # of work in one timing, beyond which a size is projected from fewer records
 EXACT_SECONDS = 6.0  # the same, for our Shapley values and predictions
 STUDY_ROWS = {"importance": 1_000, "audit": 100}
+ADVICE = ("counterfactuals", "decisions")
 FILES = ("model.onnx", "background.csv", "spec.json")
 LARGE_MODELS = list(models.MODELS)[5:]
 
@@ -139,9 +140,9 @@ def ours(server, model_id, explainer, folder, task, records):
         study(records[:4])  # loads the kernels
         runs = {"Python": lambda frame: timed(study, frame)[0], "Job": by_job, "Command": by_command}
         return {interface: {size: Time(run(records[:size]))} for interface, run in runs.items()}
-    options, most = TASKS[request["task"]].options(**fields), EXACT_SECONDS if is_exact(explainer, task) else SECONDS
+    options, most = TASKS[request["task"]].options(**fields), seconds_for(explainer, task)
     spare = Explainer(*(folder / name for name in FILES))
-    spare.run(options, records[: 8 if most > SECONDS else 1])  # loads the kernels
+    spare.run(options, records[: 8 if most == EXACT_SECONDS else 1])  # loads the kernels
     python, each = in_process(partial(explainer.run, options), records, most)
     by_http = partial(post, server, f"/v1/models/{model_id}/{request['task']}", fields)
     return {
@@ -152,8 +153,10 @@ def ours(server, model_id, explainer, folder, task, records):
     }
 
 
-def is_exact(explainer, task):
-    return task == "predictions" or (task == "shapley" and explainer.info.structure == "trees")
+def seconds_for(explainer, task):
+    if task == "predictions" or (task == "shapley" and explainer.info.structure == "trees"):
+        return EXACT_SECONDS
+    return 2 * SECONDS if task in ADVICE else SECONDS  # records differ widely in how long their search takes
 
 
 def theirs(plain, name, folder, task, records):
@@ -222,7 +225,7 @@ def rows_of(name, folder, server, plain, chosen_tasks):
     for task in ["shapley", "decisions"] if name in LARGE_MODELS else tasks:
         if chosen_tasks and task not in chosen_tasks:
             continue
-        given = labelled if task in STUDY_ROWS else declined if task in ("counterfactuals", "decisions") else records
+        given = labelled if task in STUDY_ROWS else declined if task in ADVICE else records
         own, peers = ours(server, model_id, explainer, folder, task, given), theirs(plain, name, folder, task, given)
         for size in own["Command"]:
             cells = [cell(own.get(interface, {}).get(size), peers[interface].get(size), task) for interface in peers]

@@ -13,7 +13,7 @@ from onnxplain import limits, metrics
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import NotFound, OnnxplainError, OverLimit
 from onnxplain.storage.cache import Cache
@@ -28,7 +28,7 @@ Case = tuple[Record, *tuple[Any, ...]]
 
 
 @dataclass(slots=True)
-class Question:
+class Inquiry:
     """All that a call's results depend on, but for the versions."""
 
     model_id: str
@@ -75,8 +75,8 @@ class Explanations:
 
     async def answer(self, model: ModelInfo, call: Call) -> list[bytes]:
         """Return each record's result, as JSON."""
-        question = Question.of(model, call)
-        keys = question.keys(self._secret)
+        inquiry = Inquiry.of(model, call)
+        keys = inquiry.keys(self._secret)
         bodies = {key: body for key, body in zip(keys, await self._cache.get(keys), strict=True) if body}
         computed: set[str] = set()
         if not bodies.keys() >= set(keys):
@@ -84,7 +84,7 @@ class Explanations:
                 if len(keys) > 1:
                     # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
                     await shield(self._pool.run(_CHECK, {"model_id": model.id, "records": call.records}))
-                computed = await self._fill(question, keys, bodies)
+                computed = await self._fill(inquiry, keys, bodies)
         _check_size(sum(len(bodies[key]) for key in keys))
         metrics.CACHE_HITS.inc(len(keys) - len(computed))
         results = [
@@ -97,9 +97,9 @@ class Explanations:
 
     async def recompute(self, model: ModelInfo, call: Call) -> bytes:
         """Compute one record's result afresh, neither reading the cache nor writing it."""
-        question = Question.of(model, call)
+        inquiry = Inquiry.of(model, call)
         with self._pool.admitted():
-            return (await self._explain(question, question.cases))[0]
+            return (await self._explain(inquiry, inquiry.cases))[0]
 
     async def find(self, result_id: str) -> bytes:
         """Return a result by its `id` or its `retained_id`."""
@@ -121,15 +121,15 @@ class Explanations:
         if result["retained_id"]:
             await to_thread(self._retention.erase, result)
 
-    async def _fill(self, question: Question, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
+    async def _fill(self, inquiry: Inquiry, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
         """Add the missing bodies, joining any other call that is computing one. Return the keys computed here."""
-        missing = {key: case for key, case in zip(keys, question.cases, strict=True) if key not in bodies}
+        missing = {key: case for key, case in zip(keys, inquiry.cases, strict=True) if key not in bodies}
         own = {key: Ticket(case, wanted_by=0) for key, case in missing.items() if key not in self._in_flight}
         self._in_flight |= own
         tickets = {key: self._in_flight[key] for key in missing}
         for ticket in tickets.values():
             ticket.wanted_by += 1
-        self._batcher.submit(question.kind, partial(self._explain, question), list(own.values()))
+        self._batcher.submit(inquiry.kind, partial(self._explain, inquiry), list(own.values()))
         try:
             await _collect(keys, tickets, bodies)
         finally:
@@ -148,8 +148,8 @@ class Explanations:
             if not ticket.wanted_by:
                 del self._in_flight[key]
 
-    async def _explain(self, question: Question, cases: list[Case]) -> list[bytes]:
-        residuals, *bodies = await self._pool.run(_EXPLAIN, question.about(cases))
+    async def _explain(self, inquiry: Inquiry, cases: list[Case]) -> list[bytes]:
+        residuals, *bodies = await self._pool.run(_EXPLAIN, inquiry.about(cases))
         for residual in orjson.loads(residuals):
             if residual is not None:
                 metrics.RESIDUALS.observe(abs(residual))
@@ -166,7 +166,7 @@ async def _collect(keys: list[str], tickets: dict[str, Ticket[Case]], bodies: di
             bodies[key] = outcome
             _check_size(size := size + len(outcome))
         elif isinstance(outcome, OnnxplainError) and any(fault.record == 0 for fault in outcome.faults):
-            errors.append(error := Problem.of(outcome).error())  # a copy, as other calls may hold this ticket
+            errors.append(error := ProblemDetails.of(outcome).error())  # a copy, as other calls may hold this ticket
             error.faults = [replace(fault, record=index) for fault in error.faults]
         elif outcome:
             raise outcome

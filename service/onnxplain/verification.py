@@ -26,9 +26,8 @@ async def verify(explanations: Explanations, model: ModelInfo, claim: Claim) -> 
         raise InvalidRequest("provenance.request must hold one record. Send a result as it was returned.")
     recomputed = orjson.loads(await explanations.recompute(model, call))
     claimed = claim.model_dump(exclude=_NOT_COMPUTED)
-    older = claim.provenance.version != recomputed["provenance"]["version"]
-    changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed), skip_new_fields=False), 100))
-    found = list(islice(differences(claimed, recomputed, skip_new_fields=older), 100))
+    changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed)), 100))
+    found = list(islice(differences(claimed, recomputed), 100))
     return Verification(matches=not found, tolerance=_TOLERANCE, differences=found, changed_versions=changed)
 
 
@@ -41,23 +40,31 @@ def _pop_versions(result: Any) -> dict[str, Any]:
     return {name: provenance.pop(name, None) for name in ("version", "libraries")}
 
 
-def differences(claimed: Any, recomputed: Any, path: str = "", *, skip_new_fields: bool) -> Iterator[Difference]:
-    """Compare two JSON values. An absent field is a null one, unless it is skipped as newer than the claim."""
+def differences(
+    claimed: Any, recomputed: Any, path: str = "", absolute: float = _TOLERANCE.absolute
+) -> Iterator[Difference]:
+    """Compare two JSON values. An absent field is a null one."""
     if isinstance(claimed, dict) and isinstance(recomputed, dict):
-        names = claimed if skip_new_fields else recomputed | claimed
-        parts = ((claimed.get(name), recomputed.get(name), f"{path}.{name}".removeprefix(".")) for name in names)
+        for name in recomputed | claimed:
+            slack = _slack(recomputed) if name == "attribution" else absolute
+            yield from differences(claimed.get(name), recomputed.get(name), f"{path}.{name}".removeprefix("."), slack)
     elif isinstance(claimed, list) and isinstance(recomputed, list):
-        parts = ((one, other, f"{path}[{at}]") for at, (one, other) in enumerate(zip_longest(claimed, recomputed)))
-    else:
-        if not _agree(claimed, recomputed):
-            yield Difference(path=path, claimed=claimed, recomputed=recomputed)
-        return
-    for part in parts:
-        yield from differences(*part, skip_new_fields=skip_new_fields)
+        for at, (one, other) in enumerate(zip_longest(claimed, recomputed)):
+            yield from differences(one, other, f"{path}[{at}]")
+    elif not _agree(claimed, recomputed, absolute):
+        yield Difference(path=path, claimed=claimed, recomputed=recomputed)
 
 
-def _agree(claimed: Any, recomputed: Any) -> bool:
+def _slack(player: dict[str, Any]) -> float:
+    """A slope per dollar may be smaller than the absolute tolerance, so it is held to its own error."""
+    details = player.get("details") or {}
+    if details.get("step") is None:
+        return _TOLERANCE.absolute
+    return float(min(_TOLERANCE.absolute, 2 * (details["numerical_error"] or player["std_error"] or 0)))
+
+
+def _agree(claimed: Any, recomputed: Any, absolute: float) -> bool:
     if type(claimed) in (int, float) and type(recomputed) is float:
-        allowed = _TOLERANCE.absolute + _TOLERANCE.relative * abs(recomputed)
+        allowed = absolute + _TOLERANCE.relative * abs(recomputed)
         return bool(recomputed - allowed <= claimed <= recomputed + allowed)
     return bool(claimed == recomputed) and isinstance(claimed, bool) == isinstance(recomputed, bool)

@@ -112,9 +112,23 @@ def test_rounding_and_an_older_version_are_no_mismatch(demo_server):
     claim = copy.deepcopy(current)
     claim["output"]["value"] += 5e-6
     claim["provenance"]["version"] = "0.0.1"
-    del claim["exact"]
     verdict = verify(demo_server, claim)
     assert verdict["matches"]
     assert verdict["changed_versions"] == [
         {"path": "version", "claimed": "0.0.1", "recomputed": current["provenance"]["version"]}
     ]
+
+
+def test_claiming_an_older_version_excuses_no_missing_field(demo_server):
+    claim = result(demo_server, "demo", "decisions", APPLICANT)
+    claim["provenance"]["version"] = "0.0.1"
+    del claim["reasons"]
+    assert [found["path"] for found in verify(demo_server, claim)["differences"]] == ["reasons"]
+
+
+def test_a_tiny_slope_cannot_be_altered(demo_server):
+    model = demo_server.upload(**linear(first=1e-5) | {"background": b"x1,x2\n0,0\n90000,4\n"}).json()["id"]
+    claim = result(demo_server, model, "attributions", RECORD, method={"name": "gradient"})
+    assert verify(demo_server, claim)["matches"]
+    claim["attributions"][1]["attribution"] /= 2
+    assert not verify(demo_server, claim)["matches"]

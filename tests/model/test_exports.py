@@ -174,3 +174,14 @@ def test_a_check_file_passes_and_catches_columns_in_the_wrong_order():
         Explainer(graph, NUMBERS, check=check.assign(prediction=1 - check.prediction))
     with pytest.raises(InvalidTable, match="column `prediction`"):
         Explainer(graph, NUMBERS, check=NUMBERS)
+
+
+def test_a_graph_that_ends_in_a_logit_is_checked_by_its_logit_or_its_probability():
+    rows, spec = pd.DataFrame({"x1": [0.1, 0.5, 0.9]}), graphs.spec(1, output={"kind": "logit"})
+    for prediction in (rows.x1, 1 / (1 + np.exp(-rows.x1))):
+        assert (
+            Explainer(graphs.linear([1]), spec=spec, check=rows.assign(prediction=prediction)).info.export_check
+            == "passed"
+        )
+    with pytest.raises(InvalidModel, match="3 of 3 rows"):
+        Explainer(graphs.linear([1]), spec=spec, check=rows.assign(prediction=0.3))

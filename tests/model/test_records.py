@@ -1,13 +1,19 @@
+import itertools
+import json
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from onnxplain import Explainer
+from onnxplain import Explainer, demo
 from onnxplain.errors import InvalidRecords, InvalidSpec
 from tests import graphs
 
 FEATURES = ["income", "debt", "ratio", "children", "region"]
+DEMO = demo.build()
 RECORD = {"income": 4, "debt": 6, "children": 2, "region": "north"}
 
 
@@ -87,13 +93,49 @@ def test_a_name_that_is_another_categorys_code_is_refused():
         Explainer(graphs.linear([1]), spec=graphs.spec(1, features={"x1": {"codes": {"1": 0, "2": 1}}}))
 
 
-def test_a_rounded_ratio_is_no_contradiction(explainer):
-    assert [len(explainer.encode(RECORD | {"income": 18, "ratio": r})[1]) for r in (0.33, 0.3333, 0.34, 0)] == [
-        0,
-        0,
-        1,
-        1,
-    ]
+@pytest.mark.parametrize(
+    ("expression", "income", "ratio", "cause"),
+    [
+        ("debt / income", 18, 0.333333, None),
+        ("debt / income", 18, 0.33, "ROUND(..., 2)"),
+        ("debt / income", 18, 0.34, "gives 0.3333333333. Correct it"),
+        ("ROUND(debt / income, 2)", 18, float(np.float32(0.33)), None),
+        ("ROUND(debt / income, 2)", 48, 0.13, None),
+        ("ROUND(debt / income, 2)", 48, 0.12, "gives 0.13"),
+        ("ROUND_EVEN(debt / income, 2)", 48, 0.12, None),
+        ("debt / income", 0, None, "divides by zero"),
+        ("COALESCE(debt / NULLIF(income, 0), 9)", 0, 9, None),
+    ],
+)
+def test_a_derived_value_must_be_what_its_expression_gives(expression, income, ratio, cause):
+    faults = explainer_with(derived={"ratio": expression}).encode(RECORD | {"income": income, "ratio": ratio})[1]
+    assert [cause in fault.message for fault in faults] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "CASE WHEN children = 1 THEN income + debt ELSE income END",
+        "CASE WHEN debt > 1 THEN 5 WHEN income IS NOT NULL THEN 6 ELSE NULL END",
+        "(debt > 0 AND income > 0) + 2 * (debt > 0 OR income > 0)",
+        "NOT (debt > 0 AND children = 1)",
+        "COALESCE(debt, income, 7) / NULLIF(children, 0) + (debt IS NULL)",
+        "debt IN (0, 2) OR income BETWEEN 1 AND 3",
+    ],
+)
+def test_missing_values_follow_sqlite(expression):
+    cases = list(itertools.product([None, 0.0, 2.0], [None, 0.0, 2.0], [0.0, 1.0]))
+    query = f"SELECT {expression} FROM (SELECT ? AS income, ? AS debt, ? AS children)"
+    with closing(sqlite3.connect(":memory:")) as database:
+        truth = [database.execute(query, case).fetchone()[0] for case in cases]
+    rows = np.array([[income, debt, 0, children, 0] for income, debt, children in cases], float)
+    (formula,) = explainer_with(derived={"ratio": expression}).model.formulas.derived.values()
+    np.testing.assert_array_equal(formula(rows, rows), np.array(truth, float))
+
+
+def test_a_feature_derived_from_a_protected_one_is_protected():
+    spec = graphs.spec(3, features={"x1": {"protected": True}}, derived={"x3": "x2 + 1", "x2": "x1 > 60"})
+    assert Explainer(graphs.linear([1, 1, 1]), spec=spec).info.spec.features["x3"].protected
 
 
 @pytest.mark.parametrize(
@@ -116,10 +158,17 @@ def test_rules(rule, holds):
     assert explainer.model.formulas.rules[0](rows, original).tolist() == [holds]
 
 
-def test_a_rule_that_reads_a_missing_value_has_no_verdict():
-    (rule,) = explainer_with(rules=["debt < 5 OR income > 0"]).model.formulas.rules
-    rows = np.array([[4, np.nan, 0, 0, 0], [4, 1, np.nan, 0, 0]])
-    np.testing.assert_equal(rule(rows, rows), [np.nan, 1])
+def test_a_rule_that_reads_a_missing_value_is_waived_unless_it_tests_for_one():
+    rules = ["debt < 5 OR income > 0", "debt IS NULL OR debt < 5", "income > 0", "income < 0"]
+    binding = explainer_with(rules=rules).model.formulas.rules_binding(np.array([4, np.nan, 0, 0, 0]))
+    assert [rule.text for rule in binding] == rules[1:3]
+
+
+@pytest.mark.parametrize("rule", ["housing = guarantor", "housing > 1", "housing = 1", "housing + 1 > 0"])
+def test_a_text_category_is_never_taken_for_its_number(rule):
+    model, background, spec = DEMO
+    with pytest.raises(InvalidSpec, match=r"different categories|is text"):
+        Explainer(model, background, json.loads(spec) | {"rules": ["housing = original.housing", rule]})
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ def test_rounding_never_moves_a_value_onto_or_across_a_threshold(mark, side, nea
 def test_percentages_are_not_rounded_to_none_all_or_the_threshold():
     shares = [EN.percent(0.99996), EN.percent(0.00002), EN.percent(0.29996, 0.3), EN.percent(0.07), EN.percent(1)]
     assert shares == ["99.996%", "0.002%", "29.996%", "7%", "100%"]
+    assert EN.percent(9e-7, 0.3) == "<0.001%"
 
 
 def test_two_numbers_that_differ_look_different():

@@ -10,7 +10,7 @@ from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 
 from onnxplain import limits
-from onnxplain.contract.calls import Found, Search, StoredModel
+from onnxplain.contract.calls import RetainedPage, Search, StoredModel
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.problems import Forbidden, TooLarge
 from onnxplain.errors import listing
@@ -68,13 +68,13 @@ class Caller:
         await self.require(orjson.loads(result)["provenance"]["model_id"])
         return result
 
-    async def search(self, search: Search) -> Found:
+    async def search(self, search: Search) -> RetainedPage:
         model_id = (await self.model(search.model)).id if search.model is not None else None
         find = self.service.retention.search
         entries, following = await to_thread(find, search.reference, model_id, search.after, limits.RECORDS)
         seen = [entry for entry in entries if await self.may(entry["result"]["provenance"]["model_id"])]
         results, times = [entry["result"] for entry in seen], [entry["retained_at"] for entry in seen]
-        return Found(results=results, retained_at=times, next=following)
+        return RetainedPage(results=results, retained_at=times, next=following)
 
     def _limited(self) -> Forbidden:
         return Forbidden(f"This key is limited to the models {listing(self.key.models or [])}.")

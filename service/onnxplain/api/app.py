@@ -11,7 +11,7 @@ from starlette.routing import Route
 from onnxplain import console
 from onnxplain.api import charts, document, explanations, jobs, models, operations, problems, tasks
 from onnxplain.api.gate import Gate, is_loopback
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import InvalidRequest
 from onnxplain.keys import Keyring
@@ -56,7 +56,7 @@ def create_app(settings: Settings, on_ready: Callable[[], None] = lambda: None) 
 
 def routes_app(**options: Any) -> FastAPI:
     """Return the routes with no service behind them, which is enough to describe them."""
-    problem = {"description": "An error", "model": Problem}
+    problem = {"description": "An error", "model": ProblemDetails}
     app = FastAPIOffline(
         title="onnxplain",
         version=ENGINE,

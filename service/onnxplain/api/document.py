@@ -21,7 +21,7 @@ Document = dict[str, Any]
 
 def with_problem_type(document: Document) -> Document:
     """FastAPI files a response's schema under its route's media type, which is wrong for errors."""
-    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
     for operation in _operations(document):
         for status in ("4XX", "5XX"):
             operation["responses"][status]["content"] = content

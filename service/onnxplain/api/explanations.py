@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Response
 
 from onnxplain.api.access import Manager, Reader, Sender
 from onnxplain.api.models import example
-from onnxplain.contract.calls import Found, Search
+from onnxplain.contract.calls import RetainedPage, Search
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.verification import verify
@@ -20,7 +20,7 @@ router = APIRouter(tags=["Results"])
 @router.post("/v1/explanations/search")
 async def search_explanations(
     caller: Reader, search: Annotated[Search, Body(openapi_examples=example({"model": "demo"}))]
-) -> Found:
+) -> RetainedPage:
     """Find retained results by the caller's reference, or by model."""
     return await caller.search(search)
 

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from onnxplain import logs
 from onnxplain.contract.base import fault_of
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import InvalidRequest, OnnxplainError
 
 MEDIA_TYPE = "application/problem+json"
@@ -17,7 +17,7 @@ HANDLED = (OnnxplainError, RequestValidationError, HTTPException, ClientDisconne
 
 
 async def respond(request: Request, failure: Exception) -> Response:
-    problem = Problem.of(_as_error(failure))
+    problem = ProblemDetails.of(_as_error(failure))
     headers = dict(failure.headers or {}) if isinstance(failure, HTTPException) else {}
     if problem.status in (429, 503):
         headers["Retry-After"] = "1"

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import sys
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_args
 
@@ -11,11 +10,22 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from onnxplain import demo
-from onnxplain.api.access import Sender, as_sender
+from onnxplain.api.access import Caller, Sender, as_sender
 from onnxplain.api.models import ModelPath, example
+from onnxplain.contract.attributions import Attribution
 from onnxplain.contract.base import Locale, parse
-from onnxplain.contract.calls import CALLS, Call, Results
-from onnxplain.contract.tasks import TASKS
+from onnxplain.contract.calls import (
+    CALLS,
+    AttributionRequest,
+    Call,
+    CounterfactualRequest,
+    DecisionRequest,
+    PredictionRequest,
+    Results,
+)
+from onnxplain.contract.counterfactuals import Counterfactual
+from onnxplain.contract.decisions import Decision
+from onnxplain.contract.predictions import Prediction
 from onnxplain.errors import InvalidRequest
 
 Answer = Coroutine[Any, Any, Response]
@@ -59,19 +69,34 @@ def preferred_locale(accept_language: str) -> Locale:
     return next((locale for language in languages for locale in get_args(Locale) if locale == language), "en")
 
 
-def _add_route(task: str) -> None:
-    async def explain(caller: Sender, model: ModelPath, call: Call) -> Response:
-        results = await caller.service.explanations.answer(await caller.model(model), call)
-        return Response(b'{"results":[%s]}' % b",".join(results), media_type="application/json")
-
-    explain.__annotations__["call"] = Annotated[
-        CALLS[task], Body(openapi_examples=example({"records": [demo.APPLICANT]}))
-    ]
-    results = Results[TASKS[task].result]  # type: ignore[misc, valid-type]
-    about = sys.modules[TASKS[task].options.__module__].__doc__
-    router.post(f"/v1/models/{{model}}/{task}", name=task, description=about, response_model=results)(explain)
-
-
 router = APIRouter(tags=["Explaining"], route_class=_DirectRoute)
-for _task in TASKS:
-    _add_route(_task)
+_BODY = Body(openapi_examples=example({"records": [demo.APPLICANT]}))
+
+
+@router.post("/v1/models/{model}/predictions", response_model=Results[Prediction])
+async def predictions(caller: Sender, model: ModelPath, call: Annotated[PredictionRequest, _BODY]) -> Response:
+    """The output alone, and the outcome where the spec has a threshold."""
+    return await _answer(caller, model, call)
+
+
+@router.post("/v1/models/{model}/attributions", response_model=Results[Attribution])
+async def attributions(caller: Sender, model: ModelPath, call: Annotated[AttributionRequest, _BODY]) -> Response:
+    """Each player's share of the output's distance from a baseline."""
+    return await _answer(caller, model, call)
+
+
+@router.post("/v1/models/{model}/counterfactuals", response_model=Results[Counterfactual])
+async def counterfactuals(caller: Sender, model: ModelPath, call: Annotated[CounterfactualRequest, _BODY]) -> Response:
+    """The cheapest allowed changes that bring a record's output to a target."""
+    return await _answer(caller, model, call)
+
+
+@router.post("/v1/models/{model}/decisions", response_model=Results[Decision])
+async def decisions(caller: Sender, model: ModelPath, call: Annotated[DecisionRequest, _BODY]) -> Response:
+    """The outcome and, for a decline, its principal reasons and the ways forward."""
+    return await _answer(caller, model, call)
+
+
+async def _answer(caller: Caller, model: str, call: Call) -> Response:
+    results = await caller.service.explanations.answer(await caller.model(model), call)
+    return Response(b'{"results":[%s]}' % b",".join(results), media_type="application/json")

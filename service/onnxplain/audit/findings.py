@@ -15,7 +15,7 @@ _ROUNDING = 1e-5  # a smaller gap is no disagreement
 _TRACE = 0.005  # a cause with a smaller share is not listed
 
 
-class Outcome:
+class Evidence:
     """All of one trial's pieces. A row's figure is its mean over the variants."""
 
     def __init__(self, trial: Trial, setup: Setup, pieces: Sequence[tuple[range, Measured]], numbers: Ints) -> None:

@@ -65,8 +65,7 @@ def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option:
         if moved.intersection(formula.reads):  # the others stay as the record gave them, perhaps rounded
             changed[:, at] = formula(changed, original)
             moved.add(at)
-    # A rule that the record already breaks is waived.
-    breaks = any(rule(original, original)[0] == 1 and rule(changed, original)[0] == 0 for rule in model.formulas.rules)
+    breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(row))
     return not breaks and not model.features.invalid(changed).any() and bool(_meets_target(model, options, changed)[0])
 
 

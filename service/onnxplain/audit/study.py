@@ -12,7 +12,7 @@ from onnxplain.aggregate.slices import slice_rows
 from onnxplain.aggregate.study import Sample, conduct
 from onnxplain.attribution.batch import Attributions
 from onnxplain.audit import agreement, completeness, curves, randomisation, recourse, stability
-from onnxplain.audit.findings import Outcome, verdict_of
+from onnxplain.audit.findings import Evidence, verdict_of
 from onnxplain.audit.subject import Subject
 from onnxplain.audit.trial import Measured, Setup
 from onnxplain.contract import versions
@@ -98,7 +98,7 @@ class Audit:
         for (number, _, block), result in zip(self._pieces, results, strict=True):
             pieces[number].append((block, Measured(**orjson.loads(result))))
         outcomes = {
-            trial: Outcome(trial, setup, own, self.sample.numbers)
+            trial: Evidence(trial, setup, own, self.sample.numbers)
             for trial, setup, own in zip(_TRIALS, self._setups, pieces, strict=True)
         }
         checks = [outcome.check(name, options, slices) for trial, outcome in outcomes.items() for name in trial.checks]

@@ -3,13 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import Field, StringConstraints, create_model, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from onnxplain import limits
+from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import Input, Output, Record
+from onnxplain.contract.counterfactuals import CounterfactualOptions
+from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
-from onnxplain.contract.tasks import TASKS
+from onnxplain.contract.predictions import PredictionOptions
 
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 AnyResult = TypeVar("AnyResult")
@@ -31,9 +34,22 @@ class Call(Options):
 
 
 CALL_FIELDS = set(Call.model_fields) - set(Options.model_fields)
+
+
+class PredictionRequest(PredictionOptions, Call): ...
+
+
+class AttributionRequest(AttributionOptions, Call): ...
+
+
+class CounterfactualRequest(CounterfactualOptions, Call): ...
+
+
+class DecisionRequest(DecisionOptions, Call): ...
+
+
 CALLS: dict[str, type[Call]] = {
-    name: create_model(f"{task.result.__name__}Request", __base__=(task.options, Call))  # type: ignore[arg-type]
-    for name, task in TASKS.items()
+    call.task: call for call in (PredictionRequest, AttributionRequest, CounterfactualRequest, DecisionRequest)
 }
 
 
@@ -67,7 +83,7 @@ class Search(Input):
         return self
 
 
-class Found(Output):
+class RetainedPage(Output):
     results: list[dict[str, Any]] = Field(description="As they were returned, oldest first within a page.")
     retained_at: list[datetime] = Field(description="When each was retained.")
     next: str | None = Field(description="If there is another page, send this as `after`.")

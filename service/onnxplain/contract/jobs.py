@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from onnxplain.contract.base import Output
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 FileFormat = Literal["jsonl", "csv", "parquet"]
@@ -25,7 +25,7 @@ class Job(Output):
     failed: int = Field(description="Rows that have an error in place of a result.")
     progress: float = Field(description="From 0 to 1.")
     seconds_left: float | None = Field(description="At the rate so far. Null until there is a rate.")
-    error: Problem | None = Field(description="Why the job as a whole failed.")
+    error: ProblemDetails | None = Field(description="Why the job as a whole failed.")
     created_at: datetime
     finished_at: datetime | None
     expires_at: datetime | None = Field(description="When its file and results are deleted. Set once it has ended.")

@@ -28,7 +28,7 @@ class Unavailable(OnnxplainError):
     status, code = 503, "unavailable"
 
 
-class Problem(Output):
+class ProblemDetails(Output):
     """An error, after RFC 9457."""
 
     type: str = "about:blank"

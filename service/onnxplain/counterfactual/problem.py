@@ -60,9 +60,10 @@ class Problem:
                 self._derived[index] = formula, rounded(formula(record[None], record[None]))[0]
                 is_frozen = model.features.names[index] in options.frozen
                 self.conditions.append(Condition(levers, partial(_follows, model, record, index, is_frozen)))
-        self.waived = [rule for rule in model.formulas.rules if not _obeys(record, rule, record[None])[0]]
-        for rule in model.formulas.rules:
-            if rule not in self.waived and (levers := self._levers_of(rule)):
+        binding = model.formulas.rules_binding(record)
+        self.waived = [rule for rule in model.formulas.rules if rule not in binding]
+        for rule in binding:
+            if levers := self._levers_of(rule):
                 self.conditions.append(Condition(levers, partial(_obeys, record, rule)))
         self._support = support_of(model) if options.within_support else None
         self._remoteness = self._support.remoteness(record[None])[0] if self._support else np.inf

@@ -30,14 +30,14 @@ _CHUNK = 2_048
 _FEW_POINTS = 20_000
 
 
-class Outcome(NamedTuple):
+class Conclusion(NamedTuple):
     status: Status
     lower_bound: float | None
     options: list[Found]
     algorithm: str
 
 
-def search(problem: Problem, count: int) -> Outcome:
+def search(problem: Problem, count: int) -> Conclusion:
     options: list[Found] = []
     bound, algorithm = problem.lattice.least_cost, "exhaustive"
     if problem.lattice.levers:
@@ -53,14 +53,14 @@ def search(problem: Problem, count: int) -> Outcome:
             steps.cheapest(bound, _LATER)
     if not options:
         if bound == np.inf:
-            return Outcome("infeasible", None, [], algorithm)
-        return Outcome("not_found", bound or None, [], algorithm)
+            return Conclusion("infeasible", None, [], algorithm)
+        return Conclusion("not_found", bound or None, [], algorithm)
     options = _different(options)
     if not _reaches(options[0].cost, bound):  # onnxruntime has contradicted the proof
-        return Outcome("feasible", None, options, algorithm)
+        return Conclusion("feasible", None, options, algorithm)
     if _reaches(bound, options[0].cost):
-        return Outcome("optimal", options[0].cost, options, algorithm)
-    return Outcome("feasible", bound or None, options, algorithm)
+        return Conclusion("optimal", options[0].cost, options, algorithm)
+    return Conclusion("feasible", bound or None, options, algorithm)
 
 
 class _Steps:

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from onnxplain.aggregate.labels import classes_of, read_labels
 from onnxplain.aggregate.study import encode_table
 from onnxplain.contract.options import Options
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import Fault, InvalidRecords, OnnxplainError
 from onnxplain.explainer import Explainer
 from onnxplain.tables import Table
@@ -68,7 +68,7 @@ class Answers:
             head = {"row": self._start + row} | ({"columns": passed[row]} if passed else {})
             reference = None if self._references is None else self._references[row]
             if error := self.errors.get(row):
-                yield to_json(head | {"reference": reference, "error": Problem.of(error)}, inf_nan_mode="null")
+                yield to_json(head | {"reference": reference, "error": ProblemDetails.of(error)}, inf_nan_mode="null")
             else:
                 result = next(results)
                 result.reference = reference

@@ -25,7 +25,7 @@ from pydantic import JsonValue
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import Job, State
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import NotFound, OnnxplainError
 from onnxplain.jobs.requests import STUDIES, JobRequest
@@ -65,7 +65,7 @@ class Plan(Output):
 
 class End(Output):
     state: State
-    error: Problem | None
+    error: ProblemDetails | None
     finished_at: datetime
 
 
@@ -166,7 +166,7 @@ class JobFolder:
 
     def end(self, state: State, error: OnnxplainError | None = None) -> None:
         """End the job, unless it has ended."""
-        ending = End(state=state, error=Problem.of(error) if error else None, finished_at=datetime.now(UTC))
+        ending = End(state=state, error=ProblemDetails.of(error) if error else None, finished_at=datetime.now(UTC))
         self.store.create(self.path("end.json"), ending.model_dump_json().encode())
         self.store.delete(self._marker)
 

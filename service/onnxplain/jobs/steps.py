@@ -20,7 +20,7 @@ JSON = " json"
 
 _CHUNK_SECONDS = 1
 _TRIAL_SECONDS = 0.1
-_TRIAL_ROWS = 4_096
+_LEAST_TRIAL_ROWS, _TRIAL_ROWS = 16, 4_096
 # Putting a result into words takes about 0.2 ms. Rows that are this quick to compute are worded only when somebody
 # reads them as JSON, by computing them again.
 _QUICK_ROW_SECONDS = 0.000_5
@@ -94,7 +94,10 @@ def _seconds_a_row(job: StoredJob) -> float:
         return time.process_time() - started
 
     timed(1)  # Whatever is built or compiled on first use is built now.
-    rows = 1
-    while (seconds := timed(rows)) < _TRIAL_SECONDS and rows < len(trial):
-        rows = min(4 * rows, len(trial))
-    return seconds / rows
+    rows, before, most = 1, np.inf, min(len(trial), max(_LEAST_TRIAL_ROWS, job.contents.total // 8))
+    while True:
+        each = timed(rows) / rows
+        # Deep trees are much cheaper in a large batch, so a trial goes on for longer while its rate still improves.
+        if rows >= most or each * rows >= _TRIAL_SECONDS * (4 if each < 0.8 * before else 1):
+            return each
+        rows, before = min(4 * rows, most), each

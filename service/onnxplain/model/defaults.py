@@ -6,9 +6,10 @@ from onnxplain.arrays import Floats, Rows
 from onnxplain.contract.models import match_class
 from onnxplain.contract.spec import Action, FeatureSpec, OutputSpec, Spec
 from onnxplain.errors import Fault, InvalidSpec, NotApplicable, listing, suggestion
-from onnxplain.model.features import Feature, Features
+from onnxplain.model.features import Feature
 from onnxplain.model.head import Head
 from onnxplain.model.inputs import Inputs
+from onnxplain.model.records import Encoder
 
 
 def check_names(spec: Spec, names: list[str]) -> None:
@@ -36,8 +37,8 @@ def check_names(spec: Spec, names: list[str]) -> None:
         raise InvalidSpec(f"The spec does not fit the model's features, which are {listing(names)}. {advice}", faults)
 
 
-def fill_spec(spec: Spec, inputs: Inputs, features: Features, head: Head, background: Rows | None) -> Spec:
-    filled, faults = {}, []
+def fill_spec(spec: Spec, inputs: Inputs, encoder: Encoder, head: Head, background: Rows | None) -> Spec:
+    features, filled, faults = encoder.features, {}, []
     for index, feature in enumerate(features):
         seen = np.empty(0) if background is None else background[:, index]
         try:
@@ -46,6 +47,9 @@ def fill_spec(spec: Spec, inputs: Inputs, features: Features, head: Head, backgr
             faults.append(Fault(f"{feature.name}: {error}", feature=feature.name))
     if faults:
         raise InvalidSpec("Some of the spec's actions cannot be used.", faults)
+    for index, formula in encoder.formulas.derived.items():  # an age band is as protected as the age
+        if any(filled[features.names[read]].protected for read in formula.reads + formula.reads_original):
+            filled[features.names[index]] = filled[features.names[index]].replace(protected=True)
     groups = {name: group.replace(label=group.label or name) for name, group in spec.groups.items()}
     return spec.replace(inputs=inputs.columns, output=_fill_output(spec, head), features=filled, groups=groups)
 
@@ -57,8 +61,11 @@ def _fill_output(spec: Spec, head: Head) -> OutputSpec:
             label = match_class(label, head.classes)
         except NotApplicable as error:
             raise InvalidSpec(error.detail) from None
-    if spec.decision is not None and head.kind != "score" and not 0 <= spec.decision.threshold <= 1:
-        raise InvalidSpec("decision.threshold is compared with a probability, so it must lie between 0 and 1.")
+    marks = [cutoff.threshold, cutoff.threshold + cutoff.sign * cutoff.margin] if (cutoff := spec.decision) else []
+    if head.kind != "score" and not all(0 <= mark <= 1 for mark in marks):
+        raise InvalidSpec(
+            "decision.threshold is compared with a probability, so it must lie between 0 and 1, margin and all."
+        )
     return spec.output.replace(name=head.tensors.name, kind=head.kind, class_=label)
 
 

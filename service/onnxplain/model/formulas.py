@@ -7,22 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxplain.arrays import Floats, Rows
+from onnxplain.arrays import Bools, Floats, Rows
 from onnxplain.contract.spec import Spec
 from onnxplain.errors import Fault, InvalidSpec, listing
 from onnxplain.model.features import Features
 
 Compute = Callable[[Rows, Rows], Any]
-
-
-def equal(left: Any, right: Any) -> Any:
-    """Equal but for binary rounding, so that 3 · 0.1 <= 0.3 holds as its author meant."""
-    return (left == right) | (np.abs(left - right) <= 1e-12 * np.minimum(np.abs(left), np.abs(right)))
-
-
-def round_half_away(value: Any, decimals: Any = 0) -> Any:
-    """Halves go away from zero, as in SQL."""
-    return np.trunc(value * 10.0**decimals + np.copysign(0.5, value)) / 10.0**decimals
 
 
 @dataclass(frozen=True)
@@ -31,17 +21,20 @@ class Formula:
     reads: list[int]  # features of the row itself
     reads_original: list[int]
     is_condition: bool
+    handles_missing: bool  # it names NULL, or uses COALESCE or NULLIF
     _compute: Compute
 
     def __call__(self, rows: Rows, original: Rows) -> Floats:
-        """Return a number for each row: 1 or 0 for a condition, and NaN where it reads a missing value or has none.
+        """Return a number for each row: 1 or 0 for a condition, and NaN for SQL's NULL.
 
         `original` holds the unchanged record: one row, or one for each of `rows`.
         """
         with np.errstate(all="ignore"):
-            values = np.broadcast_to(self._compute(rows, original), len(rows))
-        missing = np.isnan(rows[:, self.reads]).any(axis=1) | np.isnan(original[:, self.reads_original]).any(axis=1)
-        return np.where(missing | ~np.isfinite(values), np.nan, values)
+            return np.broadcast_to(self._compute(rows, original), len(rows)).copy()
+
+    def lacks_a_value(self, rows: Rows) -> Bools:
+        """Mark the unchanged records in which it reads a missing value that its author did not provide for."""
+        return np.asarray(np.isnan(rows[:, self.reads + self.reads_original]).any(axis=1) & (not self.handles_missing))
 
 
 class Formulas:
@@ -50,6 +43,8 @@ class Formulas:
         if vague := [rule.text for rule in self.rules if not rule.is_condition]:
             raise InvalidSpec(f"A rule must be a condition, such as 'debt <= 10 * income': see {listing(vague)}.")
         derived = {features.position[name]: _parse(text, features) for name, text in spec.derived.items()}
+        if texts := [features.names[index] for index in derived if features[index].is_text]:
+            raise InvalidSpec(f"{listing(texts)} is text, and an expression can only give a number.")
         try:
             order = TopologicalSorter({index: formula.reads for index, formula in derived.items()}).static_order()
             # By feature, each after the ones that it reads.
@@ -61,6 +56,11 @@ class Formulas:
             ) from None
         self._names = features.names
 
+    def rules_binding(self, record: Floats) -> list[Formula]:
+        """Return the rules that advice must keep: those that the record obeys, and has the values for."""
+        rows = record[None]
+        return [rule for rule in self.rules if rule(rows, rows)[0] == 1 and not rule.lacks_a_value(rows)[0]]
+
     def derive(self, rows: Rows, original: Rows) -> None:
         """Recompute, in place, the derived features of rows that were changed from `original`."""
         for index, formula in self.derived.items():
@@ -71,14 +71,27 @@ class Formulas:
         faults = []
         for index, formula in self.derived.items():
             name, given, computed = self._names[index], rows[:, index], formula(rows, rows)
-            agrees = np.isnan(given) | np.isnan(computed) | np.isclose(given, computed, rtol=1e-5, atol=0)
-            for decimals in range(2, 7):  # ratios are often stored rounded
-                agrees |= equal(given, round_half_away(computed, decimals))
+            agrees = np.isnan(given) | np.isnan(computed) | np.isclose(given, computed, rtol=1e-5, atol=1e-6)
             for row in np.flatnonzero(~agrees).tolist():
                 cause = f"{name} is {given[row]:.10g}, but {formula.text} gives {computed[row]:.10g}."
-                faults.append(Fault(f"{cause} Correct it, or leave it out.", row, name))
+                faults.append(Fault(f"{cause} {_remedy(given[row], computed[row])}", row, name))
+            is_undefined = np.isnan(given) & np.isnan(computed) & ~formula.lacks_a_value(rows)
+            for row in np.flatnonzero(is_undefined & (not formula.handles_missing)).tolist():
+                cause = f"{name} cannot be derived: {formula.text} has no value here, as when it divides by zero."
+                faults.append(Fault(f"{cause} Give its value, or provide for that with NULLIF or CASE.", row, name))
             rows[:, index] = np.where(np.isnan(given), computed, given)
         return faults
+
+
+def _remedy(given: float, computed: float) -> str:
+    """A rounded value is refused, since advice worked out on the unrounded one could fail once it is rounded."""
+    for decimals in range(7):
+        if abs(given - computed) <= 0.50001 * 10.0**-decimals and given and np.isclose(given, round(given, decimals)):
+            return (
+                f"If the model takes it rounded, say so in the spec: ROUND(..., {decimals}), or ROUND_EVEN(..., "
+                f"{decimals}) for pandas' and numpy's rounding. Otherwise correct it, or leave it out."
+            )
+    return "Correct it, or leave it out."
 
 
 def _parse(text: str, features: Features) -> Formula:

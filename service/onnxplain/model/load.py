@@ -110,7 +110,7 @@ def _build(
     head = read_head(
         tensors, spec.output, outputs(sample), engine.table(tensors.raw or "")(sample) if has_raw else None
     )
-    return Model(fill_spec(spec, inputs, features, head, background), encoder, background, engine, head, sample)
+    return Model(fill_spec(spec, inputs, encoder, head, background), encoder, background, engine, head, sample)
 
 
 def _typical(features: Features, background: Rows) -> Floats:
@@ -154,6 +154,9 @@ def _run_check(model: Model, table: Table) -> None:
     theirs = table.numbers(column)[0]
     unread = np.flatnonzero(~np.isfinite(theirs)).tolist()
     _refuse_faults([Fault("`prediction` is not a number.", row) for row in unread], "check file")
-    reading = model.head.own_output(match_class(model.spec.output.class_, model.head.classes))
-    rows = _encode(model.encoder, table, "check file")
-    compare_with_library(predict_or_nan(model.engine.predictor(reading), rows), theirs)
+    label, rows = match_class(model.spec.output.class_, model.head.classes), _encode(model.encoder, table, "check file")
+    # For a network that ends before its sigmoid, the library may give the logit or the probability.
+    is_probability = model.head.kind == "logit" and ((theirs >= 0) & (theirs <= 1)).all()
+    readings = [model.head.own_output(label), *[model.head.reading("probability", label)] * int(is_probability)]
+    outputs = [predict_or_nan(model.engine.predictor(reading), rows) for reading in readings]
+    compare_with_library(min(outputs, key=lambda ours: np.nansum(np.abs(ours - theirs))), theirs)

@@ -86,6 +86,8 @@ class Language:
 
     def percent(self, share: float, *marks: float) -> str:
         """Only none is 0%, and only all is 100%."""
+        if 0 < share < _SMALLEST <= min(marks, default=1):
+            return f"<{self.exact(_SMALLEST, 2)}%"
         return f"{self.beside(share, 0, 1, *marks, shift=2)}%"
 
     def value(self, value: Value, unit: str | None = None, digits: int | None = None) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from pydantic_core import to_json
 
 from onnxplain import metrics
-from onnxplain.contract.problems import Busy, Problem, Unavailable
+from onnxplain.contract.problems import Busy, ProblemDetails, Unavailable
 from onnxplain.errors import OnnxplainError, OverLimit
 from onnxplain.logs import log, request_id
 from onnxplain.settings import Settings
@@ -185,7 +185,7 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
 def _unwrap(reply: list[bytes]) -> list[bytes]:
     problem, *parts = reply
     if problem:
-        raise Problem.model_validate_json(problem).error()
+        raise ProblemDetails.model_validate_json(problem).error()
     return parts
 
 

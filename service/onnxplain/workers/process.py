@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from pydantic_core import from_json
 
 from onnxplain import logs
-from onnxplain.contract.problems import Problem
+from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import OnnxplainError, OverLimit
 from onnxplain.storage.store import Store
 from onnxplain.workers import frames
@@ -46,7 +46,7 @@ def answer(models: WarmModels, header: bytes, *blobs: bytes) -> list[bytes]:
     except Exception as failure:
         logs.log("task_failed", "error", task=task, **logs.trace(failure))
         error = OnnxplainError(f"The work failed with {type(failure).__name__}. The service's log says where.")
-    return [Problem.of(error).model_dump_json().encode()]
+    return [ProblemDetails.of(error).model_dump_json().encode()]
 
 
 def main(store: str, memory_mb: str, niceness: str) -> None:
