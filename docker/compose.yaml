@@ -31,6 +31,9 @@ services:
     environment:
       ONNXPLAIN_BROKER_URL: redis://redis:6379/1
       ONNXPLAIN_WORKERS: 1
+    depends_on:
+      api:
+        condition: service_healthy # It makes the store.
     deploy:
       replicas: 2
     healthcheck:

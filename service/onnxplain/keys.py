@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import shutil
 import time
 from enum import StrEnum
 from pathlib import Path
@@ -43,7 +44,11 @@ def add_key(path: Path, name: str, roles: list[Role], models: list[str] | None) 
     secret = f"oxp_{secrets.token_urlsafe(32)}"
     held = _read(path) if path.exists() else []
     keys = KeysFile(keys=[*held, Key(name=name, sha256=_hash(secret), roles=roles, models=models)])
-    path.write_text(keys.model_dump_json(indent=2, exclude_none=True) + "\n")
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_text(keys.model_dump_json(indent=2, exclude_none=True) + "\n")
+    if held:
+        shutil.copymode(path, draft)
+    draft.replace(path)
     return secret
 
 

@@ -6,7 +6,7 @@ import json
 import re
 import time
 from asyncio import to_thread
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache
 
@@ -41,14 +41,17 @@ class Registry:
 
     async def get(self, model: str) -> ModelInfo:
         """Return the model that has this id or name."""
-        if not (ids := await self.history(model)):
+        if not (model_id := await self.current(model)):
             raise NotFound(f"There is no model {model[:100]!r}. GET /v1/models lists them.", code="model_not_found")
-        return self._infos.get(ids[-1]) or await self._read_info(ids[-1])
+        return self._infos.get(model_id) or await self._read_info(model_id)
+
+    async def current(self, model: str) -> str | None:
+        return next(reversed(await self.history(model)), None)
 
     async def history(self, model: str) -> list[str]:
-        """Return the ids that an id or a name has stood for, the present one last; none if it stands for none."""
+        """Return the ids that an id or a name has stood for, the present one last: "" if that was deleted."""
         until, ids = self._trusted.get(model) or (0.0, [])
-        if until < (now := time.monotonic()) and (ids := await to_thread(self._read_history, model)):
+        if until < (now := time.monotonic()) and any((ids := await to_thread(self._read_history, model))[-1:]):
             self._trusted[model] = now + _TRUST_SECONDS, ids
         return ids
 
@@ -62,14 +65,18 @@ class Registry:
         infos = [self._infos.get(model_id) or await self._read_info(model_id) for model_id in ids]
         return sorted((_named(info, names) for info in infos), key=lambda model: (not model.names, model.names))
 
-    async def upload(self, files: ModelFiles, name: str | None) -> tuple[StoredModel, bool]:
-        """Check a model in a worker and store it. Also say whether it is new."""
+    async def upload(
+        self, files: ModelFiles, name: str | None, if_held: Callable[[str], Awaitable[None]] | None = None
+    ) -> tuple[StoredModel, bool]:
+        """Check a model in a worker and store it. Also say whether it is new. `if_held` may refuse one that is not."""
         if name is not None:
             _check_name(name)
         archive = await to_thread(files.pack)
         with self._pool.admitted():
             info = await self._inspect(archive)
         created = not await to_thread(self._store.exists, archive_path(info.id))
+        if if_held and not created:
+            await if_held(info.id)
         if created or info.export_check == "passed":
             await to_thread(self._store.put, archive_path(info.id), archive)
             await self._keep_info(info)
@@ -81,8 +88,8 @@ class Registry:
         _check_name(name)
         before = await to_thread(self._read_history, name)
         if before[-1:] != [model_id]:
-            ids = [*(earlier for earlier in before if earlier != model_id), model_id]
-            await to_thread(self._store.put, _name_path(name), json.dumps({"name": name, "ids": ids}).encode())
+            ids = [*(earlier for earlier in before if earlier not in (model_id, "")), model_id]
+            await to_thread(self._write_history, name, ids)
             await asyncio.sleep(_TRUST_SECONDS if before else 0)
         return await self.describe(name)
 
@@ -105,8 +112,10 @@ class Registry:
                 "POST /v1/explanations/search, and erase them first.",
                 code="model_in_use",
             )
-        names = [name for name, target in self._read_names().items() if target == model_id]
-        self._store.delete(*map(_name_path, names), *self._store.paths(f"models/{model_id}"))
+        # A name keeps its past, so that a key limited to it can still read older results and roll back.
+        for name in [name for name, target in self._read_names().items() if target == model_id]:
+            self._write_history(name, [*self._read_history(name), ""])
+        self._store.delete(*self._store.paths(f"models/{model_id}"))
 
     async def _inspect(self, archive: bytes) -> ModelInfo:
         try:
@@ -134,6 +143,9 @@ class Registry:
             return [model] if self._store.exists(archive_path(model)) else []
         stored = self._store.get(_name_path(model)) if _NAME.fullmatch(model) else None
         return list(json.loads(stored)["ids"]) if stored else []
+
+    def _write_history(self, name: str, ids: list[str]) -> None:
+        self._store.put(_name_path(name), json.dumps({"name": name, "ids": ids}).encode())
 
     def _read_names(self) -> dict[str, str]:
         entries = [json.loads(stored) for path in self._store.paths("names") if (stored := self._store.get(path))]

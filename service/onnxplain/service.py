@@ -47,7 +47,7 @@ class Service:
 
     async def _start(self, on_ready: Callable[[], None]) -> None:
         try:
-            if self.settings.demo and not await self.registry.history("demo"):
+            if self.settings.demo and not await self.registry.current("demo"):
                 (archive,) = await self.pool.run("onnxplain.workers.tasks:build_demo", {})
                 await self.registry.upload(ModelFiles.unpack(archive), "demo")
         except OnnxplainError as failure:

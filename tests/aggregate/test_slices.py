@@ -49,3 +49,18 @@ def test_many_numbers_fall_into_bands_and_rare_texts_into_one_slice():
     texts = slices_of(read_table([{"x": f"town {number % 70}"} for number in range(100)]))
     assert (len(texts), len(texts["(other)"])) == (61, 10)
     assert np.sort(np.concatenate(list(texts.values()))).tolist() == list(range(100))
+
+
+def test_codes_are_not_banded_and_a_category_is_one_slice_however_it_is_spelt():
+    assert "007" in slices_of(read_table([{"x": f"{number:03}"} for number in range(30)]))
+    spec = graphs.spec(1, features={"x1": {"codes": {"rent": 0, "own": 1}}})
+    found = slice_rows(
+        Explainer(graphs.linear([1]), spec=spec).model, [read_table(b"x1\nrent\nRENT\n1\n0\n")], "x1", None
+    )
+    assert {name: rows.tolist() for name, rows in found.items()} == {"own": [2], "rent": [0, 1, 3]}
+
+
+def test_labels_that_are_coded_another_way_give_no_error_types():
+    model = Explainer(graphs.linear([1], last="Sigmoid"), spec=graphs.spec(1)).model
+    with pytest.raises(InvalidRequest, match="must be one of 0, 1"):
+        slice_rows(model, [read_table(b"x1,bad\n0,1\n1,2\n")], "error_type", "bad")

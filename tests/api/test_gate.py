@@ -90,6 +90,7 @@ def test_a_limited_key_reaches_its_own_models_and_their_results_only(server):
         new = cards.post("/v1/models", files=linear(4), data={"name": "cards"}).json()["id"]
         assert {model["id"] for model in cards.get("/v1/models").json()["models"]} == {old, new}
         assert cards.post("/v1/explanations/search", json={"reference": "shared"}).json()["results"] == [own]
+        assert [cards.request(method, "/v1/models/cards").status_code for method in ("DELETE", "GET")] == [204, 404]
         assert cards.put("/v1/names/cards", json={"id": old}).status_code == 200
         refused = [
             *(cards.get(f"/v1/models/{model}") for model in ("loans", loans, "absent")),
@@ -104,6 +105,7 @@ def test_a_limited_key_reaches_its_own_models_and_their_results_only(server):
             cards.post("/v1/explanations/search", json={"model": loans}),
             cards.post("/v1/verifications", json=theirs),
             cards.post("/v1/models", files=linear(5)),
+            cards.post("/v1/models", files=linear(), data={"name": "cards"}),
             cards.put("/v1/names/cards", json={"id": loans}),
             cards.put("/v1/names/loans", json={"id": new}),
             cards.delete("/v1/models/loans"),

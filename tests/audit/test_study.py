@@ -37,6 +37,12 @@ def test_a_check_that_was_not_run_is_no_pass_unless_waived():
     assert audit(linear(), RECORDS, skip=all_but("surrogate_fit")).verdict == "incomplete"
 
 
+def test_a_file_with_many_faulty_rows_cannot_pass():
+    rows = normal(30, 8)
+    rows[:2, 0] = np.inf
+    assert audit(linear(), table(rows), skip=["label_randomisation"]).verdict == "incomplete"
+
+
 def test_a_changed_limit_is_used_and_shown():
     report = audit(linear(rows=5), RECORDS, skip=all_but("background_agreement"), limits={"background_agreement": 0.9})
     check = report.checks[CHECKS.index("background_agreement")]

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -22,7 +23,7 @@ from onnxplain.jobs.folder import JobFolder
 from onnxplain.storage.store import Store
 from tests import graphs
 from tests.jobs.client import Worker, lines, poll, send, start
-from tests.servers import Process, free_port, redis_server, serve, wait_until
+from tests.servers import ONNXPLAIN, Process, free_port, redis_server, serve, wait_until
 
 RANDOM = np.random.default_rng(0)
 GRAPH = graphs.network(graphs.random_layers(RANDOM, [16, 64, 1]))
@@ -68,6 +69,7 @@ def cluster(tmp_path_factory):
     with redis_server(folder) as broker, S3(folder) as s3:
         variables = {
             "ONNXPLAIN_BROKER_URL": broker.url,
+            "CELERY_BROKER_URL": broker.url.removesuffix("0") + "5",  # another program's, to be ignored
             "ONNXPLAIN_STORE_URL": "s3://bucket/onnxplain",
             "AWS_ENDPOINT_URL": s3.url,
             "AWS_ALLOW_HTTP": "true",
@@ -166,6 +168,21 @@ def test_jobs_expire_and_what_a_crash_left_is_swept(alone):
     sweep(store, timedelta(0))
     assert alone.client.get(f"{path}/results").status_code == 404
     assert not list(store.paths("job-data"))
+
+
+def test_a_chunk_is_retried_after_an_earlier_attempt_gave_its_lease_back(alone):
+    job = poll(alone, path := start(alone, "net", RECORDS.head(3), task="predictions"))
+    folder = JobFolder.open(Store(str(alone.data_dir)), job["id"])
+    folder.store.put(folder.path("attempts", 0, 1), b"0")
+    folder.store.delete(folder.path("results", 0, 0), folder.path("end.json"))
+    folder.enqueue()
+    wait_until(folder.ending)
+    assert len(lines(alone, path)) == 3
+
+
+def test_a_worker_refuses_a_folder_that_holds_no_store(tmp_path):
+    command = [ONNXPLAIN, "worker", "--data-dir", tmp_path, "--broker-url", f"redis://127.0.0.1:{free_port()}"]
+    assert "There is no store" in subprocess.run(command, capture_output=True, text=True, timeout=30).stderr
 
 
 def test_a_job_survives_its_celery_worker_being_killed(cluster, work):

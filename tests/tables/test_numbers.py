@@ -40,10 +40,15 @@ def test_a_number_that_reads_both_ways_is_never_guessed(separator, cells):
     assert "may be 1234 or 1.234" in faults[0]
 
 
+@pytest.mark.parametrize(("separator", "cell", "typo"), [(",", "82,200", "19,80"), (";", "82.200", "19.80")])
+def test_a_typo_does_not_settle_what_the_other_cells_mean(separator, cell, typo):
+    assert list(numbers([typo, *[cell] * 5], separator)[1]) == [1, 2, 3, 4, 5]
+
+
 def test_a_real_number_elsewhere_says_nothing_about_a_text():
     assert list(read_table([{"x": "1,234"}, {"x": 0.5}]).numbers("x")[1]) == [0]
 
 
-@pytest.mark.parametrize("cell", ["12%", "$5", "1,2,3", "1.2.3", "-", ".", "e", "(5)", "1 2", "2024-01-01"])
+@pytest.mark.parametrize("cell", ["12%", "$5", "1,2,3", "1.2.3", "-", ".", "e", "(5)", "1 2", "2024-01-01", "#N/A"])
 def test_anything_else_is_no_number(cell):
     assert "is not a number" in numbers([cell], ",")[1][0]

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -32,6 +33,17 @@ def workbook(*sheets):
     return saved.getvalue()
 
 
+def prefixed(book):
+    """Write a workbook's sheet with a namespace prefix, as some libraries do."""
+    with zipfile.ZipFile(io.BytesIO(book)) as source, zipfile.ZipFile(saved := io.BytesIO(), "w") as copy:
+        for name in source.namelist():
+            xml = source.read(name)
+            if "worksheets/sheet" in name:
+                xml = re.sub(rb"(</?)(?=\w)", rb"\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
+            copy.writestr(name, xml)
+    return saved.getvalue()
+
+
 def parquet(frame):
     frame.write_parquet(saved := io.BytesIO())
     return saved.getvalue()
@@ -53,6 +65,7 @@ SAME_TABLE = {
     "header in words": CLEAN.replace("net_income", " Net Income "),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "two files joined": CLEAN.replace("011", "id,net_income,debtors\n# the second\n011"),
+    "joined with its mark": CLEAN.replace("011", "\ufeffID,Net Income,debtors\n011"),
     "json": json.dumps(RECORDS, indent=2),
     "json under records": json.dumps({"records": RECORDS}),
     "json lines": "\n\n".join(map(json.dumps, RECORDS)),
@@ -98,6 +111,10 @@ def test_a_table_reads_the_same_however_it_was_saved(form, expected):
         (SAME_TABLE["xlsx"][:-200], "damaged"),
         (workbook(GRID, GRID), "could each hold"),
         (workbook([*GRID, lambda sheet, row: sheet.write_formula(row, 1, "=B2", None, "")]), "B5 has no value"),
+        (workbook([*GRID, lambda sheet, row: sheet.write_formula(row, 1, "=B2")]), "B5 has no value"),
+        (prefixed(workbook([*GRID, lambda sheet, row: sheet.write_formula(row, 1, "=B2")])), "B5 has no value"),
+        (CLEAN + "id,debtors,net_income\n012,3,4\n", "second header"),
+        (workbook([*GRID, ["debtors", "net_income", "id"]]), "second header"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -113,7 +130,8 @@ def test_columns_that_differ_only_in_case_are_not_guessed_between():
         table.find("debtors")
 
 
-def test_a_workbook_keeps_every_digit_and_its_errors_are_not_missing_values():
+@pytest.mark.parametrize("save", [bytes, prefixed])
+def test_a_workbook_keeps_every_digit_and_its_errors_are_not_missing_values(save):
     rows = [
         ["x"],
         [0.12345678901234],
@@ -121,7 +139,7 @@ def test_a_workbook_keeps_every_digit_and_its_errors_are_not_missing_values():
         [3.0],
         lambda sheet, row: sheet.write_formula(row, 0, "=1/0", None, "#DIV/0!"),
     ]
-    table = read(workbook(rows), ["x"])
+    table = read(save(workbook(rows)), ["x"])
     values, faults = table.numbers("x")
     assert values[:3].tolist() == [0.12345678901234, 1e-12, 3]
     assert table.texts("x")[2] == "3"

@@ -18,6 +18,7 @@ MISSING, OTHER = "(missing)", "(other)"
 _MOST_SLICES = 60
 _MOST_NUMBERS = 20
 _BANDS = 5
+_MOST_UNREAD_LABELS = 0.05  # More than a few typos means that the column is coded another way.
 _CONFIDENCE_EDGES = [0, 0.6, 0.7, 0.8, 0.9, 1]
 
 
@@ -27,7 +28,7 @@ def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None
     for table in tables:
         by_model = by in MODEL_SLICES and table.find(by) is None
         column = by if by_model else column_for(table, by, "by", MODEL_SLICES)
-        pieces.append(_model_keys(model, table, by, label) if by_model else table.frame[column])
+        pieces.append(_model_keys(model, table, by, label) if by_model else _column_keys(model, table, column))
     return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation))
 
 
@@ -36,7 +37,7 @@ def slices_of(table: Table) -> dict[str, Ints]:
     (column,) = table.columns
     keys, (numbers, faults) = table.texts(column), table.numbers(column)
     known = np.isfinite(numbers)
-    is_numeric = known.any() and not faults
+    is_numeric = known.any() and not faults and not keys.str.contains(r"^0\d").any()  # 007 is a code
     if is_numeric and keys.n_unique() > _MOST_NUMBERS:
         edges = np.unique(np.quantile(numbers[known], np.linspace(0, 1, _BANDS + 1), method="lower"))
         keys = _bands(numbers, edges.tolist()) if len(edges) > 1 else keys
@@ -60,12 +61,24 @@ def _named(names: list[str], places: Floats | Ints) -> pl.Series:
     return pl.Series(names).gather(pl.Series(places, dtype=pl.Float64).fill_nan(None).cast(pl.UInt32))
 
 
+def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
+    """A category is sliced as the model reads it, however each cell spells it."""
+    for index, feature in enumerate(model.features):
+        if feature.codes and table.find(feature.name) == column:
+            codes = pl.Series(model.encoder.from_table(table)[0][:, index], nan_to_null=True)
+            return codes.replace_strict(list(feature.codes.values()), list(feature.codes), return_dtype=pl.String)
+    return table.frame[column]
+
+
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
     info, classes, rows = model.info, classes_of(model.info), model.encoder.from_table(table)[0]
     if by == "error_type":
         if label is None:
             raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
-        truth = read_labels(info, table, label)[0]
+        truth, faults = read_labels(info, table, label)
+        given = table.texts(column_for(table, label, "label")).is_not_null().to_numpy()
+        if (unread := given & np.isnan(truth)).sum() > given.sum() * _MOST_UNREAD_LABELS:
+            raise InvalidRequest(f"Many of the labels in {label!r} cannot be read. {faults[int(unread.argmax())]}")
         if not classes:
             scores = model.function("score", info.class_for(None)).outputs(rows)
             return _named(["under", "exact", "over"], np.sign(scores - truth) + 1)

@@ -60,7 +60,7 @@ class Caller:
         most = self.service.settings.model_mb
         if files.size > most << 20:
             raise TooLarge(f"A model's files may take {most:,} MB in all. Send fewer background or check rows.")
-        return await self.service.registry.upload(files, name)
+        return await self.service.registry.upload(files, name, if_held=self.require)
 
     async def result(self, result_id: str) -> bytes:
         """Return a result by its `id` or `retained_id`."""

@@ -14,13 +14,13 @@ from starlette.datastructures import UploadFile
 
 from onnxplain import demo, limits
 from onnxplain.api.access import Caller, Reader, Sender
-from onnxplain.api.models import ModelPath
+from onnxplain.api.models import ModelPath, check_parts
 from onnxplain.api.tasks import preferred_locale
 from onnxplain.contract.audit import AuditReport
 from onnxplain.contract.importance import ImportanceReport
 from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
-from onnxplain.errors import InvalidRequest, NotFound, listing, suggestion
+from onnxplain.errors import InvalidRequest, NotFound
 from onnxplain.jobs.requests import OPTIONS, JobRequest
 from onnxplain.jobs.service import Jobs
 
@@ -181,10 +181,7 @@ async def read_summary(
 
 
 async def _from_form(form: Mapping[str, UploadFile | str]) -> tuple[IO[bytes], dict[str, Any]]:
-    for part in form.keys() - _PARTS:
-        raise InvalidRequest(
-            f"Unknown part {part!r}.{suggestion(part, _PARTS) or f' The parts are {listing(_PARTS)}.'}"
-        )
+    check_parts(form, _PARTS)
     records, request = form.get("records"), form.get("request")
     if not isinstance(records, UploadFile) or request is None:
         raise InvalidRequest('Send the file as `records`, and JSON such as {"task": "attributions"} as `request`.')

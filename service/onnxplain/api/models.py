@@ -1,5 +1,6 @@
 """Upload, list, describe, name and delete models."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Body, File, Form, Path, Request, Response, UploadFile
@@ -38,11 +39,7 @@ async def upload_model(
 
     For files to try, run `onnxplain demo FOLDER`.
     """
-    # A misspelt `check` would otherwise let a wrong export in.
-    for part in (await request.form()).keys() - _PARTS:
-        raise InvalidRequest(
-            f"Unknown part {part!r}.{suggestion(part, _PARTS) or f' The parts are {listing(_PARTS)}.'}"
-        )
+    check_parts(await request.form(), _PARTS)  # A misspelt `check` would otherwise let a wrong export in.
     files = ModelFiles(
         await model.read(),
         await _read(background),
@@ -82,6 +79,11 @@ async def point_name(
     """Promote a model, or roll back to one. Once this answers, every replica uses the new model."""
     caller.require_names(name)
     return await caller.service.registry.point(name, (await caller.model(target.id)).id)
+
+
+def check_parts(form: Iterable[str], known: list[str]) -> None:
+    for part in sorted(set(form).difference(known)):
+        raise InvalidRequest(f"Unknown part {part!r}.{suggestion(part, known) or f' The parts are {listing(known)}.'}")
 
 
 async def _read(part: UploadFile | str | None) -> bytes | None:

@@ -1,12 +1,20 @@
 """Occlusion: the drop in output when one player is replaced and the others stay."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from onnxplain.arrays import Floats, Ints, Rows, one_thread
-from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
+from onnxplain.attribution.question import (
+    Estimate,
+    Game,
+    Question,
+    conditional_estimate,
+    require_budget,
+    require_finite,
+)
 from onnxplain.attribution.shapley.structured import additive_values, require_agreement, tree_explainer
 from onnxplain.attribution.shapley.weights import occlusion_shares
 from onnxplain.contract.methods import Occlusion
@@ -112,15 +120,10 @@ def _conditional(question: Question, samples: int, judged: int) -> Estimate:
     for index, output in enumerate(question.outputs):
         drops = output - np.array([*map(game.function.predict, _conditional_rows(question, samples, index))])
         values[index], errors[index] = drops.mean(axis=1), drops.std(axis=1, ddof=1) / samples**0.5
-    require_finite(values)
-    return Estimate(
-        values,
-        errors,
-        np.zeros(count, bool),
-        ["conditional_sampling"] * count,
-        np.full(count, 1 + len(game.players) * samples),
-        diagnostics={"samples": np.full(count, samples), "conditional_model": np.full(count, game.conditional.name)},
-        flags=[conditional_flag(question)],
+    estimate = conditional_estimate(question, values, errors, 1 + len(game.players) * samples)
+    return replace(
+        estimate,
+        diagnostics={"samples": np.full(count, samples), **estimate.diagnostics},
         perturbed=lambda index: np.array([*_conditional_rows(question, judged, index)]),
     )
 

@@ -108,13 +108,22 @@ def require_finite(values: Floats) -> None:
         raise InvalidRecords([Fault(message, row) for row in np.flatnonzero(~finite).tolist()])
 
 
-def conditional_flag(question: Question) -> Flag:
-    """The caveat that goes with every value from conditional replacement."""
-    conditional = question.game.conditional
+def conditional_estimate(question: Question, values: Floats, errors: Floats, model_rows: int) -> Estimate:
+    """Return values from conditional replacement, with the caveat that goes with them."""
+    require_finite(values)
+    conditional, count = question.game.conditional, len(values)
     message = (
         f"Replacements come from a conditional model: {conditional.name}. A feature that the model never reads can "
         "get credit, if it is related to one that the model does read."
     )
     if conditional.rows_per_term < 10:
         message += " So few rows overstate how far features are related: use a larger baseline."
-    return Flag("conditional_replacement", message, np.ones(len(question.rows), bool))
+    return Estimate(
+        values,
+        errors,
+        np.zeros(count, bool),
+        ["conditional_sampling"] * count,
+        np.full(count, model_rows),
+        diagnostics={"conditional_model": np.full(count, conditional.name)},
+        flags=[Flag("conditional_replacement", message, np.ones(count, bool))],
+    )

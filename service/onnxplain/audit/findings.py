@@ -11,6 +11,7 @@ from onnxplain.audit.trial import Measured, Setup, Trial
 from onnxplain.contract.audit import AuditOptions, Cause, Check, CheckName, Finding, Status, Verdict, WorstRecord
 
 _WORST = 5
+_MOST_LEFT_OUT = 0.05  # of the file's rows, for their faults; with more, the rest may not stand for it
 _ROUNDING = 1e-5  # a smaller gap is no disagreement
 _TRACE = 0.005  # a cause with a smaller share is not listed
 
@@ -83,6 +84,8 @@ class Evidence:
         return " ".join(filter(None, parts)) or None
 
 
-def verdict_of(checks: Sequence[Check]) -> Verdict:
+def verdict_of(checks: Sequence[Check], share_left_out: float) -> Verdict:
     statuses = {check.status for check in checks if check.applies and not check.waived}
+    if share_left_out > _MOST_LEFT_OUT:
+        statuses.add("not_run")
     return "fail" if "fail" in statuses else "pass" if statuses == {"pass"} else "incomplete"

@@ -103,7 +103,7 @@ class Audit:
         }
         checks = [outcome.check(name, options, slices) for trial, outcome in outcomes.items() for name in trial.checks]
         return AuditReport(
-            verdict=verdict_of(checks),
+            verdict=verdict_of(checks, self.sample.left_out / self.sample.total),
             checks=checks,
             curves=self._curves(outcomes[curves.CURVES].totals),
             rows=len(self.sample.rows),

@@ -24,8 +24,7 @@ class JobPool(Pool):
     """Workers that yield the processor to interactive requests, and are started when they are first needed."""
 
     def __init__(self, settings: Settings, name: str, size: int) -> None:
-        super().__init__(settings, name, size, niceness=19)
-        self._limit = settings.chunk_seconds
+        super().__init__(settings, name, size, niceness=19, time_setting="chunk_seconds")
         self._needed = False
 
     @classmethod
@@ -39,12 +38,7 @@ class JobPool(Pool):
         if not self._needed:
             self._needed = True
             await super().__aenter__()
-        try:
-            return await self.run(f"onnxplain.jobs.{task}", arguments, *blobs, seconds=self._limit)
-        except OnnxplainError as failure:
-            failure.detail = failure.detail.replace("ONNXPLAIN_TASK_SECONDS", "ONNXPLAIN_CHUNK_SECONDS")
-            failure.args = (failure.detail,)
-            raise
+        return await self.run(f"onnxplain.jobs.{task}", arguments, *blobs)
 
 
 def leased(folder: JobFolder, *step: str) -> set[str]:
@@ -65,17 +59,17 @@ async def attempt(pool: JobPool, folder: JobFolder, step: str) -> None:
 
 def _take(folder: JobFolder, step: str) -> str | None:
     """Return the path of a new lease on the step, if it is free to take."""
-    earlier = len(list(folder.store.paths(folder.path("attempts", step))))
+    earlier = [int(path.rpartition("/")[2]) for path in folder.store.paths(folder.path("attempts", step))]
     if leased(folder, step) or folder.finished(step) or not folder.is_queued():
         return None
-    if earlier >= MOST_ATTEMPTS:
+    if len(earlier) >= MOST_ATTEMPTS:
         cause = (
-            f"The worker ended {earlier} times while it ran this: it crashed, was killed or ran out of memory. "
+            f"The worker ended {len(earlier)} times while it ran this: it crashed, was killed or ran out of memory. "
             "Send the job again to retry it; if it fails again, see the service's log and ONNXPLAIN_WORKER_MEMORY_MB."
         )
         _fail(folder, step, OverLimit(cause, code="worker_crashed"))
         return None
-    lease = folder.path("attempts", step, earlier)
+    lease = folder.path("attempts", step, max(earlier, default=-1) + 1)
     return lease if folder.store.create(lease, _until()) else None
 
 

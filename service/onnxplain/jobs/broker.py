@@ -2,10 +2,14 @@
 
 import asyncio
 import hashlib
+import os
 import threading
 from contextlib import suppress
+from typing import Any
 
 from celery import Celery
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 from redis.asyncio import Redis
 
 from onnxplain.errors import NotFound
@@ -22,7 +26,19 @@ _POLL_SECONDS = 0.03
 _SOCKET_SECONDS = 5
 
 
+class PromptConsumer(Consumer):  # type: ignore[misc]
+    def ensure_connected(self, conn: Any) -> Any:
+        """Try every two seconds, for good. Celery's own wait grows to 30, and it has no setting for that."""
+        return conn.ensure_connection(
+            lambda error, _: log("broker_out_of_reach", "warning", error=type(error).__name__),
+            interval_max=2,
+            callback=maybe_shutdown,
+        )
+
+
 def _celery(url: str, store: Store) -> Celery:
+    for name in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
+        os.environ.pop(name, None)  # Another program's, which Celery would take over ours.
     app = Celery("onnxplain", broker=url, set_as_current=False)
     app.conf.update(
         # Named for the store, so that two services can share one Redis.
@@ -33,7 +49,7 @@ def _celery(url: str, store: Store) -> Celery:
         worker_disable_prefetch=True,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
-        broker_connection_max_retries=None,
+        worker_consumer=f"{__name__}:PromptConsumer",
         broker_transport_options={"socket_timeout": _SOCKET_SECONDS, "socket_connect_timeout": _SOCKET_SECONDS},
     )
     return app
@@ -58,7 +74,7 @@ class RemoteWorkers:
 
 def work(settings: Settings, url: str) -> None:
     """Take steps until told to stop. Celery's threads only wait: models run in the same confined pool as ever."""
-    store = Store(settings.store)
+    store = Store(settings.store, create=False)
     app, pool = _celery(url, store), JobPool.for_steps(settings)
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()

@@ -10,9 +10,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from onnxplain import metrics
 from onnxplain.errors import NotFound
 from onnxplain.jobs.attempts import JobPool, attempt, leased
-from onnxplain.jobs.folder import JobFolder, job_ids, purge, queued_runs
+from onnxplain.jobs.folder import JobFolder, job_ids, purge, queue_path, queued_runs
 from onnxplain.logs import log, trace
 from onnxplain.storage.store import Store
 
@@ -65,6 +66,7 @@ class Driver:
 
     async def _follow_queue(self) -> None:
         queued = await to_thread(queued_runs, self._store)
+        metrics.UNFINISHED_JOBS.set(len(queued))
         for run in [run for run, task in self._driven.items() if run not in queued or task.done()]:
             self._driven.pop(run).cancel()
         for run in sorted(queued.keys() - self._driven.keys()):
@@ -74,7 +76,7 @@ class Driver:
         try:
             folder = await to_thread(JobFolder.open, self._store, job_id, run)
         except NotFound:
-            await to_thread(self._store.delete, f"job-queue/{job_id}.{run}")
+            await to_thread(self._store.delete, queue_path(job_id, run))
             return
         started = time.monotonic()
         while (steps := await to_thread(_next_steps, folder)) is not None:

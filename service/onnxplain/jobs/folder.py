@@ -83,6 +83,10 @@ def queued_runs(store: Store) -> dict[str, str]:
     return {run: job for job, _, run in (path.rpartition("/")[2].partition(".") for path in store.paths("job-queue"))}
 
 
+def queue_path(job_id: str, run: str) -> str:
+    return f"job-queue/{job_id}.{run}"
+
+
 def purge(store: Store, run: str) -> None:
     if store.folder:
         shutil.rmtree(store.folder / "job-data" / run, ignore_errors=True)
@@ -152,6 +156,10 @@ class JobFolder:
         found = (path.split("/")[-2:] for path in self.store.paths(self.path("results", *step)))
         return {step: int(failed) for step, failed in found}
 
+    def finished_ranges(self) -> dict[str, range]:
+        finished = self.finished()
+        return {step: rows for step, rows in ranges(self.plan()).items() if step in finished}
+
     def missing(self) -> list[str]:
         """Return the steps that can be run now. There are none when the job is done."""
         if (plan := self.plan()) is None:
@@ -210,7 +218,7 @@ class JobFolder:
 
     @property
     def _marker(self) -> str:
-        return f"job-queue/{self.manifest.id}.{self.manifest.run}"
+        return queue_path(**self.address)
 
 
 def ranges(plan: Plan | None) -> dict[str, range]:

@@ -31,7 +31,6 @@ from onnxplain.jobs.folder import (
     new_run,
     purge,
     queued_runs,
-    ranges,
 )
 from onnxplain.jobs.requests import STUDIES, JobRequest
 from onnxplain.settings import Settings
@@ -122,7 +121,7 @@ class Jobs:
     async def lines(self, job_id: str) -> AsyncIterator[bytes]:
         """Yield the rows that are finished now, in order, as JSON Lines."""
         folder = await self._open_rows(job_id)
-        for step, rows in (await to_thread(_finished_ranges, folder)).items():
+        for step, rows in (await to_thread(folder.finished_ranges)).items():
             for start in rows[::_LINES_AT_ONCE]:
                 yield await self._lines(folder, step, start, min(start + _LINES_AT_ONCE, rows.stop))
 
@@ -130,7 +129,7 @@ class Jobs:
         """Return a `Page`. While the job runs, it stops before the first unfinished row, so that none is skipped."""
         folder = await self._open_rows(job_id)
         ended = await to_thread(folder.ending) is not None
-        finished, lines = await to_thread(_finished_ranges, folder), list[bytes]()
+        finished, lines = await to_thread(folder.finished_ranges), list[bytes]()
         for step, rows in finished.items():
             if offset < rows.stop and len(lines) < limit and (ended or offset >= rows.start):
                 start = max(offset, rows.start)
@@ -206,8 +205,3 @@ def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None
         digest.update(data)
         target.write(data)
     target.flush()
-
-
-def _finished_ranges(folder: JobFolder) -> dict[str, range]:
-    finished = folder.finished()
-    return {step: rows for step, rows in ranges(folder.plan()).items() if step in finished}

@@ -14,7 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from onnxplain.contract.problems import Unavailable
-from onnxplain.errors import Conflict
+from onnxplain.errors import Conflict, NotFound
 from onnxplain.logs import log
 
 FORMAT = 1
@@ -26,14 +26,18 @@ Data = bytes | Path | IO[bytes]
 class Store:
     """Every method blocks, so the event loop calls them through `asyncio.to_thread`."""
 
-    def __init__(self, location: str) -> None:
-        """Open a folder or a URL, making a new store there if it holds none."""
+    def __init__(self, location: str, *, create: bool = True) -> None:
+        """Open a folder or a URL. If it holds no store, make one there or refuse."""
         self.location = location
         self.folder = None if "://" in location.removeprefix("file://") else Path(location.removeprefix("file://"))
         with _reported():
             if self.folder:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.objects: ObjectStore = LocalStore(self.folder) if self.folder else from_url(location)
+        if not (create or self.exists("store.json")):
+            raise NotFound(
+                f"There is no store at {location}. Start the service first, and name the same store as it does."
+            )
         self.secret = self._open()
 
     def _open(self) -> bytes:

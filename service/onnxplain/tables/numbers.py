@@ -5,13 +5,15 @@ from typing import Literal, Self
 
 import polars as pl
 
-_MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"]
+_MISSING = ["", "na", "n/a", "<na>", "nan", "null", "none", "?"]
 _WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}((,\d{2,3})*,\d{3}|([ ']\d{3})+))(\.\d*)?(e[+-]?\d+)?$"
 _WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?(e[+-]?\d+)?$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _LOOKALIKES = dict(zip("０１２３４５６７８９．，－−’\u00a0\u202f\u2009", "0123456789.,--'   ", strict=True))
 # One mark is the file's when it is this many times as common as the other, so that a typo spoils only its own row.
 _MAJORITY = 10
+# Nor may a typo settle the cells that read both ways: so many clear cells are needed for them, or one for each.
+_LEAST_CLEAR, _UNCLEAR_FOR_EACH = 3, 20
 
 Meaning = Literal["decimal", "thousands"] | None
 
@@ -33,9 +35,11 @@ class Notation:
         with_point, with_comma = marked.str.contains(_WITH_POINT), marked.str.contains(_WITH_COMMA)
         points, commas = int((with_point & ~with_comma).sum()), int((with_comma & ~with_point).sum())
         point_is_native = separator in (None, ",")
-        if points > _MAJORITY * commas:
+        unclear = int(marked.str.contains(_EITHER).sum())
+        enough = min(unclear, max(_LEAST_CLEAR, unclear / _UNCLEAR_FOR_EACH))
+        if points > _MAJORITY * commas and points >= enough:
             return cls("decimal", "thousands" if separator else None)
-        if commas > _MAJORITY * points:
+        if commas > _MAJORITY * points and commas >= enough:
             return cls(None if point_is_native else "thousands", "decimal")
         return cls("decimal" if point_is_native and not commas else None, None)
 

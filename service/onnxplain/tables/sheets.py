@@ -4,20 +4,42 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from onnxplain.tables.table import BROKEN
+from onnxplain.errors import InvalidTable, listing
+from onnxplain.tables.table import BROKEN, fold
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|合计|总计)\s*[:：]?\s*$"
 
 
 def records_only(pieces: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Drop empty rows, and mark a closing row of totals as broken: it would pass for a very rich applicant."""
-    filled = (piece.filter(pl.any_horizontal(pl.all().str.contains(r"\S"))) for piece in pieces)
+    """Drop empty rows and headers, and mark a closing row of totals as broken: it would pass for a rich applicant."""
+    filled = (_without_headers(piece.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))) for piece in pieces)
     last = next(filled)
     for piece in filled:
         if piece.height:
             yield last
             last = piece
     yield _with_totals_marked(last)
+
+
+def _without_headers(piece: pl.DataFrame) -> pl.DataFrame:
+    """Files that were joined repeat their header. In another order, it means that the rows after it are swapped."""
+    cells = piece.drop(BROKEN, strict=False)
+    names = [fold(name) for name in cells.columns]
+    # Two columns are enough to find the few rows that are worth a look.
+    folded = (
+        pl.nth(range(min(2, len(names)))).str.to_lowercase().str.replace_all("[_\\s\ufeff]+", " ").str.strip_chars()
+    )
+    headers = []
+    for row in cells.select(pl.any_horizontal(folded.is_in(names))).to_series().arg_true():
+        found = [fold((cell or "").removeprefix("\ufeff")) for cell in cells.row(row)]
+        if found == names:
+            headers.append(row)
+        elif len(set(found) & set(names)) > max(1, len(names) / 2):
+            raise InvalidTable(
+                f"The file has a second header, with other columns or another order: {listing(cells.row(row))}. "
+                "Send each part as a file of its own, or give them all the same columns."
+            )
+    return piece.filter(~pl.int_range(pl.len()).is_in(headers)) if headers else piece
 
 
 def _with_totals_marked(piece: pl.DataFrame) -> pl.DataFrame:

@@ -14,14 +14,15 @@ from onnxplain.errors import InvalidTable, OverLimit, listing
 from onnxplain.tables import limits
 from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
 
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_UNCALCULATED = rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>|/>)(?:<v ?/>|<v>%b</v>)?</c>'
+_PREFIX = re.compile(rb"(</?)\w+:")
 
 
 def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     """Read the one visible sheet that holds the records."""
     try:
         book = fastexcel.read_excel(_checked(zipfile.ZipFile(file)))
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError):
         raise InvalidTable("The workbook is damaged, or locked with a password. Save it again.") from None
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
     grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}
@@ -50,13 +51,15 @@ def _checked(archive: zipfile.ZipFile) -> bytes:
     """Return the workbook with its error values, such as #REF!, as text; they would otherwise read as missing."""
     if sum(part.file_size for part in archive.infolist()) > limits.WHOLE_BYTES:
         raise OverLimit(f"The workbook unpacks to over {limits.WHOLE_BYTES >> 20} MiB. Send CSV or Parquet.")
-    cells = 0
+    # A library that cannot calculate writes 0 as each formula's value, and asks Excel to calculate on opening.
+    cells, placeholder = 0, b"0?" if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else b""
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as rewritten:
         for part in archive.infolist():
             xml = archive.open(part).read(part.file_size)
-            if b"<sheetData>" in xml:
-                cells += _area(xml)
-                if b"</f>" in xml and (formula := _UNCALCULATED.search(xml)):
+            if b"sheetData>" in xml:
+                sheet = _PREFIX.sub(rb"\1", xml) if b":sheetData>" in xml else xml
+                cells += _area(sheet)
+                if b"</f>" in sheet and (formula := re.search(_UNCALCULATED % placeholder, sheet)):
                     cell = formula[1].decode()
                     raise InvalidTable(f"The formula in {cell} has no value. Open the workbook and save it again.")
                 xml = xml.replace(b' t="e"', b' t="str"')

@@ -35,13 +35,22 @@ class Pool:
     that worker's `WarmModels`. It returns a list of bytes, and may be run twice.
     """
 
-    def __init__(self, settings: Settings, name: str, size: int, *, niceness: int = 0, first: str | None = None):
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        size: int,
+        *,
+        niceness: int = 0,
+        first: str | None = None,
+        time_setting: str = "task_seconds",
+    ):
         """`first` is a task that each new worker runs before it takes any other."""
         self.size = size
         self._name = name
         self._first = first
-        self._seconds = settings.task_seconds
-        self._arguments = [settings.store, str(settings.worker_memory_mb), str(niceness)]
+        self._seconds, self._time_variable = getattr(settings, time_setting), f"ONNXPLAIN_{time_setting.upper()}"
+        self._arguments = [settings.store, str(settings.worker_memory_mb), str(niceness), str(os.getpid())]
         self._admitted, self._most_admitted = 0, settings.queued_requests
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
@@ -91,7 +100,14 @@ class Pool:
     async def _run_once(self, message: bytes, seconds: float) -> list[bytes]:
         # The worker used last is the likeliest to have the model warm.
         worker = self._idle.pop() if self._idle else await self._wait_for_worker()
-        reply = await _exchange(worker, message, seconds)
+        try:
+            reply = await _exchange(worker, message, seconds)
+        except TimeoutError:
+            raise OverLimit(
+                f"The work was stopped after {seconds:g} seconds. Ask for less (a lower `budget`, a smaller baseline), "
+                f"or have {self._time_variable} raised.",
+                code="time_limit",
+            ) from None
         self._release(worker)
         return _unwrap(reply)
 
@@ -165,19 +181,12 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
                 worker.stdin.write(message)
             (length,) = frames.LENGTH.unpack(await worker.stdout.readexactly(frames.LENGTH.size))
             return frames.unpack(await worker.stdout.readexactly(length))
-    except TimeoutError:
-        _kill(worker)
-        raise OverLimit(
-            f"The work was stopped after {seconds:g} seconds. Ask for less (a lower `budget`, a smaller baseline), "
-            "or have ONNXPLAIN_TASK_SECONDS raised.",
-            code="time_limit",
-        ) from None
     except (asyncio.IncompleteReadError, ConnectionError):
         killed = -await worker.wait() in (signal.SIGKILL, signal.SIGTERM)
         raise (WorkerKilled if killed else Unavailable)(
             "The worker process ended while it ran this model: it crashed, or ran out of memory.", code="worker_crashed"
         ) from None
-    except asyncio.CancelledError:
+    except (TimeoutError, asyncio.CancelledError):
         _kill(worker)
         raise
 

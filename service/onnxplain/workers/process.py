@@ -49,8 +49,10 @@ def answer(models: WarmModels, header: bytes, *blobs: bytes) -> list[bytes]:
     return [ProblemDetails.of(error).model_dump_json().encode()]
 
 
-def main(store: str, memory_mb: str, niceness: str) -> None:
+def main(store: str, memory_mb: str, niceness: str, parent: str) -> None:
     confine(int(memory_mb))
+    if os.getppid() != int(parent):  # It died before this process could ask to die with it.
+        return
     gc.set_threshold(100_000)  # Few objects are in cycles, and the default walks each batch of results many times.
     os.nice(int(niceness))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the service drains first.

@@ -9,7 +9,13 @@ from functools import partial
 import numpy as np
 
 from onnxplain.arrays import Bools, Floats, one_thread
-from onnxplain.attribution.question import Estimate, Game, Question, conditional_flag, require_budget, require_finite
+from onnxplain.attribution.question import (
+    Estimate,
+    Game,
+    Question,
+    conditional_estimate,
+    require_budget,
+)
 from onnxplain.attribution.shapley.estimators import enumerate_all, sample_orders
 from onnxplain.distribution.conditional import Draw
 
@@ -37,16 +43,7 @@ def explain_conditionally(question: Question, budget: int, *, may_enumerate: boo
                 enumerate_all(worth, *ends, players) if enumerates else sample_orders(worth, *ends, players, 1, random)
             )
         values[index], errors[index] = found[0].mean(axis=0), found[0].std(axis=0, ddof=1) / repeats**0.5
-    require_finite(values)
-    return Estimate(
-        values,
-        errors,
-        np.zeros(count, bool),
-        ["conditional_sampling"] * count,
-        np.full(count, 1 + repeats * coalitions * draws),
-        diagnostics={"conditional_model": np.full(count, game.conditional.name)},
-        flags=[conditional_flag(question)],
-    )
+    return conditional_estimate(question, values, errors, 1 + repeats * coalitions * draws)
 
 
 def _worth(game: Game, draw: Draw, draws: int, random: np.random.Generator, coalitions: Bools) -> Floats:
