@@ -5,11 +5,9 @@ from scipy import stats
 from sklearn import metrics
 
 from onnxplain import Explainer
-from onnxplain.aggregate.importance import Importance
+from onnxplain.aggregate.importance import importance as measure
 from onnxplain.aggregate.intervals import mean_interval, share_interval
 from onnxplain.aggregate.shuffling import deal, shuffled_outputs
-from onnxplain.aggregate.study import conduct
-from onnxplain.contract.importance import ImportanceOptions
 from onnxplain.errors import InvalidRequest, InvalidTable, NotApplicable
 from tests import graphs
 
@@ -26,7 +24,7 @@ def labelled(rows, labels, **more):
 
 
 def importance(explainer, frame, **options):
-    return conduct(Importance, explainer, ImportanceOptions(label="y", **options), frame)
+    return measure(explainer, frame, label="y", **options)
 
 
 def by_name(players):
@@ -109,13 +107,27 @@ def test_with_three_classes_the_loss_is_that_of_each_rows_own():
         importance(explainer, labelled(rows, labels), metric="auc")
 
 
+def full_tree(random, depth):
+    if not depth:
+        return random.normal()
+    return (
+        int(random.integers(4)),
+        "LEQ",
+        random.integers(8) / 2,
+        *(full_tree(random, depth - 1) for _ in "ab"),
+        depth % 2,
+    )
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_walk_down_trees_equals_onnxruntime_on_the_mixed_rows(seed):
     random = np.random.default_rng(seed)
-    graph = graphs.ensemble([graphs.random_tree(random, 4, 5) for _ in range(6)], 4)
+    # Trees of up to 64 leaves and larger ones take different kernels.
+    forest = [full_tree(random, 6), full_tree(random, 7), *(graphs.random_tree(random, 4, 5) for _ in range(6))]
+    graph = graphs.ensemble(forest, 4)
     function = Explainer(graph, spec=graphs.spec(4)).model.function("score", None)
-    rows = np.where(random.random((40, 4)) < 0.1, np.nan, random.integers(5, size=(40, 4)))
-    donors = rows[deal(40, 2, 3, seed)[1]]
+    rows = np.where(random.random((80, 4)) < 0.1, np.nan, random.integers(5, size=(80, 4)))
+    donors = rows[deal(80, 2, 3, seed)[1]]
     players = np.vstack([np.eye(4, dtype=bool), random.random((4, 4)) < 0.5])
     mixed = [np.where(player, donors, rows[:, None]).transpose(1, 0, 2) for player in [np.zeros(4, bool), *players]]
     truth = graphs.onnxruntime_function(graph)(np.reshape(mixed, (-1, 4)))

@@ -67,8 +67,8 @@ def routes_app(**options: Any) -> FastAPI:
         exception_handlers=dict.fromkeys(problems.HANDLED, problems.respond),
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        # FastAPI's own OpenTelemetry logs would hold request bodies.
-        telemetry={"logs": False},
+        # FastAPI's own OpenTelemetry logs would hold request bodies, and its spans the URLs.
+        telemetry={"logs": False, "tracing": False, "metrics": False, "operation_spans": False},
         **options,
     )
     for router in ROUTERS:

@@ -2,12 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from onnxplain import demo
 from onnxplain.api.access import Caller, Sender, as_sender
@@ -35,18 +36,19 @@ _WISH = re.compile(r"(?:^|,) *([a-z]+)[\w-]*(?: *; *q=(\d(?:\.\d+)?))?")
 class _DirectRoute(APIRoute):
     """Documented by its endpoint's signature, but called directly: FastAPI's injection takes longer than a hit."""
 
-    def get_route_handler(self) -> Callable[[Request], Answer]:
-        async def handle(request: Request) -> Response:
-            caller = await as_sender(request)
-            if request.headers.get("content-type", "").startswith("multipart"):
-                raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
-            call = parse(CALLS[self.name], await request.body())
-            if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
-                call = call.replace(locale=preferred_locale(languages))
-            answer: Answer = self.endpoint(caller, request.path_params["model"], call)
-            return await (answer if len(call.records) < 2 else _while_connected(request, answer))
-
-        return handle
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            return await super().handle(scope, receive, send)
+        request = Request(scope, receive)
+        caller = await as_sender(request)
+        if request.headers.get("content-type", "").startswith("multipart"):
+            raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
+        call = parse(CALLS[self.name], await request.body())
+        if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
+            call = call.replace(locale=preferred_locale(languages))
+        answer: Answer = self.endpoint(caller, request.path_params["model"], call)
+        response = await (answer if len(call.records) < 2 else _while_connected(request, answer))
+        return await response(scope, receive, send)
 
 
 async def _while_connected(request: Request, answer: Answer) -> Response:

@@ -41,6 +41,7 @@ def serve(
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,
         ws="none",
         timeout_graceful_shutdown=settings.drain_seconds,
         timeout_keep_alive=75,  # longer than a load balancer's, or it sends requests down closing connections

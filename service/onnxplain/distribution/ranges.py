@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from onnxplain.arrays import Bools, Floats, Rows
+from onnxplain.arrays import Floats, Rows
 from onnxplain.contract.results import Notice
+from onnxplain.model.domains import Domain, Domains
 from onnxplain.model.features import Features
 
 
@@ -12,18 +13,13 @@ class Ranges:
         self._features = features
         seen = np.tile([[-np.inf], [np.inf], [np.nan]], len(features)) if background is None else background
         self._low, self._high = np.fmin.reduce(seen), np.fmax.reduce(seen)
-        self._never_missing = ~np.isnan(seen).any(axis=0)
-        self._unseen: dict[int, Floats] = {}
-        for index in np.flatnonzero(features.is_category).tolist() if background is not None else ():
-            if len(unseen := np.setdiff1d(list(features[index].codes.values()), seen[:, index])):
-                self._unseen[index] = unseen
-
-    def outside(self, rows: Rows) -> Bools:
-        """Mark each cell that is beyond the background's range, or a category or gap that it never has."""
-        beyond = np.where(np.isnan(rows), self._never_missing, ~((rows >= self._low) & (rows <= self._high)))
-        for index, unseen in self._unseen.items():
-            beyond[:, index] |= (rows[:, index, None] == unseen).any(axis=1)
-        return beyond
+        domains = []
+        for feature, column, low, high in zip(features, seen.T, self._low, self._high, strict=True):
+            present = column[~np.isnan(column)]
+            members = np.unique(present).tolist() if feature.codes and background is not None else ()
+            domains.append(Domain(low, high, len(present) < len(column), members=members))
+        # It marks each cell that is beyond the background's range, or a category or gap that it never has.
+        self.outside = Domains(domains).excludes
 
     def codes(self, rows: Rows) -> list[str]:
         """Return each row's warning code, or an empty string."""
@@ -31,7 +27,7 @@ class Ranges:
 
     def warnings(self, row: Floats) -> list[Notice]:
         notices = []
-        for index in np.flatnonzero(self.outside(row[None])):
+        for index in self.outside(row[None]).nonzero()[1].tolist():
             feature = self._features[index]
             value = feature.value(row[index].item())
             if value is None:

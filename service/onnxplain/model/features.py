@@ -12,6 +12,7 @@ from onnxplain.arrays import Bools, Floats, Rows
 from onnxplain.contract.base import Value
 from onnxplain.contract.spec import FeatureSpec, FeatureType, Spec
 from onnxplain.errors import Fault, InvalidSpec, listing, suggestion
+from onnxplain.model.domains import Domain, Domains
 from onnxplain.model.graph import Port, attributes
 from onnxplain.model.inputs import Inputs
 from onnxplain.model.lineage import Lineage
@@ -81,12 +82,9 @@ class Features(Sequence[Feature]):
         self.names = [feature.name for feature in features]
         self.position = {name: index for index, name in enumerate(self.names)}
         self.is_category = np.array([feature.type == "category" for feature in features])
-        self._is_integer = np.array([feature.type == "integer" for feature in features])
-        self._takes_missing = np.array([feature.takes_missing for feature in features])
-        self._low, self._high = np.array([feature.range for feature in features], float).T
-        self._codes = {
-            index: np.array(sorted(feature.codes.values())) for index, feature in enumerate(features) if feature.codes
-        }
+        self._allowed = Domains(
+            [Domain(*f.range, f.takes_missing, f.type == "integer", list(f.codes.values())) for f in features]
+        )
         # Exporters' imputers know a missing string as "".
         self._texts = {
             index: np.array([*feature.codes, ""], object) for index, feature in enumerate(features) if feature.is_text
@@ -108,11 +106,7 @@ class Features(Sequence[Feature]):
 
     def invalid(self, rows: Rows) -> Bools:
         """Mark each cell that its feature cannot hold."""
-        wrong = (rows < self._low) | (rows > self._high) | (self._is_integer & (rows != np.floor(rows)))
-        for index, codes in self._codes.items():
-            column = rows[:, index]
-            wrong[:, index] = codes.take(codes.searchsorted(column), mode="clip") != column
-        return np.where(np.isnan(rows), ~self._takes_missing, wrong)
+        return self._allowed.excludes(rows)
 
     def feed(self, rows: Rows) -> Feed:
         feed = {}

@@ -17,7 +17,7 @@ from onnxplain.model.trees import Trees, goes_left
 
 # Records in one pass. Larger blocks reread the payouts less often; smaller ones keep the sums in the nearest cache.
 _BLOCK = 512
-_LEAST_BLOCK = 8  # fewer records are quicker one by one
+_LEAST_BLOCK = 4  # fewer records are quicker one by one
 _MOST_TALLIES = 1 << 25  # 256 MB
 _RECENT_BITS = 10
 
