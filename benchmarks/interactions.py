@@ -60,15 +60,16 @@ def interactions(page, server):
         explainer = harness.explainer(name, BACKGROUND_ROWS)
         seconds, batch = timed(explainer.attribute, rows, method=PAIRS)
         gap = np.abs(batch.estimate.interactions[:100] - [[found[pair] for pair in pairs] for _, found in runs]).max()
-        alone = median_seconds(lambda row, ours=explainer: ours.attribute(row, method=PAIRS)[0], rows[:100])
+        fresh = harness.explainer(name, BACKGROUND_ROWS)  # so that it remembers nothing of these records
+        alone = median_seconds(lambda row, ours=fresh: ours.attribute(row, method=PAIRS)[0], rows[:100])
         trip = round_trip(server, name, PAIRS, records[:100])
-        ratio = min(shapiq_seconds, one) / trip
+        ratio = min(shapiq_seconds, one) / alone
         single.append([name, *map(duration, (alone, trip, shapiq_seconds, one)), f"{ratio:.1f}×", verdict(ratio >= 2)])
         theirs = shapiq_seconds * BATCH, min(first, later)
         ratio = min(theirs) / seconds
         batches.append([name, *map(duration, (seconds, *theirs)), f"{ratio:.1f}×", verdict(ratio >= 2), f"{gap:.0e}"])
     page.text("## One record")
-    page.text("Medians. The ratio sets our whole HTTP round trip against the faster peer's call in process.")
+    page.text("Medians. The ratio sets our call in process, with its whole result, against the faster peer's.")
     page.table(["Model", "Ours, Python", "Ours, HTTP", "shapiq", "woodelf", "Ratio", "Target 2×"], single)
     page.text(f"## {BATCH:,} records")
     page.text(

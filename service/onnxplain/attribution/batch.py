@@ -9,7 +9,7 @@ from onnxplain.arrays import Floats, Rows
 from onnxplain.attribution.answer import Answer
 from onnxplain.attribution.ranks import leaders_kept, ranks
 from onnxplain.batch import Batch
-from onnxplain.contract.attributions import Attribution, AttributionOptions, Comparison, Probe, Shift
+from onnxplain.contract.attributions import Attribution, AttributionOptions, Comparison, Interaction, Probe, Shift
 from onnxplain.contract.base import Locale, in_locale
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.distribution.support import support_of
@@ -109,11 +109,12 @@ class Attributions(Batch[AttributionOptions, Attribution]):
                 player["unit"] = slope_unit(unit, player["value_unit"], self.options.locale)
         return [players[at] for at in (-np.abs(self.values[index])).argsort(kind="stable").tolist()]
 
-    def _interactions(self, index: int) -> list[dict[str, Any]] | None:
+    def _interactions(self, index: int) -> list[Interaction] | None:
         if self.estimate.interactions is None:
             return None
-        pairs = zip(combinations(self.players, 2), self.estimate.interactions[index].tolist(), strict=True)
-        return [{"features": pair, "value": value} for pair, value in sorted(pairs, key=lambda pair: -abs(pair[1]))]
+        values = self.estimate.interactions[index]
+        pairs = list(map(Interaction, combinations(self.players, 2), values.tolist()))
+        return [pairs[at] for at in (-np.abs(values)).argsort(kind="stable").tolist()]
 
     def _comparison(self, other: Answer, index: int) -> Comparison:
         ours, theirs = self.values[index], other.estimate.values[index]

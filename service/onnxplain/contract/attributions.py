@@ -1,6 +1,7 @@
 """Attributions: each player's share of the output's distance from a baseline."""
 
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -116,9 +117,10 @@ class Diagnostics(Output):
     outside_share: float | None = Field(None, description="Of the perturbed rows or paths: those outside the data.")
 
 
-class Interaction(Output):
+@dataclass(slots=True)  # A result has hundreds, and these are made far quicker than models.
+class Interaction:
     features: tuple[str, str]
-    value: float = Field(description="The pair's whole Shapley interaction, in the output's unit.")
+    value: Annotated[float, Field(description="The pair's whole Shapley interaction, in the output's unit.")]
 
 
 class Shift(Output):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from onnxplain import Explainer
-from onnxplain.attribution.shapley import trees
+from onnxplain.attribution.shapley import payouts, tree_interactions, trees
 from onnxplain.errors import InvalidRecords, InvalidRequest, NotApplicable
 from tests import graphs
 
@@ -50,9 +50,17 @@ def test_trees_equal_brute_force(seed):
     check(graphs.ensemble([graphs.random_tree(random, 6, depth=3 + seed) for _ in range(8)], 6), random, "tree")
 
 
-@pytest.mark.parametrize("room", [0, 900])
-def test_trees_whose_masks_do_not_fit_in_memory_equal_brute_force(monkeypatch, room):
-    monkeypatch.setattr(trees, "_MOST_TALLIES", room)
+@pytest.mark.parametrize(
+    ("module", "limit", "room"),
+    [
+        (trees, "_MOST_TALLIES", 0),
+        (trees, "_MOST_TALLIES", 900),
+        (tree_interactions, "_MOST_NUMBERS", 50),
+        (payouts, "_MOST_PLACES", 40),
+    ],
+)
+def test_trees_whose_masks_do_not_fit_in_memory_equal_brute_force(monkeypatch, module, limit, room):
+    monkeypatch.setattr(module, limit, room)
     random = np.random.default_rng(0)
     check(graphs.ensemble([graphs.random_tree(random, 6, depth=7) for _ in range(8)], 6), random, "tree")
 

@@ -1,6 +1,7 @@
 """Shapley values, with absent players taking the values of each baseline row in turn."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from onnxplain.attribution.shapley.black_box import explain_black_box
 from onnxplain.attribution.shapley.conditional import explain_conditionally
 from onnxplain.attribution.shapley.enumerated_interactions import enumerate_interactions
 from onnxplain.attribution.shapley.structured import additive_values, require_agreement, tree_explainer
-from onnxplain.attribution.shapley.tree_interactions import tree_interactions
+from onnxplain.attribution.shapley.tree_interactions import TreeInteractions
 from onnxplain.attribution.shapley.weights import shapley_shares
 from onnxplain.contract.methods import Shapley
 from onnxplain.model.function import Ensemble
@@ -27,7 +28,8 @@ def shapley(question: Question, options: Shapley) -> Estimate:
     if isinstance(structure, Ensemble):
         explainer = tree_explainer(game, structure, shapley_shares)
         algorithm, values = "tree", explainer(columns)
-        pairs = tree_interactions(explainer, len(game.players), columns) if options.interactions else None
+        build = partial(TreeInteractions, explainer, len(game.players))
+        pairs = game.remember("interactions", build)(columns) if options.interactions else None
     else:
         algorithm, values = "additive", additive_values(game, structure, columns)
         pairs = np.zeros((count, math.comb(len(game.players), 2))) if options.interactions else None
