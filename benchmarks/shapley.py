@@ -98,6 +98,22 @@ def trees(page, server):
     page.table([*header, "Against woodelf", "Against shap", "Largest gap from shap"], batches)
 
 
+def large_batch(page):
+    records, table = harness.taiwan_records(10 * BATCH, seed=1), []
+    rows = records.to_numpy().astype(float)
+    for name in TREE_MODELS:
+        explainer = harness.explainer(name, BACKGROUND_ROWS)
+        seconds, bare_seconds = timed(explainer.attribute, rows)[0], timed(explainer.predict, rows)[0]
+        frames = [pd.DataFrame(part, columns=records.columns) for part in (explainer.model.background, rows)]
+        theirs = timed(WoodelfExplainer(native_model(name), frames[0]).shap_values, frames[1], verbose=False)[0]
+        cost, ratio = seconds / bare_seconds, theirs / seconds
+        times = (duration(total / len(rows)) for total in (seconds, bare_seconds, theirs))
+        table.append([name, *times, f"{cost:.1f}, {verdict(cost <= 3)}", f"{ratio:.1f}×"])
+    page.text(f"## {len(rows):,} records")
+    page.text("As above. The target is the cost of 3 predictions a record, the one behind the residual included.")
+    page.table(["Model", "Ours", "A prediction", "woodelf", "In predictions", "Against woodelf"], table)
+
+
 def plain_permutations(predict, record, background, random, pairs=1_000):
     """The reference: the textbook estimator, with 4.8 million model rows."""
     count, values = len(record), np.zeros(len(record))
@@ -198,6 +214,7 @@ def main():
     with harness.one_core(), tempfile.TemporaryDirectory() as folder:
         with serve(Path(folder)) as server:
             trees(page, server)
+        large_batch(page)
         network(page)
     page.save()
 

@@ -168,3 +168,9 @@ def test_a_job_outlives_its_model(server):
     assert server.client.delete(f"/v1/models/{model}").status_code == 204
     assert poll(server, path)["state"] == "done"
     assert lines(server, path)[0]["output"]["value"] == pytest.approx(ROWS[0] @ [7, 1])
+
+
+def test_an_empty_form_is_told_what_to_send(server, model):
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    response = server.client.post(f"/v1/models/{model}/jobs", content=b"--x--\r\n", headers=headers)
+    assert (response.status_code, "Send the file as `records`" in response.text) == (422, True)

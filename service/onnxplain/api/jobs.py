@@ -3,7 +3,7 @@
 import io
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import IO, Annotated, Any, Literal
 
@@ -107,8 +107,12 @@ async def download(jobs: Jobs, job: Job, kind: FileFormat) -> Response:
 async def send_job(caller: Sender, model: ModelPath, request: Request, response: Response) -> Job:
     """Start a task on a file or a list of records. The same file and request give the same job."""
     await caller.model(model)
-    async with request.form(max_part_size=caller.service.settings.json_mb << 20) as form:
-        file, fields = await _from_form(form) if form else await to_thread(_from_json, await request.body())
+    async with AsyncExitStack() as stack:
+        if request.headers.get("content-type", "").startswith("multipart"):
+            form = request.form(max_part_size=caller.service.settings.json_mb << 20)
+            file, fields = await _from_form(await stack.enter_async_context(form))
+        else:
+            file, fields = await to_thread(_from_json, await request.body())
         if languages := request.headers.get("accept-language"):
             fields.setdefault("locale", preferred_locale(languages))
         job, created = await send(caller, model, file, fields)
