@@ -1,6 +1,7 @@
 """Every task through every interface, beside its fastest peer. Needs all the peers but OCEAN.
 
-`python -m benchmarks.grid [MODEL_OR_TASK ...]` runs a part, and then saves no page.
+`python -m benchmarks.grid [MODEL_OR_TASK ...]` runs a part, and replaces its rows in the page. Making the models takes
+minutes, so ONNXPLAIN_GRID_MODELS may name a folder to keep them in.
 """
 
 import contextlib
@@ -243,6 +244,12 @@ def cell(own, peer, task):
     return f"{own} / {peer[0]}: {f'**{shown}**' if ratio < 2 and task != 'predictions' else shown}"
 
 
+def with_saved_rows(page, rows):
+    lines = page.path.read_text().splitlines() if page.path.exists() else []
+    saved = [[text.strip() for text in line.split("|")[1:-1]] for line in lines if line.startswith("|")][2:]
+    return list({tuple(row[:3]): row for row in saved + rows}.values())
+
+
 def main(chosen):
     warnings.simplefilter("ignore")
     page = Page(
@@ -257,11 +264,12 @@ def main(chosen):
                 if not (kept / name).exists():
                     models.save(name, kept / name)
                 rows += rows_of(name, kept / name, server, plain, set(chosen) - set(models.MODELS))
+    if chosen:
+        rows = with_saved_rows(page, rows)
     page.table(["Model", "Task", "Records", "onnxruntime", "Peer", "Python", "HTTP", "Job", "Command"], rows)
     compared = [text for row in rows if row[1] != "predictions" for text in row[5:] if "×" in str(text)]
     page.text(f"{sum('**' in text for text in compared)} of {len(compared)} comparisons are under 2×.")
-    if not chosen:
-        page.save()
+    page.save()
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class Notation:
     def parse(self, cells: pl.Series) -> tuple[pl.Series, dict[int, str]]:
         """Return text cells as floats, null where they are missing or wrong, and what is wrong by row."""
         values = cells.cast(pl.Float64, strict=False)
+        if self.point == "decimal" and values.null_count() == cells.null_count():  # the usual case
+            return values, {}
         unsure = values.is_null() & cells.is_not_null()
         if self.point != "decimal":
             unsure |= cells.str.contains(_EITHER)

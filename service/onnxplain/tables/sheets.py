@@ -12,13 +12,19 @@ _TOTAL = r"(?i)^\s*((grand )?totals?|sum|合计|总计)\s*[:：]?\s*$"
 
 def records_only(pieces: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Drop empty rows and headers, and mark a closing row of totals as broken: it would pass for a rich applicant."""
-    filled = (_without_headers(piece.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))) for piece in pieces)
+    filled = map(_without_headers, map(_without_empty_rows, pieces))
     last = next(filled)
     for piece in filled:
         if piece.height:
             yield last
             last = piece
     yield _with_totals_marked(last)
+
+
+def _without_empty_rows(piece: pl.DataFrame) -> pl.DataFrame:
+    if piece.to_series().str.contains(r"\S").sum() == piece.height:  # which spares reading the other columns
+        return piece
+    return piece.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
 
 
 def _without_headers(piece: pl.DataFrame) -> pl.DataFrame:

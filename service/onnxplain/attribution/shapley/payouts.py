@@ -103,7 +103,7 @@ def pay(payouts: Payouts, index: int, split: Any, mask: Any, row: int) -> None:
     tallies, shares, payout = payouts.tallies, payouts.shares, payouts.unrounded
     start, end = tallies.starts[index], tallies.starts[index + 1]
     masks, counts, failed, loss = tallies.masks[start:end], tallies.counts[start:end], count_bits(mask), 0.0
-    for at in range(len(masks)):
+    for at in range(len(masks) if failed <= shares.most_absent else 0):
         rescued = masks[at]  # the conditions that the baseline row fails, and only the record can meet
         if rescued & mask == 0:
             count = count_bits(rescued)

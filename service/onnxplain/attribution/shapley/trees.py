@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from onnxplain.arrays import Floats, Ints, inline_kernel, lean_kernel
 from onnxplain.attribution.shapley.boxes import SLOTS, Masks, Splits, descend, lay_out, levels, scatter, tally
-from onnxplain.attribution.shapley.intrinsics import LANES, add_lanes
+from onnxplain.attribution.shapley.intrinsics import LANES, add_lanes, count_bits
 from onnxplain.attribution.shapley.pairs import walk_pairs
 from onnxplain.attribution.shapley.payouts import Payouts, new_payouts, pay, remembered, table, vectors
 from onnxplain.attribution.shapley.weights import Shares, shapley_shares
@@ -99,7 +99,7 @@ def _explain_one(trees: Trees, splits: Splits, payouts: Payouts, record: Floats,
     """Do for one record what `_explain_block` does for many. Its time goes in waiting for memory, so it has few
     branches to mispredict, and finds all the masks first: then many payouts can be on their way at once.
     """
-    starts, places, stack = payouts.starts, payouts.places, work.stack
+    starts, places, stack, most_absent = payouts.starts, payouts.places, work.stack, payouts.shares.most_absent
     for index in range(len(splits)):
         split = splits[index]
         value, mask, bit = record[split.column], stack[split.parent, 0], np.uint32(1 << split.slot)
@@ -110,16 +110,17 @@ def _explain_one(trees: Trees, splits: Splits, payouts: Payouts, record: Floats,
         stack[split.level, 0] = mask | bit * (not left)
     for index in range(len(splits)):
         split, mask, quantum = splits[index], masks[index], payouts.quanta[index]
-        row = int(places[np.uint64(starts[index] + mask)] if starts[index] >= 0 else 0)
-        if row == 0:
-            row = remembered(payouts, index, split, mask)
-            if row == 0:
-                pay(payouts, index, split, mask, 0)
         _settle(work, split.slot, quantum, 1)
         work.slot_players[split.slot] = split.player
-        add_lanes(work.sums, 0, payouts.rows, row)
-        for part in range(1, (split.width + LANES - 1) // LANES):
-            add_lanes(work.sums, part, payouts.rows, row + part)
+        if count_bits(mask) <= most_absent:
+            row = int(places[np.uint64(starts[index] + mask)] if starts[index] >= 0 else 0)
+            if row == 0:
+                row = remembered(payouts, index, split, mask)
+                if row == 0:
+                    pay(payouts, index, split, mask, 0)
+            add_lanes(work.sums, 0, payouts.rows, row)
+            for part in range(1, (split.width + LANES - 1) // LANES):
+                add_lanes(work.sums, part, payouts.rows, row + part)
         for slot in range(split.slots_to_settle):
             _settle(work, slot, quantum, 1)
 
@@ -154,6 +155,9 @@ def _find_payouts(payouts: Payouts, index: int, split: Any, work: _Work, records
     """Note where each record's payout from a box is: among those that are kept, or else in the scratch rows."""
     start, places, stack, found, recent = payouts.starts[index], payouts.places, work.stack, work.found, work.recent
     box, height, least = np.uint16(split.level + 1), (split.width + LANES - 1) // LANES, np.uint32(start >= 0)
+    for record in range(records if payouts.shares.most_absent == 1 else 0):
+        mask = stack[box, record]  # With two bits it pays nothing, here or below, so all such masks can be one.
+        stack[box, record] = 3 if mask & (mask - 1) else mask
     for record in range(records if least else 0):
         found[record] = place = places[np.uint64(start + stack[box, record])]
         least = min(least, place)

@@ -27,17 +27,18 @@ class Shares(NamedTuple):
 
     gains: Floats  # at [p, q], what each of the p gets
     losses: Floats  # at [q, p], what each of the q loses
+    most_absent: int  # nobody gets anything if q is larger
 
 
 def shapley_shares(most: int) -> Shares:
-    return Shares(order_shares(most), order_shares(most))
+    return Shares(order_shares(most), order_shares(most), most)
 
 
 def occlusion_shares(most: int) -> Shares:
     """With all present, the game pays only if q is 0; and taking one player away starts it only if q is 1."""
     gains, losses = np.zeros((2, most + 1, most + 1))
     gains[1:, 0] = losses[1:2] = 1
-    return Shares(gains, losses)
+    return Shares(gains, losses, 1)
 
 
 @inline_kernel
