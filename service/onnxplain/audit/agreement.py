@@ -88,7 +88,7 @@ def _measure_seeds(subject: Subject, _: int, block: range) -> Measured:
 
 
 def _peer(subject: Subject) -> Occlusion | Shapley:
-    """Return a method that shares no arithmetic with the audited one."""
+    """Return a method that divides the output by another rule. It may run on the audited method's own kernels."""
     if isinstance(subject.options.method, Shapley):
         return Occlusion().replace(budget=1 + _OCCLUSION_ROWS * len(subject.players))
     return Shapley()

@@ -62,7 +62,7 @@ def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option:
         changed[0, at] = model.features[at].codes[value] if isinstance(value, str) else value
     moved = {model.features.position[name] for name in chosen}
     for at, formula in model.formulas.derived.items():
-        if moved.intersection(formula.reads):  # the others stay as the record gave them, perhaps rounded
+        if moved.intersection(formula.reads):  # the others stay as the record gave them
             changed[:, at] = formula(changed, original)
             moved.add(at)
     breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(row))
