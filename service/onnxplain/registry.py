@@ -51,8 +51,10 @@ class Registry:
     async def history(self, model: str) -> list[str]:
         """Return the ids that an id or a name has stood for, the present one last: "" if that was deleted."""
         until, ids = self._trusted.get(model) or (0.0, [])
-        if until < (now := time.monotonic()) and any((ids := await to_thread(self._read_history, model))[-1:]):
-            self._trusted[model] = now + _TRUST_SECONDS, ids
+        if until < (now := time.monotonic()):
+            ids = await to_thread(self._read_history, model)
+            if ids and ids[-1]:  # A model that is absent may be uploaded at any moment.
+                self._trusted[model] = now + _TRUST_SECONDS, ids
         return ids
 
     async def describe(self, model: str) -> StoredModel:

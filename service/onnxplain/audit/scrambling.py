@@ -41,10 +41,9 @@ def scrambled_engine(model: Model, random: np.random.Generator) -> Engine:
             parameter.CopyFrom(numpy_helper.from_array(values, parameter.name))
         else:
             parameter.floats[:] = _scramble(np.array(parameter.floats), are_leaves, random).tolist()
-    trees = {node.output[0]: read_trees(node) for node in graph.nodes if node.op_type in TREE_OPERATORS}
     tensors, batch = find_tensors(graph, model.spec.output), model.engine.batch
-    lineage = Lineage(graph, model.features.ports, [name for name in (tensors.output, tensors.raw) if name], batch)
-    return Engine(graph, lineage, model.features, trees, batch)
+    lineage = Lineage(graph, model.features.ports, tensors.wanted, batch)
+    return Engine(graph, lineage, model.features, read_trees(graph), batch)
 
 
 def _scramble(values: NDArray[Any], are_leaves: bool, random: np.random.Generator) -> NDArray[Any]:

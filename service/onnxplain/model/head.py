@@ -33,6 +33,11 @@ class Tensors:
     labels: list[Label] | None
     from_classifier: bool
 
+    @property
+    def wanted(self) -> list[str]:
+        """The tensors that a scale may be read from."""
+        return [name for name in (self.output, self.raw) if name]
+
 
 @dataclass(frozen=True)
 class Reading:

@@ -27,7 +27,7 @@ from onnxplain.model.inputs import Inputs, read_inputs
 from onnxplain.model.lineage import Lineage
 from onnxplain.model.model import Model
 from onnxplain.model.records import Encoder
-from onnxplain.model.trees import TREE_OPERATORS, Trees, read_trees
+from onnxplain.model.trees import Trees, read_trees
 from onnxplain.tables import Table, read_table
 
 _MOST_FAULTS = 100
@@ -37,7 +37,7 @@ def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background
     """`background` and `check` are whatever `read_table` takes, or None."""
     graph = Graph(read_model(file, weights))
     # Before any session: reading the trees enforces the depth at which onnxruntime would overflow its stack.
-    trees = {node.output[0]: read_trees(node) for node in graph.nodes if node.op_type in TREE_OPERATORS and node.output}
+    trees = read_trees(graph)
     warnings = inspect_export(graph)
     expected = {*spec.features, *(name for names in (spec.inputs or {}).values() for name in names)}
     expected.update(value.name for value in graph.inputs if len(graph.inputs) > 1)
@@ -69,7 +69,7 @@ def _build(
     *,
     batch: int | None,
 ) -> Model:
-    lineage = Lineage(graph, inputs.ports, [name for name in (tensors.output, tensors.raw) if name], batch)
+    lineage = Lineage(graph, inputs.ports, tensors.wanted, batch)
     output = lineage.values[tensors.output]
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiu" or not output.size:
         raise InvalidSpec(f"The output {tensors.name!r} holds no numbers. Set output.name to a score or probability.")
@@ -155,8 +155,9 @@ def _run_check(model: Model, table: Table) -> None:
     unread = np.flatnonzero(~np.isfinite(theirs)).tolist()
     _refuse_faults([Fault("`prediction` is not a number.", row) for row in unread], "check file")
     label, rows = match_class(model.spec.output.class_, model.head.classes), _encode(model.encoder, table, "check file")
+    readings = [model.head.own_output(label)]
     # For a network that ends before its sigmoid, the library may give the logit or the probability.
-    is_probability = model.head.kind == "logit" and ((theirs >= 0) & (theirs <= 1)).all()
-    readings = [model.head.own_output(label), *[model.head.reading("probability", label)] * int(is_probability)]
+    if model.head.kind == "logit" and ((theirs >= 0) & (theirs <= 1)).all():
+        readings.append(model.head.reading("probability", label))
     outputs = [predict_or_nan(model.engine.predictor(reading), rows) for reading in readings]
     compare_with_library(min(outputs, key=lambda ours: np.nansum(np.abs(ours - theirs))), theirs)

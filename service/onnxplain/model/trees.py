@@ -9,7 +9,7 @@ import onnx
 from onnxplain import limits
 from onnxplain.arrays import Bools, Floats, Ints, kernel, lean_kernel
 from onnxplain.errors import InvalidModel, OverLimit
-from onnxplain.model.graph import attributes
+from onnxplain.model.graph import Graph, attributes
 
 TREE_OPERATORS = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 
@@ -122,7 +122,12 @@ class _Filed(NamedTuple):
     roots: Ints
 
 
-def read_trees(node: onnx.NodeProto) -> Trees:
+def read_trees(graph: Graph) -> dict[str, Trees]:
+    """Return the trees of each tree operator, by the name of its first output."""
+    return {node.output[0]: _read_node(node) for node in graph.nodes if node.op_type in TREE_OPERATORS and node.output}
+
+
+def _read_node(node: onnx.NodeProto) -> Trees:
     given = {name.removesuffix("_as_tensor"): value for name, value in attributes(node).items()}
     try:
         filed, values = _read_by_index(given) if node.op_type == "TreeEnsemble" else _read_by_id(given)

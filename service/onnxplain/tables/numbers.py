@@ -28,13 +28,13 @@ class Notation:
     @classmethod
     def of(cls, cells: pl.DataFrame, separator: str | None) -> Self:
         """Go by the cells that read only one way. `separator` is None where the format has numbers of its own."""
+        point_is_native = separator in (None, ",")
         if pl.String not in cells.dtypes:
-            return cls("decimal" if separator in (None, ",") else None)
+            return cls("decimal" if point_is_native else None)
         texts = pl.concat(cells.select(pl.col(pl.String)))
         marked = _tidy(texts.filter(texts.str.contains("[.,]")))
         with_point, with_comma = marked.str.contains(_WITH_POINT), marked.str.contains(_WITH_COMMA)
         points, commas = int((with_point & ~with_comma).sum()), int((with_comma & ~with_point).sum())
-        point_is_native = separator in (None, ",")
         unclear = int(marked.str.contains(_EITHER).sum())
         enough = min(unclear, max(_LEAST_CLEAR, unclear / _UNCLEAR_FOR_EACH))
         if points > _MAJORITY * commas and points >= enough:

@@ -8,7 +8,6 @@ import polars as pl
 from onnx import NodeProto, TensorProto, helper
 
 from onnxplain import demo
-from onnxplain.aggregate.importance import importance
 from onnxplain.attribution.shapley.boxes import SLOTS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.explainer import Explainer
@@ -37,6 +36,8 @@ def for_requests(_: WarmModels | None = None) -> list[bytes]:
 
 
 def for_jobs() -> None:
+    from onnxplain.aggregate.importance import importance  # Here, so that starting a worker does not wait for it.
+
     importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
 
 
