@@ -8,15 +8,15 @@ import numpy as np
 
 from onnxplain import limits
 from onnxplain.arrays import Floats, Rows
-from onnxplain.contract.models import match_class
 from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import Spec
 from onnxplain.errors import Fault, InvalidModel, InvalidSpec, InvalidTable, OverLimit
 from onnxplain.model import probes
+from onnxplain.model.check import run_check
 from onnxplain.model.defaults import check_names, fill_spec
 from onnxplain.model.describe import describe
 from onnxplain.model.engine import Engine
-from onnxplain.model.exports import compare_with_library, inspect_export
+from onnxplain.model.exports import inspect_export
 from onnxplain.model.features import Features, read_features
 from onnxplain.model.files import hash_files, read_model
 from onnxplain.model.formulas import Formulas
@@ -54,7 +54,8 @@ def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background
         message = "The graph only runs at its fixed batch size, which is slow. Export it with a dynamic batch axis."
         warnings.append(Notice(code="fixed_batch", message=message))
     if check is not None:
-        _run_check(model, _read(check, "check file", [*inputs.names, "prediction"]))
+        check_table = _read(check, "check file", [*inputs.names, "prediction"])
+        run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
     model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
     return model
 
@@ -145,19 +146,3 @@ def _refuse_faults(faults: list[Fault], role: str) -> None:
         shown = f"the first {_MOST_FAULTS} of {len(faults):,}" if len(faults) > _MOST_FAULTS else "its"
         detail = f"The {role} does not fit the model: see {shown} faults, by row from 0."
         raise InvalidTable(detail, faults[:_MOST_FAULTS])
-
-
-def _run_check(model: Model, table: Table) -> None:
-    column = table.find("prediction")
-    if column is None:
-        raise InvalidTable("The check file needs a column `prediction`, holding the training library's own output.")
-    theirs = table.numbers(column)[0]
-    unread = np.flatnonzero(~np.isfinite(theirs)).tolist()
-    _refuse_faults([Fault("`prediction` is not a number.", row) for row in unread], "check file")
-    label, rows = match_class(model.spec.output.class_, model.head.classes), _encode(model.encoder, table, "check file")
-    readings = [model.head.own_output(label)]
-    # For a network that ends before its sigmoid, the library may give the logit or the probability.
-    if model.head.kind == "logit" and ((theirs >= 0) & (theirs <= 1)).all():
-        readings.append(model.head.reading("probability", label))
-    outputs = [predict_or_nan(model.engine.predictor(reading), rows) for reading in readings]
-    compare_with_library(min(outputs, key=lambda ours: np.nansum(np.abs(ours - theirs))), theirs)
