@@ -20,10 +20,11 @@ from onnxplain.contract.spec import Spec
 from onnxplain.counterfactual.batch import Counterfactuals
 from onnxplain.decision.batch import Decisions
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest, InvalidSpec
+from onnxplain.model.columns import settled
 from onnxplain.model.files import weights_beside
 from onnxplain.model.load import load_model
 from onnxplain.prediction import Predictions
-from onnxplain.tables import Source, few_records, read_table
+from onnxplain.tables import DecimalMark, Source, few_records, read_table
 
 File = str | os.PathLike[str] | bytes
 # One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
@@ -60,22 +61,24 @@ class Explainer:
         self.model = load_model(_read(model), weights, parsed, background, check)
         self.info = self.model.info
 
-    def predict(self, records: Records, **options: Any) -> Predictions:
-        return cast(Predictions, self.run(parse(PredictionOptions, options), records))
+    def predict(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Predictions:
+        return cast(Predictions, self.run(parse(PredictionOptions, options), records, decimal_mark))
 
-    def attribute(self, records: Records, **options: Any) -> Attributions:
-        return cast(Attributions, self.run(parse(AttributionOptions, options), records))
+    def attribute(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Attributions:
+        return cast(Attributions, self.run(parse(AttributionOptions, options), records, decimal_mark))
 
-    def counterfactuals(self, records: Records, **options: Any) -> Counterfactuals:
-        return cast(Counterfactuals, self.run(parse(CounterfactualOptions, options), records))
+    def counterfactuals(
+        self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any
+    ) -> Counterfactuals:
+        return cast(Counterfactuals, self.run(parse(CounterfactualOptions, options), records, decimal_mark))
 
-    def decide(self, records: Records, **options: Any) -> Decisions:
-        return cast(Decisions, self.run(parse(DecisionOptions, options), records))
+    def decide(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Decisions:
+        return cast(Decisions, self.run(parse(DecisionOptions, options), records, decimal_mark))
 
-    def run(self, options: Options, records: Records) -> Batch[Any, Any]:
+    def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""
         options = options.resolve(self.info)
-        rows, faults = self.encode(records)
+        rows, faults = self.encode(records, decimal_mark)
         if faults:
             raise InvalidRecords(faults)
         for name in options.per_record:
@@ -83,7 +86,7 @@ class Explainer:
                 raise InvalidRequest(f"`{name}` needs one entry for each of the {len(rows)} records, not {len(given)}.")
         return _BATCHES[options.task](self.model, options, rows)
 
-    def encode(self, records: Records) -> tuple[Rows, list[Fault]]:
+    def encode(self, records: Records, decimal_mark: DecimalMark | None = None) -> tuple[Rows, list[Fault]]:
         """Return a row for every record, and the faults of those whose rows must not be used."""
         encoder = self.model.encoder
         if isinstance(records, np.ndarray):
@@ -94,7 +97,8 @@ class Explainer:
             return encoder.from_records(records)
         if (few := few_records(records)) and not (plain := encoder.from_records(few))[1]:
             return plain
-        return encoder.from_table(read_table(records, expected=encoder.required))
+        table = read_table(records, expected=encoder.required)
+        return encoder.from_table(settled(table, encoder.features, self.model.background, decimal_mark))
 
 
 def _read(file: File) -> bytes:

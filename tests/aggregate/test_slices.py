@@ -64,3 +64,11 @@ def test_labels_that_are_coded_another_way_give_no_error_types():
     model = Explainer(graphs.linear([1], last="Sigmoid"), spec=graphs.spec(1)).model
     with pytest.raises(InvalidRequest, match="must be one of 0, 1"):
         slice_rows(model, [read_table(b"x1,bad\n0,1\n1,2\n")], "error_type", "bad")
+
+
+def test_confidence_is_the_distance_from_the_threshold():
+    """0.38 is just over the first threshold, and 0.95 just over the second."""
+    near_middle = sliced("confidence", decision={"approve_if": "<", "threshold": 0.37})
+    assert near_middle == {"[0, 0.6)": [1, 2], "[0.9, 1]": [0, 3, 4]}
+    near_top = sliced("confidence", decision={"approve_if": "<", "threshold": 0.95})
+    assert near_top == {"[0, 0.6)": [3, 4], "[0.8, 0.9)": [1, 2], "[0.9, 1]": [0]}

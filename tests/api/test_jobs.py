@@ -108,12 +108,11 @@ def test_a_list_of_records_with_lists_beside_it(server, model):
     assert list(map(shared, lines(server, path))) == list(map(shared, direct))
 
 
-@pytest.mark.parametrize(("records", "failed"), [([], 0), ([{"x1": 1, "x2": "?!"}, 7], 2)])
-def test_no_good_rows_is_no_error(server, model, records, failed):
-    sent = server.client.post(f"/v1/models/{model}/jobs", json={"task": "attributions", "records": records})
+def test_no_rows_is_no_error(server, model):
+    sent = server.client.post(f"/v1/models/{model}/jobs", json={"task": "attributions", "records": []})
     path = sent.headers["location"]
-    assert (poll(server, path)["failed"], len(lines(server, path))) == (failed, failed)
-    assert len(pl.read_parquet(server.client.get(f"{path}/results?format=parquet").content)) == failed
+    assert (poll(server, path)["failed"], len(lines(server, path))) == (0, 0)
+    assert len(pl.read_parquet(server.client.get(f"{path}/results?format=parquet").content)) == 0
     assert server.client.get(f"{path}/summary?by=x1").json()["rows"] == 0
 
 
@@ -121,6 +120,13 @@ def test_no_good_rows_is_no_error(server, model, records, failed):
     ("file", "request_", "cause"),
     [
         (FILE.drop("X2"), {"task": "predictions"}, "lacks 'x2'"),
+        (b'[{"x1": 1, "x2": "?!"}, 7]', {"task": "predictions"}, "No row of the file's 2 can be answered"),
+        (b"x1,x2\n1,2,3\n4,5,6\n", {"task": "predictions"}, "Line 2 has 3 cells"),
+        (b"x1,x2\n3e38,-3e38\n", {"task": "attributions", "scale": "loss", "label": "x1"}, "must be one of"),
+        (FILE.with_columns(X2="status"), {"task": "predictions"}, "`codes`"),
+        (FILE.with_columns(X2="status"), {"task": "importance", "label": "bad"}, "`codes`"),
+        (b"x1;x2\n1;2\n82.200;1\n", {"task": "predictions"}, "'82.200' in row 1"),
+        (FILE, {"task": "predictions", "decimal_mark": "dot"}, "must be '.' or ','"),
         (FILE, {"task": "prediction"}, "Did you mean 'predictions'"),
         (FILE, {"task": "predictions", "scael": "logit"}, "Did you mean 'scale'"),
         (FILE, {"task": "importance", "label": "badd"}, "Did you mean 'bad'"),
@@ -142,7 +148,7 @@ def test_importance_is_a_report_that_can_be_sliced(server, model):
     assert (report["rows"], report["features"][0]["feature"]) == (199, "x1")
     assert report["features"][0]["interval"][0] > 0
     assert (sliced["features"], len(sliced["slices"])) == (report["features"], 2)
-    assert "summary" in server.client.get(f"{path}/results").json()["detail"]
+    assert [result["row"] for result in server.client.get(f"{path}/results").json()["results"]] == [3]
 
 
 def test_decisions_are_summarised_by_reason_and_way_forward(server):

@@ -52,3 +52,19 @@ def test_no_file_is_lost_to_a_slip(explain, tmp_path):
     (tmp_path / "out.csv").write_text("earlier")
     assert "does not apply" in explain("-o", "out.csv", "--request", '{"scale": "logit"}').output
     assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+def test_a_number_that_reads_both_ways_stops_the_command_until_its_mark_is_stated(explain, tmp_path):
+    (tmp_path / "records.csv").write_text("x1;x2\n1;0\n82.200;0\n")
+    refused = explain("-o", "out.csv")
+    assert "--decimal-mark" in refused.output + str(refused.exception)
+    assert not (tmp_path / "out.csv").exists()
+    assert explain("-o", "out.csv", "--decimal-mark", ",").exit_code == 0
+    assert pl.read_csv("out.csv")["output"].to_list() == [2, 164_400]
+
+
+def test_a_file_in_which_every_row_fails_is_refused(explain, tmp_path):
+    (tmp_path / "records.csv").write_text("x1,x2\n$1,0\n$2,0\n")
+    refused = explain("-o", "out.csv")
+    assert "No row of the file's 2 can be answered" in refused.output + str(refused.exception)
+    assert not (tmp_path / "out.csv").exists()

@@ -198,3 +198,14 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(form):
         except OnnxplainError:
             outcomes.add("refused")
     assert outcomes >= {3, "refused"}
+
+
+def test_a_quoted_cell_may_be_as_long_as_a_line():
+    note = "a, b " * 100_000
+    assert read(f'net_income,debtors\n1,"{note}"\n').frame["debtors"][0] == note
+    with pytest.raises(OverLimit, match="1,048,576 characters"):
+        read('net_income,debtors\n1,"' + f"{note}\n" * 3 + '"\n')
+
+
+def test_a_whole_table_has_no_column_without_a_header():
+    assert read(",net_income,debtors\n0,1,a\n1,2,b\n", []).columns == EXPECTED

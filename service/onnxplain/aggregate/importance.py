@@ -28,7 +28,7 @@ from onnxplain.distribution.conditional import Conditional
 from onnxplain.errors import NotApplicable, OverLimit
 from onnxplain.explainer import Explainer
 from onnxplain.model.features import Features
-from onnxplain.tables import Source
+from onnxplain.tables import DecimalMark, Source
 
 QUESTION = (
     "How much worse does the model perform on these labelled rows when a feature is shuffled? That is a different "
@@ -46,9 +46,11 @@ class _Player(NamedTuple):
     features: list[str]
 
 
-def importance(explainer: Explainer, records: Source, **options: Any) -> ImportanceReport:
+def importance(
+    explainer: Explainer, records: Source, *, decimal_mark: DecimalMark | None = None, **options: Any
+) -> ImportanceReport:
     """Measure in this process, with the options of the job task."""
-    report: ImportanceReport = conduct(Importance, explainer, parse(ImportanceOptions, options), records)
+    report: ImportanceReport = conduct(Importance, explainer, parse(ImportanceOptions, options), records, decimal_mark)
     return report
 
 
@@ -105,6 +107,8 @@ class Importance:
             conditional_model=self.conditional.name if self.conditional else None,
             by=by,
             slices=[ImportanceSlice(name=name, **dict(self._measure(outputs, rows))) for name, rows in slices.items()],
+            failed=self.sample.left_out,
+            errors=self.sample.faults,
             warnings=self.sample.warnings() + self._warnings(),
             provenance=Provenance(
                 task=self.options.task,

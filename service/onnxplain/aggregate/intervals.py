@@ -26,7 +26,10 @@ def share_interval(count: int, rows: int) -> Interval:
     if not rows:
         return None
     middle, reach = count + _Z**2 / 2, _Z * float(np.sqrt(count * (rows - count) / rows + _Z**2 / 4))
-    return max(0.0, (middle - reach) / (rows + _Z**2)), min(1.0, (middle + reach) / (rows + _Z**2))
+    # At none and at all, an end is exactly 0 or 1, which rounding would miss.
+    low = (middle - reach) / (rows + _Z**2) if count else 0.0
+    high = (middle + reach) / (rows + _Z**2) if count < rows else 1.0
+    return low, high
 
 
 def _student(freedom: int) -> float:

@@ -67,7 +67,13 @@ def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
         if feature.codes and table.find(feature.name) == column:
             codes = pl.Series(model.encoder.from_table(table)[0][:, index], nan_to_null=True)
             return codes.replace_strict(list(feature.codes.values()), list(feature.codes), return_dtype=pl.String)
-    return table.frame[column]
+    return table.cells(column)
+
+
+def _clearance(probability: Floats, threshold: float) -> Floats:
+    """Return 0.5 at the threshold, rising evenly to 1 at either end. At 50%, it is the likelier class's chance."""
+    room = np.where(probability < threshold, threshold, 1 - threshold)
+    return 0.5 + 0.5 * np.divide(np.abs(probability - threshold), room, out=np.zeros(len(room)), where=room > 0)
 
 
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
@@ -93,6 +99,8 @@ def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Se
         probabilities = np.array([model.function("probability", each).outputs(rows) for each in classes])
         predicted, confidence = probabilities.argmax(axis=0), probabilities.max(axis=0)
     if by == "confidence":
+        if cutoff := info.spec.decision:
+            confidence = _clearance(model.decision_outputs(rows), cutoff.threshold)
         return _bands(confidence, _CONFIDENCE_EDGES)
     if by == "predicted_class":
         return _named(list(map(str, classes)), predicted)

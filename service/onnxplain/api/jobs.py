@@ -28,7 +28,10 @@ router = APIRouter(tags=["Jobs"])
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _PARTS = ["records", "request"]
-_REQUEST = "`task`, that task's options and, for a file with labels, `label`: the name of their column."
+_REQUEST = (
+    "`task`, that task's options and, for a file with labels, `label`: the name of their column. "
+    "`decimal_mark`, '.' or ',', says how to read a number such as 1.234."
+)
 _BODY = {
     "multipart/form-data": {
         "schema": {
@@ -83,9 +86,9 @@ async def listed(caller: Caller, offset: int = 0, limit: int = 100) -> JobList:
     return JobList(jobs=jobs, next=offset + limit if offset + limit < len(ids) else None)
 
 
-async def download(jobs: Jobs, job: Job, kind: FileFormat) -> Response:
+async def download(jobs: Jobs, job: Job, kind: FileFormat, *, bom: bool = False) -> Response:
     """Stream the rows that are finished now. The first piece is made before the headers, so an error has its status."""
-    pieces = jobs.lines(job.id) if kind == "jsonl" else _pieces(await jobs.export(job.id, kind))
+    pieces = jobs.lines(job.id) if kind == "jsonl" else _pieces(await jobs.export(job.id, kind, bom=bom))
     first = await anext(pieces, b"")
 
     async def body() -> AsyncIterator[bytes]:
@@ -166,10 +169,14 @@ async def read_results(
     format: Literal["json"] | FileFormat = "json",
     offset: Annotated[int, Query(ge=0, description="For `json`: the first row.")] = 0,
     limit: Annotated[int, Query(ge=1, le=limits.RECORDS, description="For `json`.")] = 100,
+    bom: Annotated[bool, Query(description="For `csv`: start with a byte-order mark, which Excel needs.")] = False,
 ) -> Response:
-    """The rows that are finished, in order. They can be read while the job runs."""
+    """The rows that are finished, in order. They can be read while the job runs.
+
+    For importance or an audit, these are the rows that were left out, each with its error.
+    """
     if format != "json":
-        return await download(caller.service.jobs, job, format)
+        return await download(caller.service.jobs, job, format, bom=bom)
     return Response(await caller.service.jobs.page(job.id, offset, limit), media_type="application/json")
 
 

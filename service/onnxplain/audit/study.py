@@ -23,7 +23,7 @@ from onnxplain.errors import InvalidRequest, OnnxplainError, listing
 from onnxplain.explainer import Explainer
 from onnxplain.model.model import hash_rows
 from onnxplain.present.units import output_unit
-from onnxplain.tables import Source
+from onnxplain.tables import DecimalMark, Source
 
 CAVEAT = (
     "This audit tests whether explanations follow this model on these rows. It does not show that the model is right "
@@ -52,13 +52,16 @@ def audit(
     records: Source,
     *,
     shuffled_label_model: Explainer | None = None,
+    decimal_mark: DecimalMark | None = None,
     track: Callable[[list[Any]], Iterable[Any]] = iter,
     **options: Any,
 ) -> AuditReport:
     """Audit in this process. The options are those of the job task, but the twin is a loaded model."""
     twin = shuffled_label_model
     asked = parse(AuditOptions, options | {"shuffled_label_model": twin and twin.info.id})
-    report: AuditReport = conduct(Audit, explainer, asked, records, track=track, shuffled_label_model=twin)
+    report: AuditReport = conduct(
+        Audit, explainer, asked, records, decimal_mark, track=track, shuffled_label_model=twin
+    )
     return report
 
 
@@ -112,6 +115,8 @@ class Audit:
             shuffled_label_model_hash=twin.info.model_hash if twin else None,
             by=by,
             caveat=CAVEAT,
+            failed=self.sample.left_out,
+            errors=self.sample.faults,
             warnings=self.sample.warnings() + self._warnings(checks),
             provenance=Provenance(
                 task=options.task,

@@ -20,6 +20,7 @@ BackgroundFile = Annotated[Path | None, Option(help="The rows to compare records
 SpecFile = Annotated[Path | None, Option(help="The model's spec, as JSON.", **FILE)]
 CheckFile = Annotated[Path | None, Option(help="Rows with the training library's output as `prediction`.", **FILE)]
 LabelColumn = Annotated[str | None, Option(help="The column of true classes or values.")]
+DecimalMark = Annotated[str | None, Option(help="'.' or ',': how to read a number such as 1.234 in the records.")]
 Request = Annotated[str, Option(help='The task\'s options, as JSON: \'{"method": {"name": "occlusion"}}\'.')]
 
 

@@ -25,6 +25,7 @@ def audit(
         Path | None, Option(help="A twin trained on shuffled labels.", **arguments.FILE)
     ] = None,
     label: arguments.LabelColumn = None,
+    decimal_mark: arguments.DecimalMark = None,
     by: Annotated[str | None, Option(help="The column to slice by.")] = None,
     skip: Annotated[list[str] | None, Option(help="A check to waive. Repeat it for several.")] = None,
     request: arguments.Request = "{}",
@@ -41,7 +42,7 @@ def audit(
     from onnxplain.audit import Audit
     from onnxplain.contract.audit import AuditOptions
 
-    asked = arguments.parse_request(request, task="audit", label=label, by=by, skip=skip)
+    asked = arguments.parse_request(request, task="audit", label=label, decimal_mark=decimal_mark, by=by, skip=skip)
     assert isinstance(asked.options, AuditOptions)
     arguments.check_output(output, asked, [model, records, background, spec, check, shuffled_label_model])
     explainer = Explainer(model, background, spec, check=check)
@@ -49,7 +50,9 @@ def audit(
     options = asked.options.replace(shuffled_label_model=twin.info.id) if twin else asked.options
     notes = Console(stderr=True)
     with Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress:
-        report = conduct(Audit, explainer, options, records, track=progress.track, shuffled_label_model=twin)
+        report = conduct(
+            Audit, explainer, options, records, asked.decimal_mark, track=progress.track, shuffled_label_model=twin
+        )
     if output:
         output.write_text(report.model_dump_json(indent=2), "utf-8")
     _show(report)

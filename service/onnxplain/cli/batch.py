@@ -15,12 +15,12 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from onnxplain.aggregate.labels import column_for
-from onnxplain.aggregate.study import conduct
+from onnxplain.aggregate.study import conduct, settled_pieces
 from onnxplain.contract.summaries import StudyOptions
 from onnxplain.explainer import Explainer
 from onnxplain.jobs.answers import Answers
 from onnxplain.jobs.requests import STUDIES, JobRequest
-from onnxplain.tables import read_pieces
+from onnxplain.jobs.screening import refuse_if_all_fail
 from onnxplain.tables.writing import scan_parts, write_table
 
 _SHOWN_ROWS = 20
@@ -36,7 +36,7 @@ def run_batch(explainer: Explainer, asked: JobRequest, records: Path, output: Pa
         with Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal) as progress:
             if isinstance(asked.options, StudyOptions):
                 study = resolve_name(STUDIES[asked.options.task].study)
-                report = conduct(study, explainer, asked.options, records, track=progress.track)
+                report = conduct(study, explainer, asked.options, records, asked.decimal_mark, track=progress.track)
                 draft.write_text(report.model_dump_json(indent=2), "utf-8")
                 shown = _importance_grid(report.model_dump(mode="json"))
             elif output:
@@ -59,11 +59,14 @@ def _answers(
     explainer: Explainer, asked: JobRequest, records: Path, progress: Progress, counts: dict[str, int]
 ) -> Iterator[Answers]:
     """Answer the rows in steps that grow for as long as they are quick."""
-    required, size = explainer.model.encoder.required, 1
-    total = None if progress.disable else sum(map(len, read_pieces(records, expected=required)))
+    pieces = settled_pieces(explainer.model, records, asked.decimal_mark, asked.numeric_columns)
+    first = next(pieces())
+    per_record = {name: column_for(first, str(given), name) for name, given in asked.per_record.items()}
+    refuse_if_all_fail(explainer, pieces(), per_record)
+    total = None if progress.disable else sum(map(len, pieces()))
     bar = progress.add_task(asked.options.task.capitalize(), total=total)
-    for table in read_pieces(records, expected=required):
-        per_record = {name: column_for(table, str(given), name) for name, given in asked.per_record.items()}
+    size = 1
+    for table in pieces():
         while True:
             started = time.perf_counter()
             part, table = table.take(slice(size)), table.take(slice(size, None))

@@ -19,6 +19,7 @@ def explain(
     task: Annotated[str | None, Option(help="Any task of a job but the audit.", show_default="attributions")] = None,
     request: arguments.Request = "{}",
     label: arguments.LabelColumn = None,
+    decimal_mark: arguments.DecimalMark = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv, .tsv, .parquet, .jsonl or .json file.", dir_okay=False)
     ] = None,
@@ -27,7 +28,7 @@ def explain(
     from onnxplain import Explainer
     from onnxplain.cli.batch import run_batch
 
-    asked = arguments.parse_request(request, task=task, label=label)
+    asked = arguments.parse_request(request, task=task, label=label, decimal_mark=decimal_mark)
     if asked.options.task == "audit":
         raise InvalidRequest("Use `onnxplain audit`, whose exit status gives the verdict.")
     arguments.check_output(output, asked, [model, records, background, spec, check])

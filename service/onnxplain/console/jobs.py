@@ -27,6 +27,7 @@ async def send_file(caller: Sender, request: Request, model: str) -> Response:
         try:
             task, options = asked(form, ABOUT_A_FILE)
             options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
+            options["decimal_mark"] = form.get("decimal_mark") or None
             job, _ = await send(caller, model, required_file(form, "records").file, options)
         except OnnxplainError as error:
             return await _file_form(caller, request, model, error)

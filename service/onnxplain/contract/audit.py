@@ -11,7 +11,7 @@ from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.results import Notice, Provenance
-from onnxplain.contract.summaries import StudyOptions
+from onnxplain.contract.summaries import StudyOptions, StudyReport
 from onnxplain.errors import NotApplicable
 
 CheckName = Literal[
@@ -100,7 +100,7 @@ class Curves(Output):
     at_random: list[float]
 
 
-class AuditReport(Output):
+class AuditReport(StudyReport):
     task: Literal["audit"] = "audit"
     verdict: Verdict = Field(description="From each check's status over all the rows, whatever its slices show.")
     checks: list[Check]

@@ -7,7 +7,7 @@ from pydantic import Field
 from onnxplain.contract.base import Output
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.results import Notice, Provenance
-from onnxplain.contract.summaries import Interval, StudyOptions
+from onnxplain.contract.summaries import Interval, StudyOptions, StudyReport
 from onnxplain.errors import NotApplicable, listing
 
 Metric = Literal["log_loss", "brier", "auc", "error_rate", "mse", "mae"]
@@ -53,7 +53,7 @@ class ImportanceSlice(Importances):
     name: str
 
 
-class ImportanceReport(Importances):
+class ImportanceReport(StudyReport, Importances):
     task: Literal["importance"] = "importance"
     question: str = Field(description="What these figures answer, and how that differs from mean attribution.")
     metric: Metric

@@ -96,6 +96,7 @@ class Spec(Input):
     output: OutputSpec = OutputSpec()
     decision: Cutoff | None = None
     background: BackgroundSpec = BackgroundSpec()
+    decimal_mark: Literal[".", ","] | None = Field(None, description="Of the background and the check file.")
     features: dict[str, FeatureSpec] = {}
     groups: dict[str, Group] = {}
     derived: dict[str, str] = {}

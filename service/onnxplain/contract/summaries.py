@@ -7,6 +7,7 @@ from pydantic import Field
 from onnxplain import limits
 from onnxplain.contract.base import Output
 from onnxplain.contract.options import Options
+from onnxplain.errors import Fault
 
 # Slices that come from the model's predictions. Any column of the file gives slices too.
 MODEL_SLICES = ("predicted_class", "confidence", "error_type")
@@ -82,6 +83,13 @@ class Summary(Figures):
     complete: bool = Field(description="False while some of the job's rows are not finished.")
     by: str | None = None
     slices: list[Slice] = []
+
+
+class StudyReport(Output):
+    """The base of a report on a whole file."""
+
+    failed: int = Field(0, description="The file's rows that have a fault, and were left out.")
+    errors: list[Fault] = Field([], description="Their first 10,000 faults, by row from 0. A job's `results` has all.")
 
 
 class StudyOptions(Options):

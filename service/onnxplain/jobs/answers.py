@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,30 @@ from pydantic_core import to_json
 
 from onnxplain.aggregate.labels import classes_of, read_labels
 from onnxplain.aggregate.study import encode_table
+from onnxplain.arrays import Rows
 from onnxplain.contract.options import Options
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import Fault, InvalidRecords, OnnxplainError
 from onnxplain.explainer import Explainer
 from onnxplain.tables import Table
+
+# The column of a chunk that holds each row's JSON, where that is kept.
+JSON = " json"
+
+
+class Inputs(NamedTuple):
+    rows: Rows
+    lists: dict[str, list[Any]]  # the options that are lists beside the records
+    faults: list[Fault]
+
+
+def read_inputs(explainer: Explainer, table: Table, per_record: Mapping[str, str]) -> Inputs:
+    rows, faults = encode_table(explainer.model, table)
+    lists = {}
+    for name in per_record.keys() - {"references"}:
+        lists[name], unread = _values(explainer, table, name, per_record[name])
+        faults += [Fault(f"{per_record[name].strip()}: {cause}", row) for row, cause in unread.items()]
+    return Inputs(rows, lists, faults)
 
 
 class Answers:
@@ -25,14 +44,9 @@ class Answers:
         """`start` numbers the first row. `per_record` gives the column for each list beside the records."""
         self._table, self._start = table, start
         self._references = table.texts(per_record["references"]) if "references" in per_record else None
-        features = {table.find(name) for name in explainer.model.features.names}
-        self._passed = [column for column in table.columns if column not in features]
+        self._passed = _passed_columns(explainer, table)
         self.errors: dict[int, OnnxplainError] = {}
-        rows, faults = encode_table(explainer.model, table)
-        lists = {}
-        for name in per_record.keys() - {"references"}:
-            lists[name], unread = _values(explainer, table, name, per_record[name])
-            faults += [Fault(f"{per_record[name].strip()}: {cause}", row) for row, cause in unread.items()]
+        rows, lists, faults = read_inputs(explainer, table, per_record)
         self._good = np.arange(len(table))
         self._set_aside(InvalidRecords(faults))
         while True:
@@ -63,7 +77,7 @@ class Answers:
     def lines(self) -> Iterator[bytes]:
         """Yield each row's JSON."""
         results = iter(self.batch)
-        passed = self._table.frame.select(self._passed).to_dicts()
+        passed = _passed_values(self._table, self._passed)
         for row in range(len(self._table)):
             head = {"row": self._start + row} | ({"columns": passed[row]} if passed else {})
             reference = None if self._references is None else self._references[row]
@@ -84,6 +98,35 @@ class Answers:
             self.errors[row] = OnnxplainError(failure.detail, faults, code=failure.code)
             self.errors[row].status = failure.status
         self._good = self._good[~np.isin(self._good, list(by_row))]
+
+
+def failed_rows(explainer: Explainer, table: Table, start: int, faults: list[Fault]) -> pl.DataFrame:
+    """Return only the rows that have a fault, as the flat table and the JSON that `Answers` would give for them."""
+    by_row = defaultdict(list)
+    for fault in faults:
+        by_row[start + (fault.record or 0)].append(replace(fault, record=start + (fault.record or 0)))
+    rows = sorted(by_row)
+    failed = table.take(np.array(rows, np.int64) - start)
+    names = _passed_columns(explainer, table)
+    values = _passed_values(failed, names)
+    lines = []
+    for place, row in enumerate(rows):
+        head = {"row": row} | ({"columns": values[place]} if values else {})
+        lines.append(to_json(head | {"error": ProblemDetails.of(InvalidRecords(by_row[row]))}, inf_nan_mode="null"))
+    passed = {_passed_name(name, {"row", "error"}, names): failed.frame[name] for name in names}
+    messages = [" ".join(fault.message for fault in by_row[row]) for row in rows]
+    own = {"error": pl.Series(messages, dtype=pl.String), JSON: pl.Series(lines, dtype=pl.Binary)}
+    return pl.DataFrame({"row": pl.Series(rows, dtype=pl.Int64)} | passed | own)
+
+
+def _passed_columns(explainer: Explainer, table: Table) -> list[str]:
+    features = {table.find(name) for name in explainer.model.features.names}
+    return [column for column in table.columns if column not in features]
+
+
+def _passed_values(table: Table, names: list[str]) -> list[dict[str, Any]]:
+    """Columns are taken one by one, since `select` reads a name such as * or ^id$ as a pattern."""
+    return pl.DataFrame({name: table.frame[name] for name in names}).to_dicts()
 
 
 def _passed_name(name: str, taken: set[str], others: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from onnxplain import metrics
-from onnxplain.errors import NotFound
+from onnxplain.errors import InvalidTable, NotFound
 from onnxplain.jobs.attempts import JobPool, attempt, leased
 from onnxplain.jobs.folder import JobFolder, job_ids, purge, queue_path, queued_runs
 from onnxplain.logs import log, trace
@@ -97,7 +97,10 @@ def _next_steps(folder: JobFolder) -> list[str] | None:
     if not folder.ending() and (missing := folder.missing()):
         running = leased(folder)
         return [step for step in missing if step not in running][:_ROUND_STEPS]
-    folder.end("done")
+    if 0 < folder.manifest.contents.total == folder.failed(folder.finished()):
+        folder.end("failed", InvalidTable("No row could be answered. The job's `results` give each one's error."))
+    else:
+        folder.end("done")
     folder.purge_if_deleted()
     return None
 

@@ -3,6 +3,7 @@
     jobs/ID.json                        the manifest, which names the run
     job-queue/ID.RUN                    there while the job has work to do
     job-data/RUN/records/START          the file's rows from START on, as Parquet
+    job-data/RUN/left-out/START         those of them that a study cannot use, each with its error
     job-data/RUN/models/MODEL           the job's own copy of a model, which outlives the model's deletion
     job-data/RUN/results/STEP/FAILED    a step's result, named for its count of failed rows; written once
     job-data/RUN/attempts/STEP/NUMBER   the time until which an attempt holds the step
@@ -43,6 +44,8 @@ class Contents(Output):
     blocks: list[int]  # the first row of each file under records/
     notation: dict[str, Any]
     per_record: dict[str, str]  # the column that stands for each list beside the records
+    # For a study, the count of rows in each file under left-out/. Version 0.1.0 kept none.
+    left_out: dict[int, int] | None = None
 
 
 class Manifest(Output):
@@ -156,6 +159,9 @@ class JobFolder:
         found = (path.split("/")[-2:] for path in self.store.paths(self.path("results", *step)))
         return {step: int(failed) for step, failed in found}
 
+    def failed(self, finished: dict[str, int]) -> int:
+        return sum(finished.values()) + sum((self.manifest.contents.left_out or {}).values())
+
     def finished_ranges(self) -> dict[str, range]:
         finished = self.finished()
         return {step: rows for step, rows in ranges(self.plan()).items() if step in finished}
@@ -203,7 +209,7 @@ class JobFolder:
             state=ending.state if ending else "running" if plan else "queued",
             total=total,
             done=done,
-            failed=sum(finished.values()),
+            failed=self.failed(finished),
             progress=done / total if total else float(ending is not None),
             seconds_left=0 if ending and ending.state == "done" else seconds_left,
             error=ending.error if ending else None,

@@ -1,5 +1,7 @@
 """A worker's task: check an uploaded file against its request, and store it in blocks."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -7,14 +9,18 @@ import polars as pl
 from pydantic_core import from_json
 
 from onnxplain.aggregate.labels import column_for
-from onnxplain.errors import InvalidRequest
-from onnxplain.jobs.answers import Answers
+from onnxplain.aggregate.study import NO_OUTPUT, study_faults
+from onnxplain.contract.summaries import StudyOptions
+from onnxplain.errors import Fault, InvalidRequest
+from onnxplain.jobs.answers import Answers, failed_rows
 from onnxplain.jobs.folder import Contents, JobFolder, Manifest
 from onnxplain.jobs.requests import JobRequest
+from onnxplain.jobs.screening import refuse_if_all_fail
 from onnxplain.jobs.stored import StoredJob, as_parquet
+from onnxplain.model.columns import settle_notation
 from onnxplain.storage.models import read_archive
 from onnxplain.tables import Table, read_pieces
-from onnxplain.tables.records import as_text
+from onnxplain.tables.records import as_text, text_columns
 from onnxplain.workers.warm import WarmModels
 
 
@@ -26,33 +32,61 @@ def take_in(models: WarmModels, request: bytes, *, path: str, about: dict[str, A
     for model_id in (folder.manifest.model_id, *others):
         folder.store.put(folder.path("models", model_id), read_archive(models.store, model_id))
     job = StoredJob(models, folder)
+    model = job.explainer.model
+    tables = _store_blocks(job, asked, path)
+    notation = settle_notation(tables, model.features, model.background, asked.decimal_mark, asked.numeric_columns)
+    deque(tables, maxlen=0)  # A mark that is stated is settled without reading.
+    contents.notation = asdict(notation)
+    if isinstance(asked.options, StudyOptions):
+        job.study.plan()
+        contents.left_out = _store_left_out(job, asked.options)
+    else:
+        refuse_if_all_fail(job.explainer, (table for _, table in job.blocks()), contents.per_record)
+    return [folder.manifest.model_dump_json().encode()]
+
+
+def _store_blocks(job: StoredJob, asked: JobRequest, path: str) -> Iterator[Table]:
+    """Store each piece of the file, note it in the job's contents, and yield it."""
+    folder, contents = job.folder, job.contents
     required = job.explainer.model.encoder.required
     lists = {name: given for name, given in asked.per_record.items() if isinstance(given, list)}
     for table in read_pieces(path, expected=required):
         if not (len(table) or contents.blocks or table.columns):  # No records name no columns.
             table = Table(pl.DataFrame(schema=dict.fromkeys(required, pl.String)))
-        beside = (_column(name, given, contents.total, len(table)) for name, given in lists.items())
+        beside = (cells for name in lists for cells in _columns(name, lists[name], contents.total, len(table)))
         table = Table(table.frame.with_columns(beside), table.notation)
         if not contents.blocks:
-            contents.notation, contents.per_record = asdict(table.notation), _check(job, asked, table)
+            contents.per_record = _check(job, asked, table)
         if len(table) or not contents.blocks:
             folder.store.put(folder.path("records", contents.total), as_parquet(table.frame))
             contents.blocks = list(dict.fromkeys([*contents.blocks, contents.total]))
             contents.columns = list(dict.fromkeys(contents.columns + table.columns))
             contents.total += len(table)
+        yield table
     for name, given in lists.items():
         if len(given) != contents.total:
             raise InvalidRequest(f"`{name}` needs one entry for each of the {contents.total} rows, not {len(given)}.")
-    if folder.is_study:
-        job.study.plan()
-    return [folder.manifest.model_dump_json().encode()]
 
 
-def _column(name: str, given: list[Any], start: int, rows: int) -> pl.Series:
-    """Return part of a list beside the records as a hidden column."""
-    return pl.Series(f" {name}", list(map(as_text, given[start : start + rows])), pl.String).extend_constant(
-        None, rows
-    )[:rows]
+def _store_left_out(job: StoredJob, options: StudyOptions) -> dict[int, int]:
+    """Store the rows that a study cannot use, and return their count in each block that has some."""
+    counts: dict[int, int] = {}
+    if not job.sample.left_out:
+        return counts
+    for start, table in job.blocks():
+        unscored = (row - start for row in job.sample.unscored.tolist() if 0 <= row - start < len(table))
+        faults = study_faults(job.explainer.model, options, table) + [Fault(NO_OUTPUT, row) for row in unscored]
+        if faults:
+            frame = failed_rows(job.explainer, table, start, faults)
+            job.folder.store.put(job.folder.path("left-out", start), as_parquet(frame))
+            counts[start] = len(frame)
+    return counts
+
+
+def _columns(name: str, given: list[Any], start: int, rows: int) -> list[pl.Series]:
+    """Return part of a list beside the records as hidden columns."""
+    texts = list(map(as_text, given[start : start + rows]))
+    return text_columns(f" {name}", texts + [None] * (rows - len(texts)))
 
 
 def _check(job: StoredJob, asked: JobRequest, table: Table) -> dict[str, str]:

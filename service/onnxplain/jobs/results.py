@@ -16,8 +16,9 @@ from onnxplain.aggregate.summary import QUESTION, summarise
 from onnxplain.arrays import Ints
 from onnxplain.contract.summaries import Slice, Summary
 from onnxplain.errors import Conflict
+from onnxplain.jobs.answers import JSON, failed_rows
 from onnxplain.jobs.folder import VERSIONS, gone, ranges
-from onnxplain.jobs.steps import JSON, open_job, report
+from onnxplain.jobs.steps import open_job, report
 from onnxplain.jobs.stored import StoredJob
 from onnxplain.tables import Table
 from onnxplain.tables.writing import scan_parts, write_table
@@ -29,9 +30,23 @@ def read_lines(models: WarmModels, *, job_id: str, run: str, step: str, start: i
     return [b"".join(line + b"\n" for line in _lines(open_job(models, job_id, run), step, range(start, stop)))]
 
 
-def export(models: WarmModels, *, job_id: str, run: str, path: str, kind: Literal["csv", "parquet"]) -> list[bytes]:
+def read_left_out(models: WarmModels, *, job_id: str, run: str, offset: int, limit: int) -> list[bytes]:
+    """Return as JSON Lines the first rows from `offset` on that a study left out."""
+    job = open_job(models, job_id, run)
+    first_block = max(start for start in job.contents.blocks if start <= offset)
+    lines: list[bytes] = []
+    for start in job.contents.left_out or {}:
+        if start >= first_block and len(lines) < limit:
+            stored = pl.scan_parquet(job.folder.read("left-out", start)).filter(pl.col("row") >= offset)
+            lines.extend(stored.select(JSON).head(limit - len(lines)).collect().to_series())
+    return [b"".join(line + b"\n" for line in lines)]
+
+
+def export(
+    models: WarmModels, *, job_id: str, run: str, path: str, kind: Literal["csv", "parquet"], bom: bool
+) -> list[bytes]:
     with _finished_rows(open_job(models, job_id, run)) as table:
-        write_table(table, Path(path), kind)
+        write_table(table, Path(path), kind, bom=bom)
     return []
 
 
@@ -76,7 +91,11 @@ def _lines(job: StoredJob, step: str, rows: range) -> list[bytes]:
 def _check_unchanged(then: pl.DataFrame, now: pl.DataFrame) -> None:
     numbers = [name for name, kind in then.schema.items() if kind.is_numeric() and name in now]
     try:
-        assert_frame_equal(then[numbers], now[numbers], check_dtypes=False, abs_tol=1e-5)
+        assert_frame_equal(
+            *(pl.DataFrame([frame[name] for name in numbers]) for frame in (then, now)),
+            check_dtypes=False,
+            abs_tol=1e-5,
+        )
     except AssertionError:
         raise Conflict(
             "This version computes other numbers than the one that ran the job, so it cannot put them into words. "
@@ -103,11 +122,20 @@ def _slices(job: StoredJob, results: pl.LazyFrame, rows: Ints, by: str, label: s
     return slice_rows(job.explainer.model, tables, by, label or job.folder.request.label)
 
 
+def _no_rows(job: StoredJob) -> pl.DataFrame:
+    table = job.rows(range(0))
+    return failed_rows(job.explainer, table, 0, []) if job.folder.is_study else job.answers(table).frame()
+
+
 @contextmanager
 def _finished_rows(job: StoredJob) -> Iterator[pl.LazyFrame]:
     """Yield the flat table of the rows that are finished now, in order, to be read from disk piece by piece."""
     folder, finished = job.folder, job.folder.finished()
-    parts = [("results", step, finished[step]) for step in ranges(folder.plan()) if step in finished]
+    parts: list[tuple[object, ...]]
+    if folder.is_study:
+        parts = [("left-out", start) for start in job.contents.left_out or {}]
+    else:
+        parts = [("results", step, finished[step]) for step in ranges(folder.plan()) if step in finished]
     with tempfile.TemporaryDirectory() as copies:
         paths = [Path(folder.store.folder or copies, folder.path(*part)) for part in parts]
         for part, path in zip(parts, paths, strict=True):
@@ -115,8 +143,6 @@ def _finished_rows(job: StoredJob) -> Iterator[pl.LazyFrame]:
                 path.parent.mkdir(parents=True)
                 path.write_bytes(folder.read(*part))
         try:
-            yield (
-                scan_parts(paths).drop(JSON, strict=False) if paths else job.answers(job.rows(range(0))).frame().lazy()
-            )
+            yield (scan_parts(paths) if paths else _no_rows(job).lazy()).drop(JSON, strict=False)
         except FileNotFoundError:
             raise gone(folder.manifest.id) from None

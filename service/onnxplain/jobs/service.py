@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from typing import IO, Any
 
 from cachetools import TTLCache
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import Job
@@ -121,6 +121,12 @@ class Jobs:
     async def lines(self, job_id: str) -> AsyncIterator[bytes]:
         """Yield the rows that are finished now, in order, as JSON Lines."""
         folder = await self._open_rows(job_id)
+        if folder.is_study:
+            offset: int | None = 0
+            while offset is not None:
+                lines, offset = await self._left_out(folder, offset, _LINES_AT_ONCE)
+                yield b"".join(line + b"\n" for line in lines)
+            return
         for step, rows in (await to_thread(folder.finished_ranges)).items():
             for start in rows[::_LINES_AT_ONCE]:
                 yield await self._lines(folder, step, start, min(start + _LINES_AT_ONCE, rows.stop))
@@ -128,6 +134,8 @@ class Jobs:
     async def page(self, job_id: str, offset: int, limit: int) -> bytes:
         """Return a `Page`. While the job runs, it stops before the first unfinished row, so that none is skipped."""
         folder = await self._open_rows(job_id)
+        if folder.is_study:
+            return _page(*await self._left_out(folder, offset, limit))
         ended = await to_thread(folder.ending) is not None
         finished, lines = await to_thread(folder.finished_ranges), list[bytes]()
         for step, rows in finished.items():
@@ -136,13 +144,13 @@ class Jobs:
                 offset = min(rows.stop, start + limit - len(lines))
                 lines += (await self._lines(folder, step, start, offset)).splitlines()
         last = max((rows.stop for rows in finished.values()), default=0) if ended else folder.manifest.contents.total
-        return b'{"results":[%s],"next":%s}' % (b",".join(lines), to_json(offset if offset < last else None))
+        return _page(lines, offset if offset < last else None)
 
-    async def export(self, job_id: str, kind: str) -> IO[bytes]:
+    async def export(self, job_id: str, kind: str, *, bom: bool = False) -> IO[bytes]:
         """Return the rows that are finished now as an open file with no name, which goes when it is closed."""
         folder = await self._open_rows(job_id)
         with self._scratch_file() as scratch:
-            await self._read("export", folder, path=scratch.name, kind=kind)
+            await self._read("export", folder, path=scratch.name, kind=kind, bom=bom)
             return open(scratch.name, "rb")  # noqa: PTH123
 
     async def summary(self, job_id: str, by: str | None = None, label: str | None = None) -> bytes:
@@ -183,9 +191,14 @@ class Jobs:
         return await to_thread(JobFolder.open, self._store, job_id)
 
     async def _open_rows(self, job_id: str) -> JobFolder:
-        if (folder := await self._open(job_id)).is_study:
+        if (folder := await self._open(job_id)).is_study and folder.manifest.contents.left_out is None:
             raise NotApplicable("This task has no result for each row. Its report is the job's `summary`.")
         return folder
+
+    async def _left_out(self, folder: JobFolder, offset: int, limit: int) -> tuple[list[bytes], int | None]:
+        """Return the JSON of some rows that a study left out, and the next such row if there is one."""
+        lines = (await self._read("read_left_out", folder, offset=offset, limit=limit + 1)).splitlines()
+        return lines[:limit], from_json(lines[limit])["row"] if len(lines) > limit else None
 
     async def _lines(self, folder: JobFolder, step: str, start: int, stop: int) -> bytes:
         return await self._read("read_lines", folder, step=step, start=start, stop=stop)
@@ -198,6 +211,10 @@ class Jobs:
     def _scratch_file(self) -> IO[bytes]:
         """Return a private file for a worker to open: in the store's own scratch folder, if it is on this machine."""
         return tempfile.NamedTemporaryFile(dir=self._store.folder and self._store.folder / "staging")
+
+
+def _page(lines: list[bytes], next_row: int | None) -> bytes:
+    return b'{"results":[%s],"next":%s}' % (b",".join(lines), to_json(next_row))
 
 
 def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None:

@@ -10,13 +10,11 @@ import polars as pl
 from pydantic import JsonValue
 
 from onnxplain.errors import Conflict
+from onnxplain.jobs.answers import JSON
 from onnxplain.jobs.folder import PLAN, REPORT, VERSIONS, JobFolder, Plan, gone, ranges
 from onnxplain.jobs.stored import StoredJob, as_parquet
 from onnxplain.tables import Table
 from onnxplain.workers.warm import WarmModels
-
-# The column of a chunk that holds each row's JSON, where that is kept.
-JSON = " json"
 
 _CHUNK_SECONDS = 1
 _TRIAL_SECONDS = 0.1

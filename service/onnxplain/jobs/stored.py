@@ -9,7 +9,7 @@ from typing import cast
 
 import polars as pl
 
-from onnxplain.aggregate.study import Study, draw_sample
+from onnxplain.aggregate.study import Sample, Study, draw_sample
 from onnxplain.contract.summaries import StudyOptions
 from onnxplain.errors import NotFound
 from onnxplain.explainer import Explainer
@@ -43,11 +43,15 @@ class StoredJob:
         return Answers(self.explainer, self.options, table, start, self.contents.per_record)
 
     @cached_property
+    def sample(self) -> Sample:
+        options = cast(StudyOptions, self.options)
+        return draw_sample(self.explainer.model, options, (table for _, table in self.blocks()))
+
+    @cached_property
     def study(self) -> Study:
         options = cast(StudyOptions, self.options)
         others = {name: self._load(model_id) for name in options.other_models if (model_id := getattr(options, name))}
-        sample = draw_sample(self.explainer.model, options, (table for _, table in self.blocks()))
-        return cast(Study, resolve_name(STUDIES[options.task].study)(self.explainer, options, sample, **others))
+        return cast(Study, resolve_name(STUDIES[options.task].study)(self.explainer, options, self.sample, **others))
 
     def _block(self, start: int, offset: int = 0, length: int | None = None) -> Table:
         frame = pl.scan_parquet(self.folder.read("records", start)).slice(offset, length).collect()

@@ -13,6 +13,7 @@ from onnxplain.contract.spec import Spec
 from onnxplain.errors import Fault, InvalidModel, InvalidSpec, InvalidTable, OverLimit
 from onnxplain.model import probes
 from onnxplain.model.check import run_check
+from onnxplain.model.columns import settled
 from onnxplain.model.defaults import check_names, fill_spec
 from onnxplain.model.describe import describe
 from onnxplain.model.engine import Engine
@@ -55,6 +56,7 @@ def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background
         warnings.append(Notice(code="fixed_batch", message=message))
     if check is not None:
         check_table = _read(check, "check file", [*inputs.names, "prediction"])
+        check_table = settled(check_table, model.features, model.background, spec.decimal_mark, ["prediction"])
         run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
     model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
     return model
@@ -77,6 +79,7 @@ def _build(
     if output.size > limits.CLASSES * lineage.rows:
         raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
     features = read_features(inputs, spec, lineage)
+    table = None if table is None else settled(table, features, None, spec.decimal_mark)
     formulas = Formulas(spec, features)
     engine = Engine(graph, lineage, features, trees, batch)
     outputs = engine.table(tensors.output)

@@ -6,12 +6,16 @@ from itertools import chain, islice
 
 import polars as pl
 
-from onnxplain.errors import InvalidTable
+from onnxplain.errors import InvalidTable, OverLimit
+from onnxplain.tables import limits
 from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
 from onnxplain.tables.table import BROKEN
 from onnxplain.tables.text import Lines
 
 _SEPARATORS = ",;\t|"
+
+# The limit is the whole process's, so it is only ever raised.
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH))
 
 
 def find_separator(lines: Lines, expected: Collection[str]) -> str:
@@ -25,7 +29,8 @@ def read_delimited(lines: Lines, separator: str, expected: Collection[str]) -> I
     head = _split_loosely(list(islice(lines, SEARCHED_ROWS)), separator)
     header = find_header(head, expected)
     check_header(header)
-    names = name_columns(head[header.row], expected)
+    filled = {place for row in head[header.row + 1 :] for place, cell in enumerate(row) if cell.strip()}
+    names = name_columns(head[header.row], expected, filled)
     named = {str(place): name for place, name in enumerate(names) if name}
     width = int(next(reversed(named))) + 1
     schema = dict.fromkeys([*map(str, range(width)), BROKEN], pl.String)
@@ -33,7 +38,7 @@ def read_delimited(lines: Lines, separator: str, expected: Collection[str]) -> I
         frame = pl.read_csv(
             "".join(piece).encode(), has_header=False, separator=separator, schema=schema, raise_if_empty=False
         )
-        yield frame.select(*named, BROKEN).rename(named)
+        yield pl.DataFrame({name: frame[place] for place, name in named.items()} | {BROKEN: frame[BROKEN]})
 
 
 def _split_loosely(head: list[str], separator: str) -> list[list[str]]:
@@ -51,6 +56,7 @@ def _regular(lines: Lines, separator: str, header: list[str], header_row: int, w
     polars splits lines far faster than `csv`, but takes a short row for one with missing values.
     """
     source, plain_header = iter(lines), separator.join(header)
+    least = max((place + 1 for place, cell in enumerate(header) if cell.strip()), default=width)
     for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), header_row + 1):
         pass
     for line in source:
@@ -63,6 +69,11 @@ def _regular(lines: Lines, separator: str, header: list[str], header_row: int, w
             # Strict, or else a quote that is never closed would swallow the rows after it.
             cells = next(csv.reader(chain([line], source), delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise OverLimit(
+                    f"A cell in the row that starts on line {number} is longer than the limit of "
+                    f"{limits.LINE_LENGTH:,} characters. Shorten it or, if its closing quote is missing, add that."
+                ) from None
             cause = (
                 f"The row that starts on line {number} cannot be read ({error}). "
                 "Check that each quoted cell ends with a quote, and that quotes inside it are doubled."
@@ -71,8 +82,8 @@ def _regular(lines: Lines, separator: str, header: list[str], header_row: int, w
                 raise InvalidTable(cause) from None
             cells = []
         else:
-            fits = len(cells) >= width and not any(map(str.strip, cells[len(header) :]))
-            if cells == header or not any(map(str.strip, cells)) or (len(cells) < width and line.startswith("#")):
+            fits = len(cells) >= least and not any(map(str.strip, cells[len(header) :]))
+            if cells == header or not any(map(str.strip, cells)) or (len(cells) < least and line.startswith("#")):
                 continue
             cause = (
                 ""

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from statistics import mode
 from typing import NamedTuple
 
 from onnxplain.errors import InvalidTable, OverLimit, listing
 from onnxplain.tables import limits
-from onnxplain.tables.table import fold
+from onnxplain.tables.table import fold, unnamed
 
 SEARCHED_ROWS = 100
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
@@ -56,11 +56,11 @@ def check_header(header: Header) -> None:
         raise InvalidTable("The file has no header: its first row holds numbers. Add a row that names the columns.")
 
 
-def name_columns(cells: Sequence[str], expected: Collection[str]) -> list[str]:
-    """Return a distinct name for each column, and "" for one that has none."""
+def name_columns(cells: Sequence[str], expected: Collection[str], filled: Container[int] = ()) -> list[str]:
+    """Return a distinct name for each column. One with no header gets "", unless its place is among the `filled`."""
     if len(cells) > limits.COLUMNS:
         raise OverLimit(f"The file has {len(cells):,} columns, and the limit is {limits.COLUMNS:,}.")
-    names = [cell.strip() for cell in cells]
+    names = [cell.strip() or (unnamed(place) if place in filled else "") for place, cell in enumerate(cells)]
     wanted = set(map(fold, expected))
     repeated = [name for name, count in Counter(names).items() if name and count > 1]
     if needed := [name for name in repeated if not wanted or fold(name) in wanted]:

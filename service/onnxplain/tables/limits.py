@@ -11,3 +11,7 @@ LINE_LENGTH = 2**20
 # The size of a piece, which is what reading keeps in memory.
 PIECE_CELLS = 500_000
 PIECE_BYTES = 2**24
+
+
+def piece_rows(width: int) -> int:
+    return PIECE_CELLS // max(width, 1)

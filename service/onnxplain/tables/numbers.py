@@ -1,20 +1,17 @@
 """Numbers as people write them: with either decimal mark, and with or without thousands marks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import polars as pl
 
 _MISSING = ["", "na", "n/a", "<na>", "nan", "null", "none", "?"]
-_WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}((,\d{2,3})*,\d{3}|([ ']\d{3})+))(\.\d*)?(e[+-]?\d+)?$"
-_WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?(e[+-]?\d+)?$"
-_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}((,\d{2,3})*,\d{3}|([ ']\d{3})+))(\.\d*)?(e[+-]?\d+)?$"
+WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}((\.\d{3})+|([ ']\d{3})+))(,\d+)?(e[+-]?\d+)?$"
+EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _LOOKALIKES = dict(zip("０１２３４５６７８９．，－−’\u00a0\u202f\u2009", "0123456789.,--'   ", strict=True))
-# One mark is the file's when it is this many times as common as the other, so that a typo spoils only its own row.
-_MAJORITY = 10
-# Nor may a typo settle the cells that read both ways: so many clear cells are needed for them, or one for each.
-_LEAST_CLEAR, _UNCLEAR_FOR_EACH = 3, 20
 
+DecimalMark = Literal[".", ","]
 Meaning = Literal["decimal", "thousands"] | None
 
 
@@ -24,24 +21,12 @@ class Notation:
 
     point: Meaning = "decimal"
     comma: Meaning = None
+    prefers_point: bool = True  # whether the format itself suggests a decimal point, as commas between cells do
 
-    @classmethod
-    def of(cls, cells: pl.DataFrame, separator: str | None) -> Self:
-        """Go by the cells that read only one way. `separator` is None where the format has numbers of its own."""
-        point_is_native = separator in (None, ",")
-        if pl.String not in cells.dtypes:
-            return cls("decimal" if point_is_native else None)
-        texts = pl.concat(cells.select(pl.col(pl.String)))
-        marked = _tidy(texts.filter(texts.str.contains("[.,]")))
-        with_point, with_comma = marked.str.contains(_WITH_POINT), marked.str.contains(_WITH_COMMA)
-        points, commas = int((with_point & ~with_comma).sum()), int((with_comma & ~with_point).sum())
-        unclear = int(marked.str.contains(_EITHER).sum())
-        enough = min(unclear, max(_LEAST_CLEAR, unclear / _UNCLEAR_FOR_EACH))
-        if points > _MAJORITY * commas and points >= enough:
-            return cls("decimal", "thousands" if separator else None)
-        if commas > _MAJORITY * points and commas >= enough:
-            return cls(None if point_is_native else "thousands", "decimal")
-        return cls("decimal" if point_is_native and not commas else None, None)
+    def stating(self, decimal_mark: DecimalMark) -> Self:
+        if decimal_mark == ".":
+            return replace(self, point="decimal", comma="thousands")
+        return replace(self, point="thousands", comma="decimal")
 
     def parse(self, cells: pl.Series) -> tuple[pl.Series, dict[int, str]]:
         """Return text cells as floats, null where they are missing or wrong, and what is wrong by row."""
@@ -50,35 +35,37 @@ class Notation:
             return values, {}
         unsure = values.is_null() & cells.is_not_null()
         if self.point != "decimal":
-            unsure |= cells.str.contains(_EITHER)
+            unsure |= cells.str.contains(EITHER)
         rows = unsure.arg_true()
         if rows.is_empty():
             return values, {}
-        texts = _tidy(cells.gather(rows))
+        texts = tidy(cells.gather(rows))
         numbers = texts.to_frame("text").select(self._number(pl.col("text"))).to_series()
         wrong = numbers.is_null() & ~texts.is_in(_MISSING)
-        found = zip(rows.filter(wrong), texts.filter(wrong).str.contains(_EITHER), strict=True)
+        found = zip(rows.filter(wrong), texts.filter(wrong).str.contains(EITHER), strict=True)
         return values.scatter(rows, numbers), {row: _complaint(cells[row].strip(), either) for row, either in found}
 
     def _number(self, text: pl.Expr) -> pl.Expr:
         meant = {"decimal": text.str.replace(",", "."), "thousands": text.str.replace("[.,]", ""), None: pl.lit(None)}
         return (
-            pl.when(text.str.contains(_EITHER))
+            pl.when(text.str.contains(EITHER))
             .then(pl.when(text.str.contains(",")).then(meant[self.comma]).otherwise(meant[self.point]))
-            .when(text.str.contains(_WITH_POINT))
+            .when(text.str.contains(WITH_POINT))
             .then(text.str.replace_all("[, ']", ""))
-            .when(text.str.contains(_WITH_COMMA))
+            .when(text.str.contains(WITH_COMMA))
             .then(text.str.replace_all("[. ']", "").str.replace(",", "."))
             .otherwise(text.replace({"true": "1", "false": "0"}))
             .cast(pl.Float64, strict=False)
         )
 
 
-def _tidy(cells: pl.Series) -> pl.Series:
+def tidy(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars().str.to_lowercase().str.replace_many(_LOOKALIKES)
 
 
 def _complaint(cell: str, reads_both_ways: bool) -> str:
+    if not any(map(str.isdigit, cell)):
+        return f"{cell[:60]!r} is not a number. Leave a missing cell empty, and name categories in the spec's `codes`."
     if not reads_both_ways:
         return f"{cell[:60]!r} is not a number. Write digits with no unit, or leave the cell empty if it is missing."
     whole, decimal = cell.replace(",", "").replace(".", ""), cell.replace(",", ".")

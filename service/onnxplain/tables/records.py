@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import polars as pl
@@ -11,11 +13,18 @@ import polars as pl
 from onnxplain.errors import InvalidTable, listing
 from onnxplain.tables import limits
 from onnxplain.tables.header import name_columns
-from onnxplain.tables.table import BROKEN, fold
+from onnxplain.tables.table import BROKEN, STORED, fold
 from onnxplain.tables.text import Lines
 
+
+class _Number(str):
+    """The text of a value that was a number, in which a point can only be a decimal point."""
+
+    __slots__ = ()
+
+
 # Numbers stay as they were written, so that a long id keeps its digits.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
+_DECODER = json.JSONDecoder(parse_int=_Number, parse_float=lambda text: _Number(text.removesuffix(".0")))
 
 
 class Gatherer:
@@ -44,7 +53,8 @@ class Gatherer:
         for row in rows:
             if BROKEN not in row and not row.keys() >= needed:
                 row[BROKEN] = f"The record has no {listing(sorted(needed - row.keys()))}. Write null if it is missing."
-        return pl.from_dicts(rows, dict.fromkeys([*names, BROKEN], pl.String))
+        columns = (text_columns(name, [row.get(name) for row in rows]) for name in [*names, BROKEN])
+        return pl.DataFrame({cells.name: cells for some in columns for cells in some})
 
     def _name(self, keys: tuple[Any, ...]) -> list[str]:
         spelled = (str(key).strip() for key in keys)
@@ -58,10 +68,30 @@ def as_text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float):
-        return None if math.isnan(value) else str(value).removesuffix(".0")
+        return None if math.isnan(value) else _Number(str(value).removesuffix(".0"))
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
+        return json.dumps(value, ensure_ascii=False, default=_in_json)
+    if isinstance(value, bytes):
+        return _decoded(value)
+    return _Number(value) if isinstance(value, Real | Decimal) else str(value)
+
+
+def text_columns(name: str, texts: list[str | None]) -> list[pl.Series]:
+    """Return what `as_text` gave as a column and, if some were numbers, the hidden column that marks them."""
+    stored = [type(text) is _Number for text in texts]
+    return [pl.Series(name, texts, pl.String), *([pl.Series(STORED + name, stored)] if any(stored) else [])]
+
+
+def _in_json(value: object) -> str:
+    return _decoded(value) if isinstance(value, bytes) else str(value)
+
+
+def _decoded(value: bytes) -> str:
+    """Some databases write text as plain bytes. Bytes that are no text, such as a hash, are given in hexadecimal."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()
 
 
 def read_records(records: Iterable[object], expected: Collection[str]) -> Iterator[pl.DataFrame]:

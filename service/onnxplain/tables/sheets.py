@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from onnxplain.errors import InvalidTable, listing
-from onnxplain.tables.table import BROKEN, fold
+from onnxplain.tables.table import BROKEN, fold, has_header
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|合计|总计)\s*[:：]?\s*$"
 
@@ -22,15 +22,19 @@ def records_only(pieces: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _without_empty_rows(piece: pl.DataFrame) -> pl.DataFrame:
-    if piece.to_series().str.contains(r"\S").sum() == piece.height:  # which spares reading the other columns
-        return piece
-    return piece.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
+    columns = [cells for cells in piece if has_header(cells.name) or cells.name == BROKEN]
+    is_filled = pl.repeat(False, piece.height, eager=True)
+    for cells in columns:
+        is_filled |= cells.str.contains(r"\S").fill_null(False)
+        if is_filled.all():  # which spares reading the other columns
+            return piece
+    return piece.filter(is_filled)
 
 
 def _without_headers(piece: pl.DataFrame) -> pl.DataFrame:
     """Files that were joined repeat their header. In another order, it means that the rows after it are swapped."""
-    cells = piece.drop(BROKEN, strict=False)
-    names = [fold(name) for name in cells.columns]
+    names = [fold(name) for name in piece.columns if has_header(name)]
+    cells = pl.DataFrame({str(place): column for place, column in enumerate(piece) if has_header(column.name)})
     # Two columns are enough to find the few rows that are worth a look.
     folded = (
         pl.nth(range(min(2, len(names)))).str.to_lowercase().str.replace_all("[_\\s\ufeff]+", " ").str.strip_chars()
@@ -49,10 +53,12 @@ def _without_headers(piece: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_totals_marked(piece: pl.DataFrame) -> pl.DataFrame:
-    for cells in piece.drop(BROKEN, strict=False):
-        if piece.height and cells[-1] is not None:
+    for cells in piece:
+        if piece.height and not cells.name.startswith(" ") and cells[-1] is not None:
             if cells.str.contains(_TOTAL).arg_true().to_list() != [piece.height - 1]:
-                break
+                if has_header(cells.name):
+                    break
+                continue
             cause = f"The last row starts with {cells[-1].strip()!r}, so it seems to hold totals. Remove or rename it."
             causes = piece.get_column(BROKEN, default=cells.clear(piece.height).rename(BROKEN))
             return piece.with_columns(causes.scatter(piece.height - 1, cause))

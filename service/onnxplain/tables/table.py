@@ -1,5 +1,6 @@
 """A table of users' cells, read by name as numbers or as text."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,10 +11,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from onnxplain.errors import InvalidTable, listing
-from onnxplain.tables.numbers import Notation
+from onnxplain.tables.numbers import EITHER, Notation
 
 # A column whose name starts with a space is ours, and hidden. This one says why a row could not be split into cells.
 BROKEN = " broken"
+# With a column's name after it, this one marks the cells that were numbers in the file, though they are text here.
+STORED = " stored "
+_UNNAMED = re.compile(r"\(column \d+\)")
+
+
+def unnamed(place: int) -> str:
+    """Return the name of a column that has no header."""
+    return f"(column {place + 1})"
+
+
+def has_header(name: str) -> bool:
+    """Say whether a column is the file's, and has its name from the file."""
+    return not (name.startswith(" ") or _UNNAMED.fullmatch(name))
 
 
 def fold(name: str) -> str:
@@ -51,9 +65,21 @@ class Table:
             raise InvalidTable(f"The columns {listing(found)} could each be {name!r}. Rename or remove all but one.")
         return found[0] if found else None
 
+    def stored(self, column: str) -> pl.Series | None:
+        """Mark the cells of a text column that the file holds as numbers, if there are any."""
+        marks = self.frame.get_column(STORED + column, default=None)
+        return None if marks is None else marks.fill_null(False)
+
+    def cells(self, column: str) -> pl.Series:
+        """Return a column, with a stored 1.234 as "1.2340" where the file's notation would not read it as it is."""
+        cells = self.frame[column]
+        if self.notation.point == "decimal" or (stored := self.stored(column)) is None:
+            return cells
+        return (cells + "0").zip_with(stored & cells.str.contains(EITHER).fill_null(False), cells).alias(column)
+
     def numbers(self, column: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """Return a column's values, with NaN for a missing one, and by row why a cell is no number."""
-        cells, faults = self.frame[column], dict[int, str]()
+        cells, faults = self.cells(column), dict[int, str]()
         if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
             cells, faults = self.notation.parse(cells.cast(pl.String))
         return cells.cast(pl.Float64).to_numpy(writable=True), faults

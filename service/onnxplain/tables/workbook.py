@@ -13,6 +13,7 @@ import polars as pl
 from onnxplain.errors import InvalidTable, OverLimit, listing
 from onnxplain.tables import limits
 from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
+from onnxplain.tables.table import STORED
 
 _UNCALCULATED = rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>|/>)(?:<v ?/>|<v>%b</v>)?</c>'
 _PREFIX = re.compile(rb"(</?)\w+:")
@@ -36,9 +37,16 @@ def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     if others:
         raise InvalidTable(f"The sheets {listing([name, *others])} could each hold the records. Keep only one.")
     numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
-    names = name_columns(heads[name][header.row], expected)
-    columns = zip(names, grids[name], numbers, strict=True)
-    return pl.DataFrame({name: _unrounded(*cells) for name, *cells in columns if name}).slice(header.row + 1)
+    # Read as numbers, a text cell that looks like one gives its number too. Read as truths, it gives nothing.
+    truths = book.load_sheet(name, header_row=None, dtypes="boolean").to_polars()
+    texts, numbers, truths = (grid.slice(header.row + 1) for grid in (grids[name], numbers, truths))
+    filled = {place for place, cells in enumerate(texts) if cells.str.contains(r"\S").any()}
+    columns = {}
+    for place, column in enumerate(name_columns(heads[name][header.row], expected, filled)):
+        if column:
+            columns[column] = _unrounded(texts.to_series(place), numbers.to_series(place))
+            columns[STORED + column] = truths.to_series(place).is_not_null()
+    return pl.DataFrame(columns)
 
 
 def _unrounded(texts: pl.Series, numbers: pl.Series) -> pl.Series:

@@ -19,15 +19,19 @@ def scan_parts(paths: list[Path]) -> pl.LazyFrame:
     return pl.concat([scan(list(run)) for _, run in alike], how="diagonal_relaxed")
 
 
-def write_table(table: pl.LazyFrame, path: Path, kind: Literal["csv", "tsv", "parquet"]) -> None:
+def write_table(table: pl.LazyFrame, path: Path, kind: Literal["csv", "tsv", "parquet"], *, bom: bool = False) -> None:
     """Write a table piece by piece. In text, what a spreadsheet would take for a formula gets an apostrophe."""
     if kind == "parquet":
         table.sink_parquet(path, compression="snappy", row_group_size=50_000)
         return
-    names = pl.DataFrame({"name": table.collect_schema().names()})
-    header = dict(zip(names["name"], names.select(_as_text(pl.col("name"))).to_series(), strict=True))
-    safe = table.with_columns(_as_text(pl.col(pl.String)).name.keep()).rename(header)
-    safe.sink_csv(path, separator="\t" if kind == "tsv" else ",")
+    schema = table.collect_schema()
+    header = pl.DataFrame({"name": schema.names()}).select(_as_text(pl.col("name"))).to_series()
+    # By place, since polars takes a name such as * or ^id$ for a pattern.
+    columns = (
+        (_as_text(pl.nth(place)) if dtype == pl.String else pl.nth(place)).alias(name)
+        for place, (name, dtype) in enumerate(zip(header, schema.dtypes(), strict=True))
+    )
+    table.select(columns).sink_csv(path, separator="\t" if kind == "tsv" else ",", include_bom=bom)
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
