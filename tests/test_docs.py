@@ -83,7 +83,7 @@ def test_the_export_examples_give_models_that_pass_their_check(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     table, defaulted = draw_applicants(300)
     names = {"X": pd.DataFrame(table.to_dict(as_series=False)), "y": defaulted.astype(int)}
-    pipeline, check_file, boosters = (code for code, _ in blocks("exporting", "python"))
+    pipeline, check_file, boosters, _ = (code for code, _ in blocks("exporting", "python"))
     for export in (pipeline, boosters):
         exec(export + check_file, names)
         assert Explainer("model.onnx", "background.csv", check="check.csv").info.structure == "trees"

@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from onnxplain.arrays import Floats, Rows
 from onnxplain.contract.base import Label, Scale
+from onnxplain.contract.checks import Coverage
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.spec import Spec
 from onnxplain.model.engine import Engine
@@ -43,6 +44,7 @@ class Model:
     head: Head
     probes: Rows  # the sample on which structure is held against onnxruntime
     info: ModelInfo = field(init=False)
+    check_coverage: Coverage | None = field(init=False, default=None)  # of the check file that it passed
     _functions: dict[tuple[Scale, Label | None], Function] = field(default_factory=dict)
     _kept: LRUCache[Hashable, Any] = field(default_factory=lambda: LRUCache(_MEMORY_BYTES, _weight))
 

@@ -1,0 +1,83 @@
+"""What is kept of a check file once it has run: counts and a cause, and never a row."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxplain.contract.base import Output
+from onnxplain.contract.models import ModelInfo
+from onnxplain.errors import Fault, InvalidModel
+
+Trait = Literal["missing", "zero", "large"]
+TRAIT_WORDS: dict[Trait, str] = {"missing": "missing", "zero": "zero", "large": "above 2^24"}
+
+
+class TraitCount(Output):
+    """How many rows have a kind of value in one feature."""
+
+    trait: Trait
+    position: int = Field(description="The feature's place in the graph's inputs, since an upload chooses its name.")
+    rows: int
+
+
+class Coverage(Output):
+    """How much of a graph a check file tries. Rows that repeat count once."""
+
+    rows: int
+    traits: list[TraitCount] = []
+
+    def lacks(self, needed: "Coverage") -> list[TraitCount]:
+        held = {(count.trait, count.position): count.rows for count in self.traits}
+        return [count for count in needed.traits if held.get((count.trait, count.position), 0) < count.rows]
+
+    def reaches(self, needed: "Coverage") -> bool:
+        return self.rows >= needed.rows and not self.lacks(needed)
+
+
+class Failure(Output):
+    finding: str = Field(description="The kind of cause. It holds nothing that the sender chose, such as a name.")
+    detail: str = Field(description="All that the sender was told, but for the rows.")
+    needed: Coverage = Field(description="What a passing check must cover to outweigh this one.")
+
+    def refusal(self, passed: Coverage | None, features: list[str]) -> InvalidModel:
+        """Return the error for a later upload of the graph, whose check file is absent or covers too little."""
+        lacking = self.needed.traits if passed is None else passed.lacks(self.needed)
+        wanted = f"at least {self.needed.rows:,} different rows" if self.needed.rows > 1 else "at least one row"
+        names = dict(enumerate(features))
+        if lacking:
+            wanted += ", among them " + ", ".join(
+                f"{count.rows} where {names.get(count.position, count.position)!r} is {TRAIT_WORDS[count.trait]}"
+                for count in lacking
+            )
+        cause = "this upload has no check file" if passed is None else "this check file passes, but tries less of it"
+        return InvalidModel(
+            f"This graph failed an earlier check, and {cause}. The earlier result: {self.detail} "
+            "If the export is wrong, upload a corrected one. If the earlier files were, send this graph with a `check` "
+            f"file that passes, of {wanted}.",
+            code=CheckFailed.code,
+        )
+
+
+class Accepted(Output):
+    """A worker's answer to an upload that loads, and passes its check file if it has one."""
+
+    info: ModelInfo
+    coverage: Coverage | None
+
+
+class Refused(Output):
+    """A worker's answer to an upload that fails its check file."""
+
+    model_hash: str
+    failure: Failure
+    faults: list[Fault]
+
+
+class CheckFailed(InvalidModel):
+    """The graph disagrees with its check file."""
+
+    code = "export_mismatch"
+
+    def __init__(self, failure: Failure, faults: list[Fault]) -> None:
+        super().__init__(failure.detail, faults)
+        self.failure = failure
