@@ -10,7 +10,7 @@ import pytest
 MODELS = sorted(path.parent.name for path in Path(os.environ.get("ONNXPLAIN_ZOO", "none")).glob("*/model.onnx"))
 REFUSED_ON_SIGHT = {"taiwan_catboost_bias"}
 # A forest trained on missing values, and a scaler before trees that sends a few rows down another branch.
-REFUSED_BY_CHECK = {"hmeq_rf_nan", "south_german_pipe_gbm"}
+REFUSED_BY_CHECK = {"hmeq_rf_nan": "Only rows with missing values", "south_german_pipe_gbm": "behind a scaler"}
 ALGORITHMS = {"logreg": "additive", "scorecard": "additive"} | dict.fromkeys(
     ["mlp", "svc", "calibrated", "torch"], "sampling"
 )
@@ -35,6 +35,7 @@ def check_file(folder):
 @pytest.mark.parametrize("name", MODELS or ["none"])
 def test_a_model_is_refused_if_its_export_is_wrong_and_otherwise_explained(zoo, demo_server, name):
     files = files_of(zoo / name)
+    held = demo_server.upload(**files) if name in REFUSED_BY_CHECK else None
     upload = demo_server.upload(**files, check=check_file(zoo / name))
     if name in REFUSED_ON_SIGHT:
         assert (upload.status_code, upload.json()["code"]) == (422, "wrong_export")
@@ -43,7 +44,9 @@ def test_a_model_is_refused_if_its_export_is_wrong_and_otherwise_explained(zoo, 
     if name in REFUSED_BY_CHECK:
         assert (upload.status_code, upload.json()["code"]) == (422, "export_mismatch")
         assert upload.json()["errors"][0]["record"] is not None
-        upload = demo_server.upload(**files)
+        assert REFUSED_BY_CHECK[name] in upload.json()["detail"]
+        assert REFUSED_BY_CHECK[name] in demo_server.upload(**files).json()["detail"]
+        upload = held
     else:
         assert upload.json()["export_check"] == "passed"
     url = f"/v1/models/{upload.json()['id']}"

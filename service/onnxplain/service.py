@@ -49,7 +49,7 @@ class Service:
         try:
             if self.settings.demo and not await self.registry.current("demo"):
                 (archive,) = await self.pool.run("onnxplain.workers.tasks:build_demo", {})
-                await self.registry.upload(ModelFiles.unpack(archive), "demo")
+                await self.registry.upload(ModelFiles.unpack(archive), "demo", limit=None)
         except OnnxplainError as failure:
             log("demo_failed", "error", cause=str(failure))
         finally:

@@ -37,7 +37,8 @@ def test_a_check_file_is_held_against_the_graph_and_remembered(demo_server):
     files = linear(14)
     assert demo_server.upload(**files).json()["export_check"] == "not_run"
     assert demo_server.upload(**files, check=b"x1,x2,prediction\n1,1,13\n1,2,99\n").status_code == 422
-    assert demo_server.upload(**files, check=b"x1,x2,prediction\n1,1,13\n").json()["export_check"] == "passed"
+    corrected = b"x1,x2,prediction\n1,1,13\n1,2,12\n"
+    assert demo_server.upload(**files, check=corrected).json()["export_check"] == "passed"
     assert demo_server.upload(**files).json()["export_check"] == "passed"
 
 

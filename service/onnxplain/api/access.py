@@ -49,18 +49,19 @@ class Caller:
 
     async def describe(self, model: str) -> StoredModel:
         await self.model(model)
-        return await self.service.registry.describe(model)
+        return await self.service.registry.describe(model, self.key.models)
 
     async def models(self) -> list[StoredModel]:
         await self.service.started.wait()
-        return [model for model in await self.service.registry.describe_all() if await self.may(model.id)]
+        models = await self.service.registry.describe_all(self.key.models)
+        return [model for model in models if await self.may(model.id)]
 
     async def upload(self, files: ModelFiles, name: str | None) -> tuple[StoredModel, bool]:
         self.require_names(name)
         most = self.service.settings.model_mb
         if files.size > most << 20:
             raise TooLarge(f"A model's files may take {most:,} MB in all. Send fewer background or check rows.")
-        return await self.service.registry.upload(files, name, if_held=self.require)
+        return await self.service.registry.upload(files, name, self.key.models, if_held=self.require)
 
     async def result(self, result_id: str) -> bytes:
         """Return a result by its `id` or `retained_id`."""

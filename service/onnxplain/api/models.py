@@ -37,6 +37,8 @@ async def upload_model(
 ) -> StoredModel:
     """Check a model and store it. A model is its graph, background and spec together, and never changes.
 
+    A graph that fails its check file is refused from then on, until it is sent with a check file that passes.
+
     For files to try, run `onnxplain demo FOLDER`.
     """
     check_parts(await request.form(), _PARTS)  # A misspelt `check` would otherwise let a wrong export in.
@@ -78,7 +80,7 @@ async def point_name(
 ) -> StoredModel:
     """Promote a model, or roll back to one. Once this answers, every replica uses the new model."""
     caller.require_names(name)
-    return await caller.service.registry.point(name, (await caller.model(target.id)).id)
+    return await caller.service.registry.point(name, (await caller.model(target.id)).id, caller.key.models)
 
 
 def check_parts(form: Iterable[str], known: list[str]) -> None:

@@ -1,6 +1,6 @@
 """The description of an uploaded model."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -31,7 +31,9 @@ class ModelInfo(Output):
     name: str | None = None
     model_hash: str
     warnings: list[Notice]
-    export_check: Literal["passed", "not_run"]
+    export_check: Literal["passed", "not_run", "failed"] = Field(
+        description="`failed` while a check that this graph failed stands. A warning then gives the cause."
+    )
     structure: Literal["trees", "additive", "general"] = Field(description="What the graph is, on the default scale.")
     methods: list[str]
     scales: list[Scale] = Field(description="The scales that apply; the first is the default.")
@@ -40,6 +42,18 @@ class ModelInfo(Output):
     features: list[FeatureInfo]
     background: BackgroundInfo | None
     spec: Spec
+
+    def with_failed_check(self, cause: str) -> Self:
+        """Return this description as it is while its graph has a failed check."""
+        message = (
+            f"This graph failed a check, so its answers may not be the trained model's. {cause} "
+            "To clear this, upload the model again with a check file that passes."
+        )
+        others = [
+            notice for notice in self.warnings if notice.code not in ("export_not_checked", "export_check_failed")
+        ]
+        warnings = [Notice(code="export_check_failed", message=message), *others]
+        return self.model_copy(update={"export_check": "failed", "warnings": warnings})
 
     def scale_for(self, scale: Scale | None) -> Scale:
         """Return the scale that a request asks for, or the default."""
