@@ -1,17 +1,17 @@
 """Names for the arrays that the engine passes around, and the decorators for its kernels."""
 
-import hashlib
-import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
+
+from onnxplain.fingerprints import fingerprint
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
@@ -48,18 +48,22 @@ def one_thread(function: Kernel) -> Kernel:
     return cast(Kernel, ThreadpoolController().wrap(limits=1, user_api="blas")(function))
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache on disk, held to a kernel's fingerprint in place of its file's date."""
+
+    def __init__(self, compiled: Dispatcher) -> None:
+        super().__init__(compiled.py_func)
+        self._compiled = compiled
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Not at import: a kernel may use what its module defines further down. numba loads before it ever saves.
+        self._cache_file._source_stamp = fingerprint(self._compiled)
+        return super().load_overload(signature, target_context)
+
+
 def _cached(function: Kernel, **options: bool) -> Kernel:
     compiled = numba.njit(error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        compiled.enable_caching()
-        compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
+    if isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            compiled._cache = _KernelCache(compiled)
     return cast(Kernel, compiled)
-
-
-@cache
-def _stamp(name: str) -> str:
-    """Hash a module with those whose kernels it imports. numba hashes only the first, and would run stale code."""
-    module = sys.modules[name]
-    imported = {value.__module__ for value in vars(module).values() if type(value).__module__.startswith("numba.")}
-    stamps = [_stamp(other) for other in sorted(imported - {name}) if other.split(".")[0] == name.split(".")[0]]
-    return hashlib.sha256(Path(str(module.__file__)).read_bytes() + "".join(stamps).encode()).hexdigest()
