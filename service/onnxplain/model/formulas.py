@@ -21,7 +21,7 @@ class Formula:
     reads: list[int]  # features of the row itself
     reads_original: list[int]
     is_condition: bool
-    handles_missing: bool  # it names NULL, or uses COALESCE or NULLIF
+    handles_missing: bool  # it names NULL, or uses COALESCE, NULLIF or a CASE without ELSE
     _compute: Compute
 
     def __call__(self, rows: Rows, original: Rows) -> Floats:
