@@ -14,7 +14,7 @@ from onnxplain.model.function import Additive, Columns, Ensemble
 from onnxplain.model.graph import Graph, Port, reads
 from onnxplain.model.lineage import Lineage
 from onnxplain.model.runtime import Feed
-from onnxplain.model.trees import Trees, reach_leaves
+from onnxplain.model.trees import Trees, matching_range, reach_leaves
 
 Finish = Callable[[Columns], Floats]
 
@@ -107,7 +107,8 @@ def _boundary_rows(trees: Trees, columns: Columns) -> Columns:
     rows = columns[random.integers(len(columns), size=len(aims))]
     is_set = trees.members_to > trees.members_from
     member = np.append(trees.members, 0)[random.integers(trees.members_from, trees.members_to + ~is_set)]
-    bound = np.nan_to_num(np.where(is_set, member, trees.threshold)).clip(-1e38, 1e38)
+    _, greatest_match = matching_range(member, trees.truncates)
+    bound = np.nan_to_num(np.where(is_set, greatest_match, trees.threshold)).clip(-1e38, 1e38)
     if rows.dtype.kind == "f":
         low = bound.astype(rows.dtype)
         low = np.where(low > bound, np.nextafter(low, -np.inf), low)

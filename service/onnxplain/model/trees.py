@@ -16,13 +16,15 @@ TREE_OPERATORS = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegress
 # In the order of TreeEnsemble's numbers for them.
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER", "LEAF"]
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(8)
+_MASK_BITS = 31
 
 
 class Trees(NamedTuple):
     """Binary trees over prepared columns. Each array but `members` has an entry for every node, leaves too.
 
     Nodes are in preorder, tree after tree: a split's left child is the next node. A value goes left if it is among
-    the node's members or, where the node has none, at most its threshold.
+    the node's members or, where the node has none, at most its threshold. A node that `truncates` drops the value's
+    fraction first.
     """
 
     depth: Ints  # 0 at a root
@@ -32,6 +34,7 @@ class Trees(NamedTuple):
     missing_left: Bools
     members_from: Ints
     members_to: Ints
+    truncates: Bools
     value: Floats  # a leaf's output; (nodes, targets) as read, and (nodes,) in a model's structure
     members: Floats
 
@@ -51,12 +54,21 @@ class Trees(NamedTuple):
         return Trees._make([*(array[kept] for array in self._replace(right=right)[:-1]), self.members])
 
 
+def matching_range(members: Floats, truncates: Bools) -> tuple[Floats, Floats]:
+    """Return the least and the greatest value that each member of a set matches."""
+    least = np.where(truncates & (members <= 0), np.nextafter(members - 1, np.inf), members)
+    greatest = np.where(truncates & (members >= 0), np.nextafter(members + 1, -np.inf), members)
+    return least, greatest
+
+
 @lean_kernel
 def goes_left(trees: Trees, node: int, value: float) -> bool:
     if np.isnan(value):
         return bool(trees.missing_left[node])
     if trees.members_from[node] == trees.members_to[node]:
         return bool(value <= trees.threshold[node])
+    if trees.truncates[node]:
+        value = np.trunc(value)
     for member in range(trees.members_from[node], trees.members_to[node]):  # noqa: SIM110 - numba has no any()
         if value == trees.members[member]:
             return True
@@ -118,6 +130,7 @@ class _Filed(NamedTuple):
     if_false: Ints
     members_from: Ints
     members_to: Ints
+    truncates: Bools
     members: Floats
     roots: Ints
 
@@ -155,7 +168,8 @@ def _read_node(node: onnx.NodeProto) -> Trees:
         value /= len(filed.roots)
     column = np.where(right < 0, 0, filed.column[source])
     members_from = np.concatenate([[0], members_to[:-1]])
-    return Trees(depth, right, column, threshold, missing_left, members_from, members_to, value, members)
+    truncates = filed.truncates[source]
+    return Trees(depth, right, column, threshold, missing_left, members_from, members_to, truncates, value, members)
 
 
 def _read_by_id(given: dict[str, Any]) -> tuple[_Filed, Floats]:
@@ -189,6 +203,7 @@ def _read_by_id(given: dict[str, Any]) -> tuple[_Filed, Floats]:
         np.where(mode == _LEAF, own, find(tree, given["nodes_falsenodeids"])),
         own,
         own + 1,
+        np.zeros(len(keys), bool),
         threshold,
         np.sort(np.unique(tree, return_index=True)[1]),
     )
@@ -207,6 +222,8 @@ def _read_by_index(given: dict[str, Any]) -> tuple[_Filed, Floats]:
     members_from, members_to = np.arange(splits), np.arange(splits) + 1
     members_from[mode == _MEMBER] = splits + np.concatenate([[0], ends + 1])[: len(ends)]
     members_to[mode == _MEMBER] = splits + ends
+    truncates = np.zeros(splits, bool)
+    truncates[mode == _MEMBER] = [_is_large(members[:-1]) for members in np.split(sets, ends + 1)[:-1]]
     values = np.zeros((splits + leaves, given["n_targets"]))
     values[splits + np.arange(leaves), given["leaf_targetids"]] = given["leaf_weights"]
 
@@ -225,10 +242,16 @@ def _read_by_index(given: dict[str, Any]) -> tuple[_Filed, Floats]:
         children("false"),
         padded(members_from),
         padded(members_to),
+        padded(truncates, bool),
         np.concatenate([threshold, sets]),
         np.array(given["tree_roots"], np.int64),
     )
     return filed, values
+
+
+def _is_large(members: Floats) -> bool:
+    """onnxruntime keeps a set that does not fit its bit mask as integers, and casts a value to one to look it up."""
+    return len(members) >= _MASK_BITS or bool(((members < 0) | (members >= _MASK_BITS)).any())
 
 
 @kernel
@@ -259,7 +282,7 @@ def _unroll(filed: _Filed, most_depth: int, most_nodes: int) -> tuple[Ints, Ints
             link = high
             if mode == _NEQ or filed.mode[link] != _EQ or filed.column[link] != filed.column[node]:
                 break
-            if filed.if_true[link] != low:
+            if filed.if_true[link] != low or filed.truncates[node]:
                 break
             high, missing = filed.if_false[link], missing or filed.missing_true[link]
         if mode != _LEAF:
