@@ -94,8 +94,9 @@ def test_a_margin_out_of_reach_is_not_passed_off_as_a_threshold_out_of_reach():
     assert [notice.code for notice in answer.warnings] == ["margin_not_reached"]
 
 
-def test_no_proof_reaches_past_the_steps_that_are_listed():
-    answer = Explainer(LOAN, spec=loan_spec({"threshold": 1e6})).counterfactuals(APPLICANT, count=1)[0]
+def test_no_proof_reaches_past_the_steps_that_can_be_listed():
+    graph = graphs.formula("0.5 * Abs(income) - 0.25 * debt - 1", APPLICANT)
+    answer = Explainer(graph, spec=loan_spec({"threshold": 1e6})).counterfactuals(APPLICANT, count=1)[0]
     assert answer.status == "feasible"
     assert answer.lower_bound < answer.options[0].cost
     assert answer.options[0].output.value >= 1e6

@@ -1,10 +1,13 @@
 """The cheapest choices that bring a sum to a target: a small integer program, for HiGHS."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import highspy
 import numpy as np
 
 from onnxplain.arrays import Floats, Ints
 from onnxplain.counterfactual.blocks import Blocks, Choices, first_alike
+from onnxplain.counterfactual.problem import SAME_COST
 from onnxplain.model.function import Additive
 
 _SETTINGS: dict[str, bool | int | float | str] = {
@@ -22,6 +25,14 @@ _SETTINGS: dict[str, bool | int | float | str] = {
     "mip_heuristic_run_rens": False,
     "mip_heuristic_run_root_reduced_cost": False,
 }
+# The last is how HiGHS says that it has used up `mip_max_nodes`.
+_SOUND_ENDINGS = (
+    highspy.HighsModelStatus.kOptimal,
+    highspy.HighsModelStatus.kInfeasible,
+    highspy.HighsModelStatus.kSolutionLimit,
+)
+_MANY_CHOICES = 2_000
+_SAMPLED_CHOICES = 100  # of each block
 # A loss is counted as at most this many times the need, and a gain as enough to make up for that, so that HiGHS sees
 # no huge numbers. It only eases the problem.
 _GREATEST_LOSS = 16
@@ -40,6 +51,7 @@ class SumSolver:
         with np.errstate(all="ignore"):
             for block in blocks.blocks:
                 moves = form.sign * structure.weights[block.columns, None] * (block.prepared - block.prepared[:, :1])
+                moves = np.maximum(moves, moves[:, block.across])
                 gains.append((moves * (1 + form.drift * np.sign(moves))).sum(axis=0))
             self._need, scaled = np.sign(need), np.concatenate(gains) / (abs(need) or 1)
         self._gains = scaled.clip(-_GREATEST_LOSS, 1 + _GREATEST_LOSS * min(blocks.problem.max_changes, len(gains)))
@@ -48,24 +60,46 @@ class SumSolver:
     def __call__(self, choices: Choices, floor: float, ceiling: float) -> tuple[Ints | None, float]:
         """Return the best solution found that costs at most `ceiling`, and a cost that none is under."""
         is_within = (choices.uses <= choices.limits[:, None]).all(axis=0) & (choices.costs <= ceiling)
-        kept = self._affordable(choices, np.flatnonzero(is_within & ~np.isnan(self._gains)), ceiling)
-        kept = self._undominated(choices, kept) if len(kept) else kept
+        kept = self._promising(choices, np.flatnonzero(is_within & ~np.isnan(self._gains)), ceiling)
         if len(np.unique(self._block[kept])) < len(choices.starts) - 1:
             return None, ceiling
-        self.work -= len(kept)
+        narrowed = self._narrowed(choices, kept, ceiling)
+        self.work -= len(narrowed)
         if self.work < 0:
             return None, floor
-        highs = self._program(choices, kept)
-        highs.run()
-        status, chosen = highs.getModelStatus(), None
-        if status == highspy.HighsModelStatus.kInfeasible:
+        status, chosen = self._solve(choices, narrowed)
+        if status == highspy.HighsModelStatus.kInfeasible and len(narrowed) == len(kept):
             return None, ceiling
-        if highs.getSolution().value_valid:
-            chosen = kept[np.array(highs.getSolution().col_value) > 0.5]
         if chosen is None or status != highspy.HighsModelStatus.kOptimal:
             return chosen, floor
         cost = choices.costs[chosen].sum()
         return (chosen, cost) if cost <= ceiling else (None, ceiling)
+
+    def _solve(self, choices: Choices, kept: Ints) -> tuple[highspy.HighsModelStatus, Ints | None]:
+        highs = self._program(choices, kept)
+        status = _run(highs)
+        if status not in _SOUND_ENDINGS:
+            self.blocks.problem.solver_error = highs.modelStatusToString(status)
+            return status, None
+        solution = highs.getSolution()
+        return status, kept[np.array(solution.col_value) > 0.5] if solution.value_valid else None
+
+    def _narrowed(self, choices: Choices, kept: Ints, ceiling: float) -> Ints:
+        """Where the choices are too many for HiGHS, solve for a sample: that solution's cost rules more of them out."""
+        while len(kept) > _MANY_CHOICES and self.work > 0:
+            by_block = np.split(kept, np.flatnonzero(np.diff(self._block[kept])) + 1)
+            sample = np.concatenate([_thinned(own) for own in by_block])
+            self.work -= len(sample)
+            _, chosen = self._solve(choices, sample)
+            if chosen is None or (cost := choices.costs[chosen].sum() * (1 + SAME_COST)) >= ceiling:
+                break
+            ceiling = cost
+            kept = np.union1d(chosen, self._promising(choices, kept[choices.costs[kept] <= ceiling], ceiling))
+        return kept
+
+    def _promising(self, choices: Choices, among: Ints, ceiling: float) -> Ints:
+        kept = self._affordable(choices, among, ceiling)
+        return self._undominated(choices, kept) if len(kept) else kept
 
     def _undominated(self, choices: Choices, among: Ints) -> Ints:
         """Keep the choices that gain more than every cheaper one of their block that counts against the same limits."""
@@ -123,6 +157,22 @@ class SumSolver:
         starts = rows.searchsorted(np.arange(len(matrix)))
         highs.addRows(len(matrix), lower, upper, len(rows), starts, columns, matrix[rows, columns])
         return highs
+
+
+def _run(highs: highspy.Highs) -> highspy.HighsModelStatus:
+    """Solve on a thread of our own.
+
+    HiGHS gives each thread one scheduler, sized by that thread's first solve, and refuses a solve that asks for another
+    size. On the caller's thread, their solves would break ours and ours theirs.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(highs.run).result()
+    return highs.getModelStatus()
+
+
+def _thinned(choices: Ints) -> Ints:
+    """Keep the first, the last, and some evenly between."""
+    return np.unique(choices[np.linspace(0, len(choices) - 1, _SAMPLED_CHOICES).astype(int)])
 
 
 def _scaled(costs: Floats) -> Floats:

@@ -1,13 +1,14 @@
 """One record's answer, with all that is reported of each option."""
 
+from functools import partial
 from typing import NamedTuple
 
 from onnxplain.arrays import Floats
 from onnxplain.contract.counterfactuals import CounterfactualOptions, Status
 from onnxplain.contract.spec import Cutoff
+from onnxplain.counterfactual.gaps import search_across_gaps
 from onnxplain.counterfactual.overshoot import holds_if_exceeded
 from onnxplain.counterfactual.problem import Found, Problem
-from onnxplain.counterfactual.search import search
 from onnxplain.distribution.support import support_of
 from onnxplain.model.model import Model
 
@@ -28,18 +29,19 @@ class Advice(NamedTuple):
     waived: list[str]  # rules
     algorithm: str | None
     model_rows: int
+    solver_error: str | None = None  # where one may have cost the proof
 
 
 def advise(model: Model, options: CounterfactualOptions, target: Cutoff, record: Floats, output: float) -> Advice:
     if target.approves(output):
         return Advice("already_met", 0, [], None, [], None, 1)
-    problem = Problem(model, options, target, record, output)
-    outcome = search(problem, options.count)
+    problem, outcome = search_across_gaps(partial(Problem, model, options, target, record, output), options.count)
     ways = [_way(problem, found) for found in outcome.options]
     closest = _way(problem, problem.closest) if not ways and problem.closest.point.any() else None
     waived = [rule.text for rule in problem.waived]
     bound = outcome.lower_bound and _tidy(outcome.lower_bound)
-    return Advice(outcome.status, bound, ways, closest, waived, outcome.algorithm, problem.model_rows)
+    solver_error = None if outcome.is_proved else problem.solver_error
+    return Advice(outcome.status, bound, ways, closest, waived, outcome.algorithm, problem.model_rows, solver_error)
 
 
 def _way(problem: Problem, found: Found) -> Way:

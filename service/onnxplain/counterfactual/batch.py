@@ -66,6 +66,9 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
         if advice.closest and self.target.approves(advice.closest.output):
             message = "No option was found that reaches the margin, but `closest` passes the threshold itself."
             notices.append(Notice(code="margin_not_reached", message=message))
+        if advice.solver_error:
+            message = f"The solver stopped with an error ({advice.solver_error}), so the search ended without a proof."
+            notices.append(Notice(code="solver_failed", message=message))
         return notices
 
     def _way_columns(self, name: str, ways: list[Way | None]) -> dict[str, pl.Series]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.arrays import Floats, Ints
+from onnxplain.arrays import Bools, Floats, Ints
 from onnxplain.counterfactual.form import Form
-from onnxplain.counterfactual.lattice import Points, combine
+from onnxplain.counterfactual.lattice import Lever, Points, combine
 from onnxplain.counterfactual.problem import Problem
 from onnxplain.model.function import Columns, Ensemble
-from onnxplain.model.trees import Trees
+from onnxplain.model.model import Model
+from onnxplain.model.trees import Trees, matching_range
 
 _MOST_POINTS = 250_000
 _CHUNK = 16_384
@@ -41,17 +42,17 @@ class Block:
     choices: Ints  # those indices
     columns: Ints  # the prepared columns that it moves
     prepared: Floats  # (columns, choices)
+    across: Ints  # for each choice, the next one if a bridged gap lies between them, and otherwise itself
 
 
 class Blocks:
     """Every point that costs at most `reach`, block by block. No proof goes beyond the cost `horizon`."""
 
     def __init__(self, problem: Problem, form: Form, reach: float) -> None:
-        self.problem, self.form, self.reach, self.horizon = problem, form, reach, problem.lattice.horizon
-        function, structure = form.function, form.structure
-        self._owners, self._cuts = function.owners, None
-        if isinstance(structure, Ensemble):
-            self._cuts = problem.model.remember(("cuts", function), lambda: _Cuts(structure.trees, len(self._owners)))
+        self.problem, self.form, self.reach, self.horizon = problem, form, reach, problem.lattice.solver_horizon
+        function = form.function
+        self._owners = function.owners
+        self._cuts = cuts_of(problem.model, form) if isinstance(form.structure, Ensemble) else None
         listed = [self._list(levers) for levers in form.ties]
         moved, pieces = np.flatnonzero(np.isin(self._owners, list(problem.movers))), []
         longest = max(map(len, listed))
@@ -88,6 +89,21 @@ class Blocks:
     def cheapest_point(self, chosen: Ints) -> Points:
         return self._join([b.choices[[at]] for b, at in zip(self.blocks, chosen - self.starts[:-1], strict=True)])
 
+    def gaps_after(self, chosen: Ints) -> dict[int, tuple[int, int]]:
+        """Return, by feature, the steps at the ends of the gaps that a solution stands for too."""
+        gaps = {}
+        for block, choice in zip(self.blocks, chosen - self.starts[:-1], strict=True):
+            if block.across[choice] != choice:
+                lever = self.problem.lattice.levers[block.levers[0]]
+                near, far = lever.steps[lever.own + block.points[block.choices[[choice, block.across[choice]]], 0]]
+                gaps[lever.feature] = (int(near), int(far))
+        return gaps
+
+    def _bridged(self, levers: list[int]) -> Lever | None:
+        """Return a block's lever if it is bridged. Such a lever is too long to be tied to another."""
+        lever = self.problem.lattice.levers[levers[0]]
+        return lever if lever.feature in self.problem.lattice.listing.bridged else None
+
     def _join(self, picks: list[Ints]) -> Points:
         points = np.zeros((len(picks[0]), len(self.problem.lattice.levers)), int)
         for block, picked in zip(self.blocks, picks, strict=True):
@@ -97,9 +113,11 @@ class Blocks:
     def _list(self, levers: list[int]) -> Points:
         """List a block's points that break no rule of its own; if they are too many, the cheapest."""
         problem, lattice = self.problem, self.problem.lattice
+        bridged = self._bridged(levers)
         if len(levers) == 1:
             offsets, costs = lattice.levers[levers[0]].by_cost
-            offsets = offsets[: costs.searchsorted(self.reach, "right"), None]
+            # A gap that starts within reach is known by its far end.
+            offsets = offsets[: None if bridged else costs.searchsorted(self.reach, "right"), None]
         else:
             ceiling = min(self.reach, sum(lattice.levers[lever].costs.max() for lever in levers) * 1.01)
             while (cheaper := lattice.cheaper(levers, ceiling, problem.max_changes, _MOST_POINTS)) is None:
@@ -110,7 +128,10 @@ class Blocks:
             points = np.zeros((len(offsets), len(lattice.levers)), int)
             points[:, levers] = offsets
             rows = problem.rows(points)
-            offsets = offsets[np.all([condition.holds(rows) for condition in own], axis=0)]
+            kept = np.all([condition.holds(rows) for condition in own], axis=0)
+            if bridged:  # the values in the gap after one may keep a rule that it breaks
+                kept |= _borders_a_gap(bridged)[bridged.own + offsets[:, 0]]
+            offsets = offsets[kept]
         return offsets
 
     def _block(self, levers: list[int], offsets: Points, prepared: dict[int, Columns]) -> Block:
@@ -124,10 +145,35 @@ class Blocks:
         costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(moves, offsets.T, strict=True)], axis=0)
         if self._cuts and len(choices) > (most := _MOST_BITS // (self._cuts.splits[columns].sum() + 1)):
             self.horizon, choices = min(self.horizon, costs[choices[most]]), choices[:most]
-        return Block(levers, offsets, costs, cells, choices, np.array(columns, int), values[:, choices])
+        across = np.arange(len(choices))
+        if (bridged := self._bridged(levers)) and self._cuts is None:
+            across = _across_gaps(bridged, offsets[choices, 0])
+        return Block(levers, offsets, costs, cells, choices, np.array(columns, int), values[:, choices], across)
 
 
-class _Cuts:
+def _borders_a_gap(lever: Lever) -> Bools:
+    is_gap = np.diff(lever.steps) > 1
+    return np.append(is_gap, False) | np.append(False, is_gap)
+
+
+def _across_gaps(lever: Lever, offsets: Ints) -> Ints:
+    """Return, for each of some offsets, the next one outward if unlisted steps lie between, and otherwise itself."""
+    unlisted = lever.steps[lever.own + offsets] - offsets
+    across = np.arange(len(offsets))
+    for side in (np.flatnonzero(offsets > 0), np.flatnonzero(offsets < 0)):
+        outward = side[np.argsort(np.abs(offsets[side]))]
+        is_gap = np.diff(unlisted[outward]) != 0
+        across[outward[:-1][is_gap]] = outward[1:][is_gap]
+    return across
+
+
+def cuts_of(model: Model, form: Form) -> "Cuts":
+    ensemble = form.structure
+    assert isinstance(ensemble, Ensemble)
+    return model.remember(("cuts", form.function), lambda: Cuts(ensemble.trees, len(form.function.owners)))
+
+
+class Cuts:
     """Where, along each prepared column, some tree may take another branch."""
 
     def __init__(self, trees: Trees, columns: int) -> None:
@@ -135,7 +181,8 @@ class _Cuts:
         self.splits = np.bincount(trees.column[is_split], minlength=columns)
         members = trees.members[np.arange(sizes.sum()) + np.repeat(trees.members_to - np.cumsum(sizes), sizes)]
         column = np.concatenate([trees.column[is_split], np.tile(np.repeat(trees.column, sizes), 2)])
-        cuts = np.concatenate([trees.threshold[is_split], members, np.nextafter(members, -np.inf)])
+        least, greatest = matching_range(members, np.repeat(trees.truncates, sizes))
+        cuts = np.concatenate([trees.threshold[is_split], greatest, np.nextafter(least, -np.inf)])
         # A missing value sorts after infinity, and so has a cell to itself.
         self._cuts = [np.unique(np.append(cuts[column == at], np.inf)) for at in range(columns)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnxplain.arrays import Bools, Floats, Rows
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.spec import Cutoff
-from onnxplain.counterfactual.lattice import Lattice, Points, as_written
+from onnxplain.counterfactual.lattice import Lattice, Listing, Points, as_written
 from onnxplain.distribution.support import support_of
 from onnxplain.model.formulas import Formula
 from onnxplain.model.function import predict_or_nan
@@ -36,14 +36,25 @@ class Problem:
     `best` is the cheapest answer so far, and `closest` the allowed point that came nearest.
     """
 
-    def __init__(self, model: Model, options: CounterfactualOptions, target: Cutoff, record: Floats, output: float):
+    def __init__(
+        self,
+        model: Model,
+        options: CounterfactualOptions,
+        target: Cutoff,
+        record: Floats,
+        output: float,
+        listing: Listing,
+    ):
         self.model, self.record, self.label, self.max_changes = model, record, options.class_, options.max_changes
         self.target = target
         aim = as_written(target.threshold) + target.sign * as_written(target.margin)
         self.aim = target.replace(threshold=float(aim), margin=0)
-        self.lattice = Lattice(model, record, options.frozen)
+        self.lattice = Lattice(model, record, options.frozen, listing)
         self.origin = Found(np.zeros(len(self.lattice.levers), int), 0, output)
         self.best: Found | None = None
+        # By feature, the steps at the ends of a gap that may hold a cheaper first option.
+        self.tempting_gaps: dict[int, tuple[int, int]] = {}
+        self.solver_error: str | None = None
         self.closest, self.model_rows = self.origin, 1
         self._predict = model.function(model.decision_scale, self.label).predict
         self._answers: list[tuple[Points, Floats, Floats]] = []

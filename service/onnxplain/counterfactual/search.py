@@ -23,8 +23,9 @@ class Effort(NamedTuple):
     points: int  # in an exhaustive search
 
 
+MOST_EXHAUSTED = 200_000
 # Only the first option carries a claim, so only it gets the full effort.
-_FIRST, _LATER = Effort(40, 1, 5_000, 200_000), Effort(8, 0.2, 1_000, 5_000)
+_FIRST, _LATER = Effort(40, 1, 5_000, MOST_EXHAUSTED), Effort(8, 0.2, 1_000, 5_000)
 _CHUNK = 2_048
 # Up to this many points in a block, listing them all for the trees' solver takes less time than a beam search.
 _FEW_POINTS = 20_000
@@ -35,6 +36,10 @@ class Conclusion(NamedTuple):
     lower_bound: float | None
     options: list[Found]
     algorithm: str
+
+    @property
+    def is_proved(self) -> bool:
+        return self.status in ("optimal", "infeasible")
 
 
 def search(problem: Problem, count: int) -> Conclusion:
@@ -100,16 +105,20 @@ class _Steps:
 
     def _exhaust(self, bound: float, effort: Effort) -> float:
         problem, lattice = self._problem, self._problem.lattice
-        points = lattice.cheaper(range(len(lattice.levers)), problem.ceiling, problem.max_changes, effort.points)
+        # A lone lever's points are all at hand, and the solver's bound may leave few of them to run.
+        most = max(effort.points, len(lattice.levers[0].values) if len(lattice.levers) == 1 else 0)
+        points = lattice.cheaper(range(len(lattice.levers)), problem.ceiling, problem.max_changes, most)
         if points is None:
             return bound
         points = points[problem.within_limits(points)]
         if problem.best:  # otherwise even the points that must fail are wanted, to find the closest
             points = points[lattice.costs(points) >= bound * (1 - 4 * SAME_COST)]
+        if len(points) > effort.points:
+            return bound
         for start in range(0, len(points), _CHUNK):
             if problem.judge(points[start : start + _CHUNK])[1].any():
                 break
-        return min(problem.ceiling, lattice.horizon)
+        return min(problem.ceiling, lattice.horizon_from(bound))
 
     def _solve(self, bound: float, effort: Effort) -> float:
         """Test each solution of the eased problem. If it fails, test the points that it stands for, and cut it off."""
@@ -127,8 +136,13 @@ class _Steps:
             outputs, answers = problem.judge(blocks.cheapest_point(chosen))
             if answers[0]:
                 break
+            if gaps := blocks.gaps_after(chosen):
+                if effort is _FIRST:
+                    problem.tempting_gaps = gaps
+                break
             # The others have the same output, so they can only help where a rule or the support was at fault.
             if problem.aim.approves(outputs[0]):
+                untested = min(untested, max(blocks.costs[chosen].sum(), problem.lattice.horizon))
                 if (points := blocks.points(chosen, problem.ceiling, effort.points_per_solve)) is None:
                     untested = min(untested, blocks.costs[chosen].sum())
                 else:
@@ -144,6 +158,7 @@ class _Steps:
             try:
                 blocks = Blocks(self._problem, form, reach)
             except ModelFailed:  # the graph's preprocessing refuses some allowed value
+                self._problem.solver_error = "the graph fails on a value that the actions allow"
                 return None
             if isinstance(form.structure, Ensemble):
                 self._solver = TreeSolver(blocks, form.structure)

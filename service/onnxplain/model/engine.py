@@ -14,6 +14,7 @@ from onnxplain.model.function import Additive, Columns, Ensemble, Function
 from onnxplain.model.graph import Graph, Port
 from onnxplain.model.head import Reading
 from onnxplain.model.lineage import ADDITIVE, CONSTANT, TREES, Lineage
+from onnxplain.model.monotone import monotone_features
 from onnxplain.model.runtime import Feed, Runner, Session
 from onnxplain.model.structure import TOLERANCE, Cut, find_cut, measure_additive, measure_ensemble
 from onnxplain.model.trees import TREE_OPERATORS, Trees, join
@@ -55,7 +56,8 @@ class Engine:
             split = Function(predict, prepare, lambda columns: reading.read(rest(columns).astype(float)), cut.owners)
             if not _splits_cleanly(split, probes):
                 return opaque
-            return replace(split, structure=self._structure(reading, cut, split, probes))
+            monotone = monotone_features(self.lineage, [port.name for port in cut.ports], len(self.features))
+            return replace(split, structure=self._structure(reading, cut, split, probes), monotone=monotone)
         except ModelFailed:
             return opaque
 

@@ -62,6 +62,7 @@ class Function:
     finish: Callable[[Columns], Floats]
     owners: Ints
     structure: Ensemble | Additive | None = None
+    monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod
     def opaque(cls, predict: Predict, features: int) -> "Function":

@@ -35,9 +35,9 @@ _ELEMENTWISE = _SUMS | {
     *("Or", "Pow", "Reciprocal", "Relu", "Round", "Scaler", "Selu", "Sigmoid", "Sign", "Sin", "Softplus"),
     *("Softsign", "Sqrt", "Tanh", "Where", "Xor"),
 }
-_MOVES = _RESHAPES | _SELECTIONS | {"Concat"}
+MOVES = _RESHAPES | _SELECTIONS | {"Concat"}
 _STEPS = TREE_OPERATORS | {"Binarizer", "Ceil", "Floor", "LabelEncoder", "OneHotEncoder", "Round", "Sign"}
-_HANDLES_MISSING = _MOVES | TREE_OPERATORS | {"Imputer", "IsNaN", "LabelEncoder", "Shape", "Where"}
+_HANDLES_MISSING = MOVES | TREE_OPERATORS | {"Imputer", "IsNaN", "LabelEncoder", "Shape", "Where"}
 
 
 class Lineage:
@@ -82,7 +82,7 @@ class Lineage:
         """Return, for each feature, the operators that work on it alone."""
         found: dict[int, dict[str, None]] = defaultdict(dict)
         for node in self.nodes:
-            if node.op_type not in _MOVES and node.op_type != "Cast":
+            if node.op_type not in MOVES and node.op_type != "Cast":
                 for feature in self.features_in(node.output[0]):
                     found[feature][node.op_type] = None
         return defaultdict(list, {feature: list(operators) for feature, operators in found.items()})
