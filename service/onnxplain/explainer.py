@@ -1,12 +1,14 @@
 """The one Python entry point, used by workers, the command line and notebooks."""
 
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
+from typing import IO, Any, cast
 
 import numpy as np
+import onnx
+import polars as pl
 
+from onnxplain import python_inputs
 from onnxplain.arrays import Rows
 from onnxplain.attribution.batch import Attributions
 from onnxplain.batch import Batch
@@ -19,16 +21,16 @@ from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.spec import Spec
 from onnxplain.counterfactual.batch import Counterfactuals
 from onnxplain.decision.batch import Decisions
-from onnxplain.errors import Fault, InvalidRecords, InvalidRequest, InvalidSpec
+from onnxplain.distribution.baselines import sound_baseline_rows
+from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
 from onnxplain.model.columns import settled
-from onnxplain.model.files import weights_beside
 from onnxplain.model.load import load_model
 from onnxplain.prediction import Predictions
 from onnxplain.tables import DecimalMark, Source, few_records, read_table
 
-File = str | os.PathLike[str] | bytes
+File = str | os.PathLike[str] | bytes | IO[Any]
 # One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
-Records = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Rows | Source
+Records = Mapping[str, Any] | Iterable[Any] | pl.LazyFrame | Source
 
 _BATCHES: dict[str, type[Batch[Any, Any]]] = {
     PredictionOptions.task: Predictions,
@@ -46,34 +48,34 @@ class Explainer:
 
     def __init__(
         self,
-        model: File,
-        background: Source | None = None,
+        model: File | onnx.ModelProto,
+        background: Records | None = None,
         spec: File | Mapping[str, Any] | Spec | None = None,
         *,
         weights: Mapping[str, bytes] | None = None,
-        check: Source | None = None,
+        check: Records | None = None,
     ) -> None:
         """`weights` maps external data files' names to their bytes; for a path, they are read from beside it."""
-        if weights is None:
-            weights = {} if isinstance(model, bytes) else weights_beside(Path(model))
-        given = _read(spec) if isinstance(spec, str | os.PathLike | bytes) else spec
-        parsed = parse(Spec, {} if given is None else given, InvalidSpec)
-        self.model = load_model(_read(model), weights, parsed, background, check)
+        file, weights = python_inputs.model_files(model, weights)
+        parsed = python_inputs.as_spec(spec)
+        background_table = python_inputs.as_background(background, file, weights, parsed)
+        check_table = None if check is None else python_inputs.as_named_table(check, "check file")
+        self.model = load_model(file, weights, parsed, background_table, check_table)
         self.info = self.model.info
 
     def predict(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Predictions:
-        return cast(Predictions, self.run(parse(PredictionOptions, options), records, decimal_mark))
+        return cast(Predictions, self.run(self._parse(PredictionOptions, options), records, decimal_mark))
 
     def attribute(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Attributions:
-        return cast(Attributions, self.run(parse(AttributionOptions, options), records, decimal_mark))
+        return cast(Attributions, self.run(self._parse(AttributionOptions, options), records, decimal_mark))
 
     def counterfactuals(
         self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any
     ) -> Counterfactuals:
-        return cast(Counterfactuals, self.run(parse(CounterfactualOptions, options), records, decimal_mark))
+        return cast(Counterfactuals, self.run(self._parse(CounterfactualOptions, options), records, decimal_mark))
 
     def decide(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Decisions:
-        return cast(Decisions, self.run(parse(DecisionOptions, options), records, decimal_mark))
+        return cast(Decisions, self.run(self._parse(DecisionOptions, options), records, decimal_mark))
 
     def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""
@@ -89,17 +91,23 @@ class Explainer:
     def encode(self, records: Records, decimal_mark: DecimalMark | None = None) -> tuple[Rows, list[Fault]]:
         """Return a row for every record, and the faults of those whose rows must not be used."""
         encoder = self.model.encoder
-        if isinstance(records, np.ndarray):
-            return encoder.from_array(records)
-        if isinstance(records, Mapping):
-            return encoder.from_records([records])
-        if isinstance(records, list | tuple):
-            return encoder.from_records(records)
-        if (few := few_records(records)) and not (plain := encoder.from_records(few))[1]:
+        table = python_inputs.as_table(records, "table")
+        if isinstance(table, np.ndarray):
+            if python_inputs.holds_numbers(table):
+                return encoder.from_array(table)
+            records_by_name = python_inputs.named(table, self.model.features.names)
+            if table.dtype.kind == "O":
+                return encoder.from_records(records_by_name)
+            table = records_by_name  # numpy has turned its numbers into text, which a table reads back
+        elif isinstance(table, list):
+            return encoder.from_records(table)
+        if (few := few_records(table)) and not (plain := encoder.from_records(few))[1]:
             return plain
-        table = read_table(records, expected=encoder.required)
+        table = read_table(table, expected=encoder.required)
         return encoder.from_table(settled(table, encoder.features, self.model.background, decimal_mark))
 
+    def _parse(self, kind: type[Options], options: Mapping[str, Any]) -> Options:
+        return parse(kind, python_inputs.as_options(options, self._baseline_records))
 
-def _read(file: File) -> bytes:
-    return file if isinstance(file, bytes) else Path(file).read_bytes()
+    def _baseline_records(self, baseline: Records) -> list[dict[str, Any]]:
+        return [self.model.features.record(row) for row in sound_baseline_rows(*self.encode(baseline))]

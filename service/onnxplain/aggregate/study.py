@@ -18,6 +18,7 @@ from onnxplain.explainer import Explainer
 from onnxplain.model.columns import refuse_text_columns, settle_notation
 from onnxplain.model.function import predict_or_nan
 from onnxplain.model.model import Model
+from onnxplain.python_inputs import as_named_table
 from onnxplain.tables import DecimalMark, Source, Table, read_pieces
 
 NO_OUTPUT = "The model gives no finite output for this row."
@@ -71,7 +72,8 @@ def conduct(
 ) -> Any:
     """Do a study from start to end in this process, and return its report. `track` may show its pieces' progress."""
     options = options.resolve(explainer.info)
-    tables = settled_pieces(explainer.model, records, decimal_mark, filter(None, [options.label]))()
+    source = as_named_table(records, "table")
+    tables = settled_pieces(explainer.model, source, decimal_mark, filter(None, [options.label]))()
     begun = study(explainer, options, draw_sample(explainer.model, options, tables), **others)
     return begun.combine([begun.run(piece) for piece in track(begun.plan())], options.by)
 

@@ -61,9 +61,9 @@ def parse(
 ) -> AnyInput:
     """Validate a mapping or JSON text, raising `error` with every fault."""
     try:
-        if isinstance(data, str):
-            return kind.model_validate_json(data)
-        if isinstance(data, bytes):  # editors on Windows save JSON with a byte-order mark
+        if isinstance(data, str):  # editors on Windows save JSON with a byte-order mark
+            return kind.model_validate_json(data.removeprefix("\ufeff"))
+        if isinstance(data, bytes):
             return kind.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
         return kind.model_validate(data)
     except ValidationError as failure:

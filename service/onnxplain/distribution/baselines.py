@@ -26,12 +26,16 @@ class Baseline:
 
 def choose_baseline(model: Model, choice: BaselineChoice) -> Baseline:
     if isinstance(choice, BaselineRecords):
-        rows, faults = model.encoder.from_records(choice.records)
-        if faults:
-            faults = [Fault(f"baseline.records.{f.record}: {f.message}", feature=f.feature) for f in faults]
-            raise InvalidRequest("The baseline's records do not fit the model.", faults, code="invalid_baseline")
-        return Baseline.of("records", rows)
+        return Baseline.of("records", sound_baseline_rows(*model.encoder.from_records(choice.records)))
     return model.remember(("baseline", choice), lambda: Baseline.of(choice, _from_background(model, choice)))
+
+
+def sound_baseline_rows(rows: Rows, faults: list[Fault]) -> Rows:
+    """Return a baseline's encoded records, or refuse them if they had faults."""
+    if faults:
+        faults = [Fault(f"baseline.records.{f.record}: {f.message}", feature=f.feature) for f in faults]
+        raise InvalidRequest("The baseline's records do not fit the model.", faults, code="invalid_baseline")
+    return rows
 
 
 def _from_background(model: Model, kind: BaselineKind) -> Rows:
