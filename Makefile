@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
+# Between them, these reach every dependency.
+QUICK_TESTS := tests/model tests/tables tests/storage tests/present/test_language.py tests/cli tests/test_python_inputs.py \
+	tests/counterfactual/test_examples.py tests/api/test_models.py tests/api/test_explanations.py tests/api/test_jobs.py
 
-.PHONY: run test lint schemas
+.PHONY: run test test-lowest lint schemas
 
 run: .venv/run-ready
 	$(BIN)/onnxplain serve --demo
@@ -9,6 +13,12 @@ run: .venv/run-ready
 test: .venv/test-ready
 	$(BIN)/onnxplain compile
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# Another version of numba would overwrite the kernels that `make test` compiled.
+test-lowest: export NUMBA_CACHE_DIR := $(CURDIR)/$(LOWEST)/kernels
+test-lowest: $(LOWEST)/ready
+	$(LOWEST)/bin/onnxplain compile
+	$(LOWEST)/bin/pytest -q -n 2 --dist loadfile $(QUICK_TESTS)
 
 lint: .venv/test-ready
 	$(BIN)/ruff check .
@@ -29,3 +39,11 @@ $(BIN)/python:
 .venv/test-ready: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@ .venv/run-ready
+
+# The service's own dependencies at their lower bounds, and the test tools at whatever fits those.
+$(LOWEST)/ready: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml -o $(LOWEST)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt --editable '.[test]'
+	touch $@

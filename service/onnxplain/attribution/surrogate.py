@@ -71,7 +71,7 @@ def _fit(
     errors = np.sqrt((influence**2).sum(axis=0) * len(weighted) / (len(weighted) - len(gram)))
     shares = weights[:fresh] / weights[:fresh].sum()
     spread = shares @ (changes[:fresh] - shares @ changes[:fresh]) ** 2
-    return drops @ slopes[:-1], errors, shares @ misses[:fresh] ** 2, spread
+    return drops @ slopes[:-1], errors, float(shares @ misses[:fresh] ** 2), float(spread)
 
 
 def _terms(owns: Bools, record: Columns, columns: Columns) -> Floats:

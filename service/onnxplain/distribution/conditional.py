@@ -81,7 +81,7 @@ class Conditional:
         # Twice an indicator has about the spread of a score.
         indicators = 2.0 * ((cells == self._levels) | (np.isnan(cells) & np.isnan(self._levels)))
         scores = [scores.of(rows[:, feature]) for feature, scores in self._scores.items()]
-        return np.nan_to_num(np.column_stack([*scores, indicators]))
+        return np.asarray(np.nan_to_num(np.column_stack([*scores, indicators])))
 
 
 class _Scores:
