@@ -65,5 +65,5 @@ def _cached(function: Kernel, **options: bool) -> Kernel:
     compiled = numba.njit(error_model="numpy", **options)(function)
     if isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-            compiled._cache = _KernelCache(compiled)
+            cast(Any, compiled)._cache = _KernelCache(compiled)
     return cast(Kernel, compiled)

@@ -181,7 +181,7 @@ def _from_array(array: NDArray[Any]) -> Any:
     if array.dtype.names:
         return [dict(zip(array.dtype.names, plain(row), strict=True)) for row in array.ravel().tolist()]
     if isinstance(array, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(array), np.nan if holds_numbers(array) else None, array.data)
+        return np.ma.filled(array.astype(float if holds_numbers(array) else object), np.nan)
     return np.asarray(array)
 
 

@@ -145,7 +145,7 @@ class Blocks:
         costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(moves, offsets.T, strict=True)], axis=0)
         if self._cuts and len(choices) > (most := _MOST_BITS // (self._cuts.splits[columns].sum() + 1)):
             self.horizon, choices = min(self.horizon, costs[choices[most]]), choices[:most]
-        across = np.arange(len(choices))
+        across: Ints = np.arange(len(choices))
         if (bridged := self._bridged(levers)) and self._cuts is None:
             across = _across_gaps(bridged, offsets[choices, 0])
         return Block(levers, offsets, costs, cells, choices, np.array(columns, int), values[:, choices], across)
@@ -153,7 +153,7 @@ class Blocks:
 
 def _borders_a_gap(lever: Lever) -> Bools:
     is_gap = np.diff(lever.steps) > 1
-    return np.append(is_gap, False) | np.append(False, is_gap)
+    return np.asarray(np.append(is_gap, False) | np.append(False, is_gap))
 
 
 def _across_gaps(lever: Lever, offsets: Ints) -> Ints:

@@ -79,7 +79,8 @@ def _bridge(problem: Problem, form: Form, lever: Lever) -> Ints:
     found = [np.zeros(0, int)]
     if not isinstance(form.structure, Ensemble):
         return found[0]
-    cuts, columns = cuts_of(problem.model, form), np.flatnonzero(form.function.owners == lever.feature)
+    cuts = cuts_of(problem.model, form)
+    columns = np.flatnonzero(form.function.owners == lever.feature).tolist()
 
     def cells(steps: Ints) -> Ints:
         rows = np.tile(problem.record, (len(steps), 1))

@@ -167,7 +167,7 @@ class _Side(NamedTuple):
     sign: int
     first: int
     allowed: int
-    count: int  # of those, how many a float can tell apart
+    distinct: int  # of those, how many a float can tell apart
 
 
 def _move(index: int, feature: Feature, spec: FeatureSpec, action: Action, value: float, more: Ints) -> Lever:
@@ -184,12 +184,12 @@ def _move(index: int, feature: Feature, spec: FeatureSpec, action: Action, value
         distance = (side.first + taken) * step - side.sign * own
         return rate * float(distance) + action.fixed_cost if taken < side.allowed else np.inf
 
-    below, above = _listed(down.count, -more), _listed(up.count, more)
+    below, above = _listed(down.distinct, -more), _listed(up.distinct, more)
     steps = np.concatenate([-below[::-1], [0], above])
     values = value_at(steps)
     costs = np.where(values == value, 0, rate * np.abs(values - value) + action.fixed_cost)
     horizon = min(cost_after(down, _unbroken(below)), cost_after(up, _unbroken(above)))
-    end = min(cost_after(down, down.count), cost_after(up, up.count))
+    end = min(cost_after(down, down.distinct), cost_after(up, up.distinct))
     return Lever(index, steps, value_at, values, costs, len(below), horizon=horizon, end=end)
 
 
