@@ -68,15 +68,15 @@ def _coverage(rows: Rows) -> Coverage:
     traits = [
         TraitCount(trait=trait, position=position, rows=count)
         for trait in TRAIT_WORDS
-        for position, count in enumerate(cells_with(trait, distinct).sum(axis=0).tolist())
+        for position, count in enumerate(cells_with(trait, rows)[distinct].sum(axis=0).tolist())
         if count
     ]
     return Coverage(rows=len(distinct), traits=traits)
 
 
-def _distinct(rows: Rows) -> Rows:
-    places = {row.tobytes(): place for place, row in enumerate(rows)}
-    return rows[list(places.values())]
+def _distinct(rows: Rows) -> list[int]:
+    """Return the index of one of each row. They are told apart by a hash, so that a large file is not copied."""
+    return list({hash(row.tobytes()): index for index, row in enumerate(rows)}.values())
 
 
 def _needed(comparison: Comparison, cause: Cause) -> Coverage:

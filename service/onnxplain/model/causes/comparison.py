@@ -93,4 +93,4 @@ class Deadline:
 def cells_with(trait: Trait, rows: Rows) -> Bools:
     if trait == "missing":
         return np.asarray(np.isnan(rows))
-    return np.asarray(rows == 0 if trait == "zero" else np.abs(rows) > _LARGE)
+    return np.asarray(rows == 0 if trait == "zero" else (rows > _LARGE) | (rows < -_LARGE))
