@@ -159,7 +159,7 @@ def test_a_missing_exp_is_named_and_the_manuals_fix_mends_it(tmp_path, monkeypat
 
 
 def order_advised(detail, sent):
-    wanted, present = (re.findall(r"'(\w+)'", part) for part in detail.split("where it now gets"))
+    wanted, present = (re.findall(r"'(\w+)'", part) for part in detail.split(" That is")[0].split("now gets"))
     replacements = dict(zip(present, wanted, strict=True))
     return [replacements.get(name, name) for name in sent]
 
@@ -187,6 +187,13 @@ def test_the_check_files_own_order_is_found_however_wide_the_model():
     with pytest.raises(CheckFailed) as refusal:
         Explainer(graph, rows[sent], check=rows.assign(prediction=predictions))
     assert order_advised(refusal.value.detail, sent) == list(rows)
+    assert "the order of the check file's own columns" in refusal.value.detail
+
+
+def test_one_column_moved_is_said_to_be_so_although_the_trees_leave_many_unread():
+    rows, _, defaulted = applicants(width=120)
+    graph, predictions = export(boosted(n_estimators=5), rows, defaulted)
+    assert "'f0' moves to column 1." in cause(graph, rows[[*rows.columns[1:], "f0"]], predictions)
 
 
 def test_a_search_that_runs_out_of_time_claims_nothing(classifier, monkeypatch):

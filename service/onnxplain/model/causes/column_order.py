@@ -35,8 +35,20 @@ def wrong_column_order(comparison: Comparison) -> Cause | None:
     return Cause(
         "The columns are not in the training order.",
         f"Every row agrees once the graph is given {comparison.names(order[moved].tolist())} where it now gets "
-        f"{comparison.names(moved)}. Put the background's columns, or the spec's `inputs`, in that order.",
+        f"{comparison.names(moved)}.{_in_short(comparison, order, moved)} Put the background's columns, or the spec's "
+        "`inputs`, in that order.",
     )
+
+
+def _in_short(comparison: Comparison, order: Ints, moved: list[int]) -> str:
+    """Return a sentence, with a leading space, for an order that is easier to say than to list; or nothing."""
+    names = comparison.model.features.names
+    if [names[feature] for feature in order] == [name for name in comparison.header if name in names]:
+        return " That is the order of the check file's own columns."
+    for shift, place in ((1, moved[0]), (-1, moved[-1])):
+        if len(moved) > 2 and np.array_equal(order[moved], np.roll(moved, shift)) and np.ptp(moved) < len(moved):
+            return f" That is, {names[order[place]]!r} moves to column {place + 1}."
+    return ""
 
 
 class _Search:
@@ -59,7 +71,12 @@ class _Search:
         random = np.random.default_rng(0)
         shuffled = (self._arranged(random.permutation(self._places)) for _ in range(_RANDOM_STARTS))
         descended = map(self._descend, chain([self._as_sent], likely, shuffled))
-        for order in chain(screened, descended):
+        for order in screened:
+            if self._is_confirmed(order):
+                return order
+            if self._deadline.passed:
+                return None
+        for order in descended:
             if self._is_confirmed(order):
                 return self._without_idle_moves(order)
             if self._deadline.passed:
