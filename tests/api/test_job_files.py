@@ -75,7 +75,7 @@ def test_ids_with_no_header_pass_through(server, model, kind):
 
 @pytest.mark.parametrize("kind", ["csv", "json", "xlsx", "parquet"])
 def test_a_columns_name_is_text_and_never_a_pattern(server, model, kind):
-    own = {"*": "a", "^id$": "b", "^x.*$": "c", "^($": "d"}
+    own = {"^id$": "b", "*": "a", "^x.*$": "c", "^($": "d"}
     frame = pd.DataFrame([own | {"x1": number, "x2": number % 2} for number in range(6)])
     file = {
         "csv": frame.to_csv(index=False).encode(),
@@ -154,3 +154,16 @@ def test_a_studys_bad_rows_are_counted_and_each_can_be_read(server, model, task)
 def test_a_study_with_no_bad_rows_lists_none(server, model):
     path = finished(server, model, b"x1,x2,y\n1,2,3\n2,3,5\n4,1,5\n", "importance", label="y")
     assert (lines(server, path), csv_rows(server, path)) == ([], [])
+
+
+def test_a_job_as_version_0_1_0_stored_it_reads_back(server, model):
+    path = finished(server, model, b"^id$;x1;x2\n7;82.200;0,5\n8;x;1\n")
+    before = lines(server, path)
+    stored = server.data_dir / f"{path.removeprefix('/v1/')}.json"
+    manifest = json.loads(stored.read_text())
+    manifest["id"] = "0" * 40  # which no worker has open
+    manifest["versions"]["onnxplain"] = "0.1.0"
+    del manifest["contents"]["left_out"], manifest["contents"]["notation"]["prefers_point"]
+    stored.with_stem(manifest["id"]).write_text(json.dumps(manifest))
+    assert lines(server, f"/v1/jobs/{manifest['id']}") == before
+    assert before[0]["output"]["value"] == 82_200.5

@@ -207,5 +207,16 @@ def test_a_quoted_cell_may_be_as_long_as_a_line():
         read('net_income,debtors\n1,"' + f"{note}\n" * 3 + '"\n')
 
 
+@pytest.mark.parametrize("name", ["*", "^id$", "^($"])
+def test_a_features_name_is_never_a_pattern(name):
+    rows = [{name: "1.234,5", "y": 1}, {name: "2,5", "y": 2}]
+    frame = pl.DataFrame(rows)
+    grid = [[name, "y"], ["1.234,5", 1], [2.5, 2]]
+    for source in (frame.write_csv(), json.dumps(rows), workbook(grid), parquet(frame), frame, pd.DataFrame(rows)):
+        table = read(source, [name])
+        assert table.numbers(name)[0].tolist() == [1234.5, 2.5]
+        assert table.texts(name)[0] == "1.234,5"
+
+
 def test_a_whole_table_has_no_column_without_a_header():
     assert read(",net_income,debtors\n0,1,a\n1,2,b\n", []).columns == EXPECTED

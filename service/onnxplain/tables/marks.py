@@ -131,7 +131,7 @@ class Survey:
         for name in names:
             if (stored := table.stored(name)) is not None:
                 kept = self._columns[name].stored
-                more = table.frame[name].filter(stored).head(_KEPT_VALUES - len(kept))
+                more = table.column(name).filter(stored).head(_KEPT_VALUES - len(kept))
                 kept.extend(more.cast(pl.Float64, strict=False))
         self._rows += len(table)
 
@@ -166,7 +166,7 @@ def _written_cells(table: Table, names: list[str]) -> pl.DataFrame:
     columns = []
     for name in names:
         stored = table.stored(name)
-        columns.append(table.frame[name] if stored is None else table.frame[name].set(stored, None))
+        columns.append(table.column(name) if stored is None else table.column(name).set(stored, None))
     cells = pl.DataFrame(
         {
             "cell": pl.concat(columns),

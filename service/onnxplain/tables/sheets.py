@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from onnxplain.errors import InvalidTable, listing
-from onnxplain.tables.table import BROKEN, fold, has_header
+from onnxplain.tables.table import BROKEN, Table, fold, has_header
 
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|合计|总计)\s*[:：]?\s*$"
 
@@ -22,7 +22,7 @@ def records_only(pieces: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _without_empty_rows(piece: pl.DataFrame) -> pl.DataFrame:
-    columns = [cells for cells in piece if has_header(cells.name) or cells.name == BROKEN]
+    columns = [Table(piece).column(name) for name in piece.columns if has_header(name) or name == BROKEN]
     is_filled = pl.repeat(False, piece.height, eager=True)
     for cells in columns:
         is_filled |= cells.str.contains(r"\S").fill_null(False)
@@ -53,10 +53,12 @@ def _without_headers(piece: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_totals_marked(piece: pl.DataFrame) -> pl.DataFrame:
-    for cells in piece:
-        if piece.height and not cells.name.startswith(" ") and cells[-1] is not None:
+    table = Table(piece)
+    for name in table.columns:
+        cells = table.column(name)
+        if piece.height and cells[-1] is not None:
             if cells.str.contains(_TOTAL).arg_true().to_list() != [piece.height - 1]:
-                if has_header(cells.name):
+                if has_header(name):
                     break
                 continue
             cause = f"The last row starts with {cells[-1].strip()!r}, so it seems to hold totals. Remove or rename it."

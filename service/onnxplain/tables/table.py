@@ -65,6 +65,10 @@ class Table:
             raise InvalidTable(f"The columns {listing(found)} could each be {name!r}. Rename or remove all but one.")
         return found[0] if found else None
 
+    def column(self, name: str) -> pl.Series:
+        """Return a column without its name, since a series' own methods take one such as ^id$ for a pattern."""
+        return self.frame[name].alias("")
+
     def stored(self, column: str) -> pl.Series | None:
         """Mark the cells of a text column that the file holds as numbers, if there are any."""
         marks = self.frame.get_column(STORED + column, default=None)
@@ -72,10 +76,10 @@ class Table:
 
     def cells(self, column: str) -> pl.Series:
         """Return a column, with a stored 1.234 as "1.2340" where the file's notation would not read it as it is."""
-        cells = self.frame[column]
+        cells = self.column(column)
         if self.notation.point == "decimal" or (stored := self.stored(column)) is None:
             return cells
-        return (cells + "0").zip_with(stored & cells.str.contains(EITHER).fill_null(False), cells).alias(column)
+        return (cells + "0").zip_with(stored & cells.str.contains(EITHER).fill_null(False), cells)
 
     def numbers(self, column: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """Return a column's values, with NaN for a missing one, and by row why a cell is no number."""
@@ -86,7 +90,7 @@ class Table:
 
     def texts(self, column: str) -> pl.Series:
         """Return a column's cells without padding, and null for an empty one. A stored 3.0 reads "3"."""
-        cells = self.frame[column]
+        cells = self.column(column)
         if cells.dtype.is_float():
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         return cells.cast(pl.String).str.strip_chars().replace("", None)

@@ -35,7 +35,7 @@ def read_parquet(file: IO[bytes], expected: Collection[str]) -> Iterator[pl.Data
 
 def from_polars(columns: list[pl.Series], expected: Collection[str]) -> pl.DataFrame:
     names = _names([cells.name for cells in columns], expected)
-    return _frame([_flat(cells.alias(name)) for name, cells in zip(names, columns, strict=True)])
+    return _frame([_flat(name, cells.alias("")) for name, cells in zip(names, columns, strict=True)])
 
 
 def from_pandas(frame: Any, expected: Collection[str]) -> pl.DataFrame:
@@ -56,17 +56,17 @@ def _frame(columns: list[list[pl.Series]]) -> pl.DataFrame:
     return pl.DataFrame({cells.name: cells for some in columns for cells in some})
 
 
-def _flat(cells: pl.Series) -> list[pl.Series]:
+def _flat(name: str, cells: pl.Series) -> list[pl.Series]:
     """Turn a column that a flat file cannot hold into text."""
     if isinstance(cells.dtype, pl.BaseExtension):
         cells = cells.ext.storage()
     kind = cells.dtype
     has_offset = isinstance(kind, pl.Datetime) and (kind.time_zone or "").startswith(("+", "-"))
     if kind == pl.Object:
-        return text_columns(cells.name, list(map(as_text, cells.to_list())))
+        return text_columns(name, list(map(as_text, cells.to_list())))
     if kind.is_nested() or has_offset or kind in (pl.Binary, pl.Duration):
-        return [pl.Series(cells.name, list(map(as_text, cells.to_list())), pl.String)]
-    return [cells.cast(pl.String) if kind in (pl.Categorical, pl.Enum, pl.Null) else cells]
+        return [pl.Series(name, list(map(as_text, cells.to_list())), pl.String)]
+    return [(cells.cast(pl.String) if kind in (pl.Categorical, pl.Enum, pl.Null) else cells).alias(name)]
 
 
 def _uuid_columns(file: IO[bytes], names: list[str]) -> set[str]:
