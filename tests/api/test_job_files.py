@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from onnxplain import demo
 from tests import graphs
 from tests.jobs.client import lines, poll, start
 from tests.tables.test_reading import workbook
@@ -167,3 +168,11 @@ def test_a_job_as_version_0_1_0_stored_it_reads_back(server, model):
     stored.with_stem(manifest["id"]).write_text(json.dumps(manifest))
     assert lines(server, f"/v1/jobs/{manifest['id']}") == before
     assert before[0]["output"]["value"] == 82_200.5
+
+
+def test_a_job_whose_task_fails_every_row_is_not_done(server):
+    file = json.dumps([demo.APPLICANT | {"score": 0.999}] * 2).encode()
+    path = start(server, "demo", file, task="decisions", scores="score")
+    job = poll(server, path)
+    assert (job["state"], job["failed"]) == ("failed", 2)
+    assert all("The score sent is 0.999" in result["error"]["errors"][0]["message"] for result in lines(server, path))
