@@ -12,6 +12,7 @@ import pytest
 
 from onnxplain import Explainer
 from onnxplain.contract.spec import Cutoff
+from onnxplain.counterfactual import lattice
 from onnxplain.distribution.support import support_of
 from tests import graphs
 
@@ -119,7 +120,11 @@ def place_of(option, record, rows):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", ["trees", "boosting", "linear", "logistic", "network"])
-def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed):
+@pytest.mark.parametrize("with_gaps", [False, True])
+def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed, with_gaps, monkeypatch):
+    if with_gaps:  # as if every lever were long: only its first two steps and its last are listed at first
+        monkeypatch.setattr(lattice, "_LISTED_STEPS", 1)
+        monkeypatch.setattr(lattice, "_SAMPLED_STEPS", 2)
     random = np.random.default_rng([seed, len(kind), ord(kind[1])])
     graph, features = random_graph(kind, random), random_features(random)
     formula, derive = DERIVED[random.integers(3)] if random.random() < 0.5 else (None, None)
@@ -152,6 +157,9 @@ def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed):
             assert (result.status, result.options) == ("already_met", [])
             continue
         assert result.status == ("optimal" if passes.any() else "infeasible")
+        if with_gaps:  # only the first option carries a claim
+            assert [option.cost for option in result.options[:1]] == pytest.approx(np.sort(costs[passes])[:1])
+            continue
         if not passes.any():
             nearest = outputs[place_of(result.closest, record, rows) if result.closest else 0]
             assert sign * nearest == pytest.approx((sign * outputs).max(), abs=1e-5)

@@ -100,7 +100,7 @@ class Blocks:
         return gaps
 
     def _bridged(self, levers: list[int]) -> Lever | None:
-        """Return a block's lever if it is bridged. Such a lever is too long to be tied to another."""
+        """Return a block's lever if it is bridged. Such a lever is alone in its block."""
         lever = self.problem.lattice.levers[levers[0]]
         return lever if lever.feature in self.problem.lattice.listing.bridged else None
 

@@ -71,7 +71,8 @@ def _list_more(problem: Problem, conclusion: Conclusion, ceiling: float) -> List
 
 def _can_bridge(problem: Problem, form: Form, lever: Lever) -> bool:
     feeds_a_formula = any(lever.feature in formula.reads for formula in problem.model.formulas.derived.values())
-    return lever.feature in form.function.monotone and not feeds_a_formula
+    is_a_block = [problem.lattice.levers.index(lever)] in form.ties
+    return lever.feature in form.function.monotone and is_a_block and not feeds_a_formula
 
 
 def _bridge(problem: Problem, form: Form, lever: Lever) -> Ints:

@@ -147,9 +147,9 @@ def _lines(x: Floats, y: Floats, weights: Floats) -> list[tuple[float, float]]:
     centred = x - shares @ x
     slope = (shares @ (centred * y)) / (shares @ centred**2)
     return [
-        (1.0, shares @ (y - x)),
-        ((shares @ (x * y)) / (shares @ x**2), 0.0),
-        (slope, shares @ (y - slope * x)),
+        (1.0, float(shares @ (y - x))),
+        (float((shares @ (x * y)) / (shares @ x**2)), 0.0),
+        (float(slope), float(shares @ (y - slope * x))),
     ]
 
 
