@@ -46,9 +46,6 @@ class FeatureSpec(Input):
             raise ValueError("min is above max.")
         if self.codes and len(set(self.codes.values())) < len(self.codes):
             raise ValueError("Two names in codes share a number. Give each category one name.")
-        numbers = {f"{code:.15g}": name for name, code in (self.codes or {}).items()}
-        if unclear := [name for name in self.codes or {} if numbers.get(name, name) != name]:
-            raise ValueError(f"In codes, {listing(unclear)} is one category's name and another's number. Rename it.")
         return self
 
 

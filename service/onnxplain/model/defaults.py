@@ -12,10 +12,10 @@ from onnxplain.model.inputs import Inputs
 from onnxplain.model.records import Encoder
 
 
-def check_names(spec: Spec, names: list[str]) -> None:
+def check_names(spec: Spec, names: list[str], ignored: list[str]) -> None:
     mentioned = {"features": list(spec.features), "derived": list(spec.derived)}
     mentioned |= {f"groups.{name}": group.features for name, group in spec.groups.items()}
-    known = set(names)
+    known = {*names, *ignored}
     faults = [
         Fault(f"{place}: the model has no feature {name!r}.{suggestion(name, names)}", feature=name)
         for place, listed in mentioned.items()
@@ -90,8 +90,7 @@ def _fill_feature(feature: Feature, given: FeatureSpec | None, seen: Floats) -> 
 def _fill_switch(feature: Feature, action: Action) -> Action:
     if action.direction or action.step or action.max_change or not action.to:
         raise ValueError("a category's action lists where it may go in `to`, and has no direction, step or max_change.")
-    by_code = {} if feature.is_text else {code: name for name, code in feature.codes.items()}
-    names = [name if isinstance(name, str) else by_code.get(name, str(name)) for name in action.to]
+    names = [name if isinstance(name, str) else feature.name_of(name) or str(name) for name in action.to]
     if unknown := [name for name in names if name not in feature.codes]:
         raise ValueError(feature.objection(unknown[0]))
     return action.replace(to=list(dict.fromkeys(names)), cost=1.0 if action.cost is None else action.cost)

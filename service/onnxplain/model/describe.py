@@ -8,6 +8,7 @@ import numpy as np
 from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
 from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo
 from onnxplain.contract.results import Notice
+from onnxplain.errors import listing
 from onnxplain.model.function import Ensemble
 from onnxplain.model.model import Model, hash_rows
 
@@ -76,6 +77,10 @@ def _advice(model: Model, *, checked: bool) -> list[Notice]:
         "small_background": rows is not None
         and rows < _STEADY_BACKGROUND_ROWS
         and f"The background has only {rows} rows, so attributions would move with another sample. Send 1,000 or more.",
+        "scores_reversed": model.head.is_reversed
+        and "The graph files each class's score under the other class, as its own label shows. They are read so.",
+        "inputs_ignored": bool(ignored := model.encoder.ignored)
+        and f"The output never reads {listing(ignored)}, so records need not hold that, and it is ignored if they do.",
         "no_class": model.head.classes is not None
         and model.spec.output.class_ is None
         and "The spec has no output.class, so each request must give `class`.",

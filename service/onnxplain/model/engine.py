@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from onnxplain.arrays import Floats, Predict, Rows
@@ -29,9 +30,16 @@ class Engine:
         self._trees = trees
         self._sessions: dict[tuple[Any, ...], Session] = {}
 
+    def trees_of(self, operator: onnx.NodeProto) -> Trees:
+        return self._trees[operator.output[0].removesuffix("/raw")]
+
+    def values(self, tensor: str) -> Runner:
+        """Return a function from rows to all of a tensor's columns, in its own type."""
+        return self._runner(self.features.ports, [tensor], self.features.feed)
+
     def table(self, tensor: str) -> Callable[[Rows], Floats]:
-        """Return a function from rows to all of a tensor's columns."""
-        runner = self._runner(self.features.ports, [tensor], self.features.feed)
+        """Return a function from rows to all of a tensor's columns, as numbers."""
+        runner = self.values(tensor)
         return lambda rows: runner(rows).astype(np.float64)
 
     def predictor(self, reading: Reading) -> Predict:
@@ -74,7 +82,7 @@ class Engine:
         with np.errstate(all="ignore"):
             if not operators:
                 return measure_additive(split.finish, split.prepare(probes))
-            parts = [self._trees[node.output[0].removesuffix("/raw")] for node in operators]
+            parts = [self.trees_of(node) for node in operators]
             for node, part in zip(operators, parts, strict=True):
                 if node.input[0] not in self.lineage.tags:
                     return None

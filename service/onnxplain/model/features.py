@@ -1,8 +1,9 @@
 """The features of a model: what each may hold, and how it is written in rows and fed to the graph."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +18,10 @@ from onnxplain.model.graph import Port, attributes
 from onnxplain.model.inputs import Inputs
 from onnxplain.model.lineage import Lineage
 from onnxplain.model.runtime import Feed
+from onnxplain.tables import Table
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _CATEGORY_ATTRIBUTES = [f"{kind}_{of}" for kind in ("cats", "keys") for of in ("strings", "int64s", "floats", "tensor")]
 
 
@@ -29,6 +32,8 @@ class Feature:
     dtype: np.dtype[Any]  # as the graph takes it
     codes: dict[str, float]  # a category's names, and the number for each in a row; otherwise empty
     takes_missing: bool = False
+    takes_codes: bool = True  # may a record hold a category's code in place of its name?
+    is_code: bool = False  # a number that the trees test as a category's code, so it is whole
 
     @property
     def is_text(self) -> bool:
@@ -46,9 +51,23 @@ class Feature:
             return -largest, largest
         return 0, len(self.codes) if self.is_text else 1
 
+    @property
+    def domain(self) -> Domain:
+        is_whole = self.type == "integer" or self.is_code
+        return Domain(*self.range, self.takes_missing, is_whole, list(self.codes.values()))
+
     @cached_property
     def _names(self) -> dict[float, str]:
         return {code: name for name, code in self.codes.items()}
+
+    @cached_property
+    def _names_by_number(self) -> dict[float, str]:
+        by_code = self._names if self.takes_codes else {}
+        return by_code | numbered_names(self.codes)
+
+    def name_of(self, number: float) -> str | None:
+        """Return the category that a number in a record stands for."""
+        return self._names_by_number.get(number)
 
     def value(self, number: float) -> Value:
         """Return a number in a row as a record holds it."""
@@ -65,13 +84,15 @@ class Feature:
         shown = repr(value)[:80]
         if self.codes:
             hint = suggestion(value, self.codes) if isinstance(value, str) else ""
-            allowed = listing(self.codes) + ("" if self.is_text else ", or their codes")
+            allowed = listing(self.codes) + (", or their codes" if self.takes_codes else "")
             return f"{self.name} has no category {shown}.{hint} The allowed values are {allowed}."
         if not isinstance(value, int | float) or isinstance(value, bool):
             return f"{self.name} takes a number, not {shown}. Send it without quotes or units."
         if not self.range[0] <= value <= self.range[1]:
             held = "float32" if self.dtype == np.float64 else self.dtype.name
             return f"{self.name} is {shown}, which {held} cannot hold. Send a finite number of ordinary size."
+        if self.is_code:
+            return f"{self.name} is a category's code to the graph, so it takes a whole number, not {shown}."
         return f"{self.name} takes a whole number, not {shown}."
 
 
@@ -82,9 +103,7 @@ class Features(Sequence[Feature]):
         self.names = [feature.name for feature in features]
         self.position = {name: index for index, name in enumerate(self.names)}
         self.is_category = np.array([feature.type == "category" for feature in features])
-        self._allowed = Domains(
-            [Domain(*f.range, f.takes_missing, f.type == "integer", list(f.codes.values())) for f in features]
-        )
+        self._allowed = Domains([feature.domain for feature in features])
         # Exporters' imputers know a missing string as "".
         self._texts = {
             index: np.array([*feature.codes, ""], object) for index, feature in enumerate(features) if feature.is_text
@@ -119,18 +138,43 @@ class Features(Sequence[Feature]):
         return feed
 
 
-def read_features(inputs: Inputs, spec: Spec, lineage: Lineage) -> Features:
+def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Table | None) -> Features:
     """Settle each feature's type from the spec and the graph. Only a text feature knows yet if it can be missing."""
     in_graph = _categories_in_graph(lineage)
     features, faults = [], []
     for index, (name, dtype) in enumerate(zip(inputs.names, inputs.dtypes, strict=True)):
         try:
-            features.append(_feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index]))
+            feature = _feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index])
+            features.append(replace(feature, takes_codes=_takes_codes(feature, background)))
         except ValueError as error:
             faults.append(Fault(f"{name} {error}", feature=name))
     if faults:
         raise InvalidSpec("The spec does not fit the model's inputs.", faults)
     return Features(features, inputs.ports)
+
+
+def numbered_names(names: Iterable[str]) -> dict[float, str]:
+    """Return the names that look like numbers, by number."""
+    return {float(name): name for name in names if _NUMBER.fullmatch(name)}
+
+
+def _takes_codes(feature: Feature, background: Table | None) -> bool:
+    """Where names look like numbers, a code could pass for a level that is new, so records hold names alone.
+
+    The exception is a lender whose background shows that it sends codes, none of which is also a name.
+    """
+    if feature.is_text:
+        return False
+    numbers = [
+        number for number, name in numbered_names(feature.codes).items() if name != f"{feature.codes[name]:.15g}"
+    ]
+    if not numbers:
+        return True
+    column = background and background.find(feature.name)
+    if not (background and column) or not set(numbers).isdisjoint(feature.codes.values()):
+        return False
+    sent = numbered_names(background.texts(column).drop_nulls().unique())
+    return bool(sent) and sent.keys().isdisjoint(numbers)
 
 
 def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
@@ -141,7 +185,8 @@ def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[
             raise ValueError("is text to the graph, so it is a category without `codes`.")
         if not categories:
             raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
-        return Feature(name, "category", dtype, {value: float(at) for at, value in enumerate(categories)}, "" in known)
+        positions = {value: float(at) for at, value in enumerate(categories)}
+        return Feature(name, "category", dtype, positions, takes_missing="" in known)
     if spec.categories:
         raise ValueError('is a number to the graph. Name its categories in `codes`, such as {"north": 0}.')
     numbers = [float(value) for value in in_graph if not isinstance(value, str) and np.isfinite(value)]

@@ -1,16 +1,19 @@
 """Turn uploaded files into one self-contained ONNX model that can touch nothing outside itself."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import inliner
+from onnx import numpy_helper
 
 from onnxplain import limits
 from onnxplain.errors import InvalidModel, OverLimit, listing
+from onnxplain.model.functions import inline_functions
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 
@@ -28,25 +31,36 @@ def weights_beside(path: Path) -> dict[str, bytes]:
     return {name: (path.parent / name).read_bytes() for name in names if (path.parent / name).is_file()}
 
 
-def read_model(model: bytes, weights: Mapping[str, bytes]) -> onnx.ModelProto:
+def read_uploaded(model: bytes, weights: Mapping[str, bytes]) -> onnx.ModelProto:
+    """Return the file as it was uploaded, with its weights inside it, and ready to run on any machine."""
     proto = _parse(model)
     _inline_weights(proto, weights)
-    _check_size(proto)
+    nodes = _nodes(proto)
+    _check_size(nodes)
+    for node in nodes:
+        if node.op_type == "StringNormalizer":
+            _set_portable_locale(node)
+    return proto
+
+
+def simplified(uploaded: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a model that has standard operators and dense tensors only. `uploaded` is left as it is."""
+    proto = uploaded
+    if uploaded.functions or uploaded.graph.sparse_initializer:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(uploaded)
+        _make_dense(proto.graph)
     if proto.functions:
-        try:
-            proto = inliner.inline_local_functions(proto)
-        except (RuntimeError, onnx.checker.ValidationError) as error:
-            raise InvalidModel(f"The model's functions cannot be expanded: {error}") from None
-        _check_size(proto)
-    for node in walk(proto):
-        if isinstance(node, onnx.NodeProto) and node.domain not in _STANDARD_DOMAINS:
+        proto = inline_functions(proto, _nodes(proto))
+    nodes = _nodes(proto)
+    _check_size(nodes)
+    for node in nodes:
+        if node.domain not in _STANDARD_DOMAINS:
             raise InvalidModel(
                 f"The graph uses the custom operator {node.domain}.{node.op_type}. "
                 "Export it with the standard ai.onnx and ai.onnx.ml operators only.",
                 code="custom_operator",
             )
-        if isinstance(node, onnx.NodeProto) and node.op_type == "StringNormalizer":
-            _set_portable_locale(node)
     return proto
 
 
@@ -87,9 +101,29 @@ def _is_damaged(message: Any) -> bool:
     return any(isinstance(text, bytes) for some in texts for text in some)
 
 
-def _check_size(proto: onnx.ModelProto) -> None:
-    if sum(isinstance(part, onnx.NodeProto) for part in walk(proto)) > limits.GRAPH_NODES:
+def _nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [part for part in walk(proto) if isinstance(part, onnx.NodeProto)]
+
+
+def _check_size(nodes: list[onnx.NodeProto]) -> None:
+    if len(nodes) > limits.GRAPH_NODES:
         raise OverLimit(f"The graph has more than {limits.GRAPH_NODES:,} operators.")
+
+
+def _make_dense(graph: onnx.GraphProto) -> None:
+    if sum(abs(math.prod(sparse.dims)) for sparse in graph.sparse_initializer) > limits.SPARSE_ELEMENTS:
+        raise OverLimit(f"The graph's sparse tensors stand for more than {limits.SPARSE_ELEMENTS:,} numbers.")
+    for sparse in graph.sparse_initializer:
+        try:
+            values = numpy_helper.to_array(sparse.values)
+            indices = numpy_helper.to_array(sparse.indices)
+            dense = np.zeros(tuple(sparse.dims), values.dtype)
+            # An index is a position in the flattened tensor, or else a row of coordinates.
+            dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        except (IndexError, TypeError, ValueError):
+            raise InvalidModel(f"The sparse tensor {sparse.values.name!r} is malformed. Export it again.") from None
+        graph.initializer.append(numpy_helper.from_array(dense, sparse.values.name))
+    graph.ClearField("sparse_initializer")
 
 
 def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:

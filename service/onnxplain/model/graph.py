@@ -27,6 +27,10 @@ class Port:
     def width(self) -> int:
         return math.prod(self.shape)
 
+    def filled(self, rows: int, number: int) -> NDArray[Any]:
+        """Return rows that hold one number throughout, or empty text."""
+        return np.full((rows, *self.shape), "" if self.dtype.kind == "O" else number, self.dtype)
+
 
 def attributes(node: onnx.NodeProto, *names: str) -> dict[str, Any]:
     """Read a node's attributes (all, or those named), with tensors as arrays and text decoded."""
@@ -65,6 +69,15 @@ class Graph:
 
     def producer(self, tensor: str) -> onnx.NodeProto | None:
         return self.nodes[self._made_by[tensor]] if tensor in self._made_by else None
+
+    def source(self, tensor: str) -> onnx.NodeProto | None:
+        """Return the node that computes a tensor, past those that only hand it on."""
+        for node in reversed(self.ancestors([tensor])):
+            if tensor in node.output:
+                if node.op_type not in ("Cast", "Identity") or not node.input:
+                    return node
+                tensor = node.input[0]
+        return None
 
     def add(self, node: onnx.NodeProto) -> None:
         self._made_by.update(dict.fromkeys(node.output, len(self.nodes)))
@@ -110,7 +123,6 @@ class Graph:
         model.graph.name = "part"
         model.graph.node.extend(nodes)
         model.graph.initializer.extend(tensor for name, tensor in self.initializers.items() if name in used)
-        model.graph.sparse_initializer.extend(self.proto.graph.sparse_initializer)
         for name, (dtype, shape) in inputs.items():
             model.graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)

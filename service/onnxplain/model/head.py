@@ -16,7 +16,11 @@ from onnxplain.model.graph import Graph, attributes, reads
 
 Link = Literal["sigmoid", "softmax"]
 
-_CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}
+# Our own names for the tensors that scales are read from.
+OUTPUT = "onnxplain/output"
+_RAW = "onnxplain/raw"
+
+CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}
 _REAL_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 # What exporters put between the link and the output, to lay out and normalise the classes' columns.
 _AFTER_LINK = {"Abs", "Add", "ArrayFeatureExtractor", "Cast", "Concat", "Div", "Flatten", "Gather", "Identity", "Mul"}
@@ -55,6 +59,7 @@ class Head:
     link: Link | None
     classes: list[Label] | None
     scales: list[Scale]  # the default first
+    is_reversed: bool = False  # the graph files each of two classes' scores under the other
 
     @property
     def default_class(self) -> Label | None:
@@ -94,19 +99,20 @@ def find_tensors(graph: Graph, spec: OutputSpec) -> Tensors:
     while (last := graph.producer(output)) is not None and last.op_type in ("ZipMap", "Identity") and last.input:
         output = last.input[0]
     raw = _raw_scores(graph, output)
-    for tensor, exposed in ((output, "onnxplain/output"), (raw, "onnxplain/raw")):
+    for tensor, exposed in ((output, OUTPUT), (raw, _RAW)):
         if tensor is not None:
             graph.add(helper.make_node("Identity", [tensor], [exposed]))
-    labelled = [node for node in ancestors if node.op_type in _CLASSIFIERS or node.op_type == "ZipMap"]
-    return Tensors(name, "onnxplain/output", raw and "onnxplain/raw", _labels(graph, labelled), bool(labelled))
+    labelled = [node for node in ancestors if node.op_type in CLASSIFIERS or node.op_type == "ZipMap"]
+    return Tensors(name, OUTPUT, raw and _RAW, _labels(graph, labelled), bool(labelled))
 
 
-def read_head(tensors: Tensors, spec: OutputSpec, output: Floats, raw: Floats | None) -> Head:
-    """Settle the output's kind and link from the tensors' values on sample rows."""
+def read_head(tensors: Tensors, spec: OutputSpec, output: Floats, raw: Floats | None, rounding: float) -> Head:
+    """Settle the output's kind and link from the tensors' values on sample rows. `rounding` is the lineage's."""
     count = output.shape[1]
-    link = None if raw is None else _matching_link(raw, output)
-    in_unit_range = bool(((output >= -1e-5) & (output <= 1 + 1e-5)).all())
-    sums_to_one = count == 1 or np.allclose(output.sum(axis=1), 1, atol=1e-3)
+    tolerance = max(1e-5, 4 * rounding)
+    link = None if raw is None else _matching_link(raw, output, tolerance)
+    in_unit_range = bool(((output >= -tolerance) & (output <= 1 + tolerance)).all())
+    sums_to_one = count == 1 or np.allclose(output.sum(axis=1), 1, atol=max(1e-3, tolerance))
     shows_probability = link is not None or (tensors.from_classifier and in_unit_range and sums_to_one)
     kind = spec.kind or ("probability" if shows_probability else "score")
     if kind == "probability" and not in_unit_range:
@@ -139,6 +145,8 @@ def _choose_output(graph: Graph, name: str | None) -> str:
     real = [
         n for n, kind in outputs.items() if kind.HasField("sequence_type") or kind.tensor_type.elem_type in _REAL_TYPES
     ]
+    if len(real) > 1:  # ML.NET hands every input back as an output too
+        real = [name for name in real if any(node.op_type != "Identity" for node in graph.ancestors([name]))]
     if len(real) != 1:
         raise InvalidSpec(f"Set output.name in the spec to the score or probability among {listing(outputs)}.")
     return str(real[0])
@@ -179,13 +187,13 @@ def _labels(graph: Graph, labelled: list[onnx.NodeProto]) -> list[Label] | None:
     return None
 
 
-def _matching_link(raw: Floats, output: Floats) -> Link | None:
+def _matching_link(raw: Floats, output: Floats, tolerance: float) -> Link | None:
     count = output.shape[1]
     links: list[Link] = ["sigmoid"] if raw.shape[1] == count or max(count, raw.shape[1]) <= 2 else []
     links += ["softmax"] if raw.shape[1] == count > 1 else []
     for link in links:
         implied = np.column_stack([_sigmoid(_log_odds(link, raw, column, count)) for column in range(count)])
-        if np.allclose(implied, output, rtol=0, atol=1e-5):
+        if np.allclose(implied, output, rtol=0, atol=tolerance):
             return link
     return None
 

@@ -73,6 +73,12 @@ class Lineage:
         """Does the tensor vary, with each of its columns following one feature at most?"""
         return tensor in self.tags and bool((self.tags[tensor] >= CONSTANT).all())
 
+    @property
+    def rounding(self) -> float:
+        """The spacing, at 1, of the coarsest numbers that the graph computes with."""
+        floats = (self.values[name] for name in self.tags if _is_float(self.values[name]))
+        return max((float(np.finfo(value.dtype).eps) for value in floats), default=0.0)
+
     def features_in(self, tensor: str, *, unchanged: bool = False) -> list[int]:
         """Return the features that have columns of their own in a tensor."""
         tags = np.unique(self.tags.get(tensor, CONSTANT))
@@ -104,7 +110,7 @@ class Lineage:
 
     def swallows_nan(self, feed: Feed) -> bool:
         """Does a NaN vanish in an operator that was not written for it, as when a comparison picks the last bin?"""
-        values = self._run(feed)
+        values = self.run(feed)
         holding = {name for name, value in values.items() if _is_float(value) and np.isnan(value).any()}
         return any(
             node.op_type not in _HANDLES_MISSING
@@ -114,10 +120,10 @@ class Lineage:
         )
 
     def _run_on(self, ports: Sequence[Port], number: int) -> dict[str, Any]:
-        fills = [np.full((self.rows, *p.shape), "" if p.dtype.kind == "O" else number, p.dtype) for p in ports]
-        return self._run({port.name: fill for port, fill in zip(ports, fills, strict=True)})
+        return self.run({port.name: port.filled(self.rows, number) for port in ports})
 
-    def _run(self, feed: Feed) -> dict[str, Any]:
+    def run(self, feed: Feed) -> dict[str, Any]:
+        """Return every tensor's value, for a feed of `rows` rows."""
         return feed | dict(zip(self._session.outputs, self._session.run(feed), strict=True))
 
     def _shape(self, name: str) -> tuple[int, ...]:

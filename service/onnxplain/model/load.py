@@ -1,8 +1,8 @@
 """Load a model from its files, running every check that an upload must pass."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,9 +17,12 @@ from onnxplain.model.columns import settled
 from onnxplain.model.defaults import check_names, fill_spec
 from onnxplain.model.describe import describe
 from onnxplain.model.engine import Engine
+from onnxplain.model.evidence import doubts, faults_of_the_graph
+from onnxplain.model.evidence.category_codes import with_whole_codes
+from onnxplain.model.evidence.labels import with_svm_columns_named
 from onnxplain.model.exports import inspect_export
 from onnxplain.model.features import Features, read_features
-from onnxplain.model.files import hash_files, read_model
+from onnxplain.model.files import hash_files, read_uploaded, simplified
 from onnxplain.model.formulas import Formulas
 from onnxplain.model.function import predict_or_nan
 from onnxplain.model.graph import Graph
@@ -34,18 +37,25 @@ from onnxplain.tables import Table, read_table
 _MOST_FAULTS = 100
 
 
-def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background: Any, check: Any) -> Model:
+# What becomes of evidence against a model. An upload is refused; one that was stored before must still open.
+Vetting = Literal["refuse", "warn", "skip"]
+
+
+def load_model(
+    file: bytes, weights: Mapping[str, bytes], spec: Spec, background: Any, check: Any, vetting: Vetting = "refuse"
+) -> Model:
     """`background` and `check` are whatever `read_table` takes, or None."""
-    graph = Graph(read_model(file, weights))
+    uploaded = read_uploaded(file, weights)
+    graph = Graph(simplified(uploaded))
     # Before any session: reading the trees enforces the depth at which onnxruntime would overflow its stack.
     trees = read_trees(graph)
     warnings = inspect_export(graph)
     expected = {*spec.features, *(name for names in (spec.inputs or {}).values() for name in names)}
     expected.update(value.name for value in graph.inputs if len(graph.inputs) > 1)
     table = None if background is None else _read(background, "background", expected)
-    inputs = read_inputs(graph, spec, None if table is None else table.columns)
-    check_names(spec, inputs.names)
     tensors = find_tensors(graph, spec.output)
+    inputs = read_inputs(graph, tensors.output, spec, None if table is None else table.columns)
+    check_names(spec, inputs.names, inputs.ignored)
     try:
         model = _build(graph, trees, inputs, tensors, spec, table, batch=None)
     except InvalidModel:
@@ -58,8 +68,22 @@ def load_model(file: bytes, weights: Mapping[str, bytes], spec: Spec, background
         check_table = _read(check, "check file", [*inputs.names, "prediction"])
         check_table = settled(check_table, model.features, model.background, spec.decimal_mark, ["prediction"])
         run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
+    if vetting != "skip":
+        warnings += _weigh(faults_of_the_graph(model, uploaded, inputs), refuses=vetting == "refuse")
+        warnings += _weigh(doubts(model), refuses=vetting == "refuse" and check is None)
     model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
     return model
+
+
+def _weigh(evidence: Iterable[InvalidModel], *, refuses: bool) -> list[Notice]:
+    """Raise the first piece of evidence, or return them all as warnings."""
+    warnings = []
+    for found in evidence:
+        if refuses:
+            raise found
+        message = " ".join([found.detail, *(fault.message for fault in found.faults)])
+        warnings.append(Notice(code=found.code, message=message))
+    return warnings
 
 
 def _build(
@@ -78,7 +102,7 @@ def _build(
         raise InvalidSpec(f"The output {tensors.name!r} holds no numbers. Set output.name to a score or probability.")
     if output.size > limits.CLASSES * lineage.rows:
         raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
-    features = read_features(inputs, spec, lineage)
+    features = read_features(inputs, spec, lineage, table)
     table = None if table is None else settled(table, features, None, spec.decimal_mark)
     formulas = Formulas(spec, features)
     engine = Engine(graph, lineage, features, trees, batch)
@@ -98,9 +122,11 @@ def _build(
         None if background is None else np.where(np.isnan(background), _typical(features, background), background)
     )
     sample = probes.sample_rows(features, complete, summary)
-    probes.check_rows_are_independent(summary, sample)
+    probes.check_rows_are_independent(engine, summary, sample)
     seen_missing = np.zeros(len(features), bool) if background is None else np.isnan(background).sum(axis=0) > 0
-    encoder = Encoder(probes.with_missing_values(engine, summary, sample[:1], seen_missing), formulas)
+    features = probes.with_missing_values(engine, summary, sample[:1], seen_missing)
+    features = with_whole_codes(features, engine, background)
+    encoder = Encoder(features, formulas, inputs.ignored)
     if background is not None:
         faults = encoder.from_array(background)[1] or [
             Fault("The model gives no finite output for this row.", row)
@@ -111,9 +137,9 @@ def _build(
     sample = sample[np.isfinite(predict_or_nan(summary, sample))]
     raw = lineage.values.get(tensors.raw or "", np.empty(0))
     has_raw = tensors.raw is not None and raw.shape[:1] == (lineage.rows,)
-    head = read_head(
-        tensors, spec.output, outputs(sample), engine.table(tensors.raw or "")(sample) if has_raw else None
-    )
+    raw_scores = engine.table(tensors.raw or "")(sample) if has_raw else None
+    head = read_head(tensors, spec.output, outputs(sample), raw_scores, lineage.rounding)
+    head = with_svm_columns_named(head, engine, sample)
     return Model(fill_spec(spec, inputs, encoder, head, background), encoder, background, engine, head, sample)
 
 

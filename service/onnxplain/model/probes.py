@@ -11,6 +11,10 @@ from onnxplain.model.features import Features
 from onnxplain.model.function import predict_or_nan
 
 _SAMPLE_ROWS = 128
+_UNSTEADY_FIXES = {
+    "DynamicQuantizeLinear": "Dynamic quantisation takes its scale from the whole batch. "
+    "Send the model as it was before it was quantised, or quantise it statically.",
+}
 
 
 def sample_rows(features: Features, background: Rows | None, predict: Predict) -> Rows:
@@ -34,14 +38,39 @@ def sample_rows(features: Features, background: Rows | None, predict: Predict) -
     return rows[usable]
 
 
-def check_rows_are_independent(predict: Predict, rows: Rows) -> None:
+def check_rows_are_independent(engine: Engine, predict: Predict, rows: Rows) -> None:
     together = predict(rows)
     alone = [predict(row[None])[0] for row in rows[:8]]
-    if not np.allclose(alone, together[:8], rtol=0, atol=1e-5 * np.abs(together).max()):
-        raise InvalidModel(
-            "The model's output for a record is random, or depends on the other records in the batch. "
-            "Export it in evaluation mode, without dropout or batch statistics."
-        )
+    tolerance = max(1e-5, 4 * engine.lineage.rounding) * np.abs(together).max()
+    if np.allclose(alone, together[:8], rtol=0, atol=tolerance):
+        return
+    operator = _first_unsteady_operator(engine, rows)
+    where = f" from the operator {operator} on" if operator else ""
+    fix = _UNSTEADY_FIXES.get(operator, "Export it in evaluation mode, without dropout, noise or batch statistics.")
+    raise InvalidModel(
+        f"The model's output for a record is random, or depends on the other records in the batch{where}. {fix}"
+    )
+
+
+def _first_unsteady_operator(engine: Engine, rows: Rows) -> str:
+    """Run one record among copies of itself and among others, and name the first operator that tells them apart."""
+    lineage = engine.lineage
+    copies = lineage.run(engine.features.feed(np.repeat(rows[:1], lineage.rows, axis=0)))
+    others = lineage.run(engine.features.feed(rows.take(range(lineage.rows), axis=0, mode="wrap")))
+    for node in lineage.nodes:
+        for name in filter(None, node.output):
+            one = np.asarray(copies[name])
+            other = np.asarray(others[name])
+            if lineage.is_separable(name) or one.dtype.kind not in "fiub" or one.shape != other.shape:
+                continue
+            if one.shape[:1] == (lineage.rows,):
+                one = one[0]
+                other = other[0]
+            elif lineage.rows in one.shape:  # transposed, so there is no telling which part is the record's
+                continue
+            if not np.allclose(one, other, rtol=1e-4, equal_nan=True):
+                return str(node.op_type)
+    return ""
 
 
 def with_missing_values(engine: Engine, predict: Predict, row: Rows, seen_missing: Bools) -> Features:

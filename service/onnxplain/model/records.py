@@ -17,8 +17,11 @@ _MOST_UNKNOWN_NAMES = 20
 
 
 class Encoder:
-    def __init__(self, features: Features, formulas: Formulas) -> None:
-        self.features, self.formulas = features, formulas
+    def __init__(self, features: Features, formulas: Formulas, ignored: Sequence[str] = ()) -> None:
+        """`ignored` names the graph's inputs that are no features. A record may hold them."""
+        self.features = features
+        self.formulas = formulas
+        self.ignored = list(ignored)
         computed = {index for index, formula in formulas.derived.items() if index not in formula.reads_original}
         self.required = [name for index, name in enumerate(features.names) if index not in computed]
 
@@ -62,7 +65,8 @@ class Encoder:
 
     def _check_names(self, index: int, record: Mapping[str, Any]) -> list[Fault]:
         absent = [name for name in self.required if name not in record]
-        unknown = [str(name) for name in record if name not in self.features.position][:_MOST_UNKNOWN_NAMES]
+        others = [name for name in record if name not in self.features.position and name not in self.ignored]
+        unknown = list(map(str, others[:_MOST_UNKNOWN_NAMES]))
         faults = [
             Fault(f"The model has no feature {name!r}.{suggestion(name, absent) or ' Leave it out.'}", index, name)
             for name in unknown
@@ -103,7 +107,10 @@ def _number(feature: Feature, value: Any) -> float:
         return float(value) if feature.dtype.kind == "b" else feature.codes.get(str(value).lower(), np.inf)
     if not isinstance(value, int | float) or abs(value) > 1e300:
         return np.inf
-    return feature.codes.get(f"{value:.15g}", np.inf) if feature.is_text else value
+    if not feature.codes:
+        return value
+    name = feature.name_of(value)
+    return np.inf if name is None else feature.codes[name]
 
 
 def _plain(text: str) -> str:

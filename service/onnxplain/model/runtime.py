@@ -1,5 +1,6 @@
 """Run graphs in onnxruntime so that a row's output never depends on the rows around it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,9 +16,17 @@ Feed = dict[str, NDArray[Any]]
 # Small enough for a network's activations to stay in the processor's cache.
 _CHUNK_ROWS = 2_048
 
+_NEWER_OPSET = re.compile(r"Opset (\d+) is under development.*for domain (\S+) is till opset (\d+)", re.DOTALL)
+_NEWER_FORMAT = re.compile(r"Unsupported model IR version: (\d+), max supported IR version: (\d+)")
+# What onnxruntime puts before a cause: its status, and perhaps a place in its source with a C++ signature.
+_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)?(?: \[with .*?\])? "
+)
+
 
 class Session:
-    def __init__(self, model: onnx.ModelProto, *, optimise: bool = True) -> None:
+    def __init__(self, model: onnx.ModelProto, *, optimise: bool = True, outputs: Sequence[str] = ()) -> None:
+        """`outputs` are those to fetch: by default, all."""
         options = onnxruntime.SessionOptions()
         # Outputs move with the thread count, so scale by processes instead.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -25,19 +34,40 @@ class Session:
         options.log_severity_level = 4
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self.outputs = [output.name for output in model.graph.output]
+        self.outputs = list(outputs) or [output.name for output in model.graph.output]
         try:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise ModelFailed(f"onnxruntime cannot load the graph: {str(error)[:500]}") from None
+            raise _load_failure(error) from None
 
     def run(self, feed: Mapping[str, NDArray[Any]]) -> list[Any]:
         try:
             return list(self._session.run(self.outputs, feed))
         except Exception as error:
-            raise ModelFailed(f"onnxruntime cannot run the graph: {str(error)[:500]}") from None
+            raise ModelFailed(f"onnxruntime cannot run the graph: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    return _PREAMBLE.sub("", str(error)[:5_000]).strip()[:500]
+
+
+def _load_failure(error: Exception) -> ModelFailed:
+    runtime = f"onnxruntime {onnxruntime.__version__}"
+    if found := _NEWER_OPSET.search(str(error)):
+        used, domain, newest = found.groups()
+        return ModelFailed(
+            f"The graph uses opset {used} of {domain}, and {runtime} runs {newest} at most. "
+            f"Export it for opset {newest} or lower: the exporter's option is `target_opset` or `opset_version`."
+        )
+    if found := _NEWER_FORMAT.search(str(error)):
+        used, newest = found.groups()
+        return ModelFailed(
+            f"The file has IR version {used}, and {runtime} reads {newest} at most. "
+            f"Export it for a lower opset, or set `model.ir_version = {newest}` before you save it."
+        )
+    return ModelFailed(f"onnxruntime cannot load the graph: {_cause(error)}")
 
 
 class Runner:
