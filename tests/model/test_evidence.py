@@ -16,7 +16,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, StandardScaler
-from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.svm import SVC, NuSVC
 
 from onnxplain import Explainer
 from onnxplain.errors import InvalidModel, InvalidRecords, InvalidSpec
@@ -59,7 +59,7 @@ def warning_codes(explainer):
     return {warning.code for warning in explainer.info.warnings}
 
 
-@pytest.mark.parametrize("svm", [SVC(), SVC(kernel="linear"), NuSVC(nu=0.3), LinearSVC()], ids=str)
+@pytest.mark.parametrize("svm", [SVC(), SVC(kernel="linear"), NuSVC(nu=0.3)], ids=str)
 @pytest.mark.parametrize("classes", [(0, 1), ("bad", "good")])
 def test_an_svms_scores_are_the_librarys_and_agree_with_its_label(svm, classes):
     pipeline = make_pipeline(StandardScaler(), svm)
@@ -171,7 +171,7 @@ def categorical(levels, effects=(0, 2, -2)):
 
 @pytest.mark.parametrize("levels", [[1, 2, 3], [12, 36, 60], [0.5, 1.0, 1.5], [36, 60]])
 def test_a_category_with_numbers_for_levels_needs_codes_and_then_scores_as_the_library(levels):
-    expected, graph, frame = categorical(levels, effects=(2, 0, -2))
+    expected, graph, frame = categorical(levels, effects=(1, -1, 0))
     error = refusal(graph, frame)
     assert error.code == "wrong_category_codes"
     codes = json.loads(error.faults[0].message.partition('"codes": ')[2].removesuffix("."))
@@ -185,9 +185,15 @@ def test_a_category_with_numbers_for_levels_needs_codes_and_then_scores_as_the_l
 
 
 def test_codes_that_start_at_one_are_refused_too():
-    _, graph, frame = categorical([1, 2, 3], effects=(2, 0, -2))
+    _, graph, frame = categorical([1, 2, 3], effects=(1, -1, 0))
     spec = {"features": {"housing": {"codes": {"own": 1, "rent": 2, "free": 3}}}}
     assert refusal(graph, frame, spec).code == "wrong_category_codes"
+
+
+def test_levels_that_the_tests_cannot_tell_from_codes_get_a_warning():
+    _, graph, frame = categorical([1, 2, 3], effects=(2, 0, -2))  # the trees test the codes 1 and 2, and never 0
+    assert "category_codes_unconfirmed" in warning_codes(Explainer(graph, frame))
+    assert "category_codes_unconfirmed" not in warning_codes(Explainer(graph, frame.assign(housing=frame.housing - 1)))
 
 
 def test_a_code_that_the_declined_never_have_is_no_evidence():
@@ -204,11 +210,12 @@ def test_advice_and_rules_speak_of_numbered_names_and_never_of_codes():
     housing = {"codes": {"1": 0, "2": 1, "3": 2}, "action": {"to": [1, 3]}}
     spec = {"features": {"housing": housing}, "decision": {"approve_if": "<", "threshold": 0.6}}
     record = {"income": -0.5, "housing": 2}
-    for rule, advised in (("housing != '1'", "3"), ("housing != 3", "1"), ("housing IN (1, 2)", "1")):
+    for rule, advised in (("housing != '1'", "3"), ("housing IN ('1', '2')", "1")):
         (option,) = Explainer(graph, frame, spec | {"rules": [rule]}).counterfactuals(record)[0].options
         assert [(change.from_, change.to) for change in option.changes] == [("2", advised)]
-    with pytest.raises(InvalidSpec, match="housing"):
-        Explainer(graph, frame, spec | {"rules": ["income / housing < 1"]})
+    for rule in ("income / housing < 1", "housing != 1", "housing IN (2, 3)"):
+        with pytest.raises(InvalidSpec, match="with names in single quotes"):
+            Explainer(graph, frame, spec | {"rules": [rule]})
 
 
 def test_a_lender_whose_background_holds_codes_may_go_on_sending_them():

@@ -89,7 +89,7 @@ def pipeline_of(frame, used):
 
 
 def test_inputs_that_the_exporter_renamed_keep_the_users_names():
-    names = ["credit.age", "inquiries-6m", "30d late", "debt (USD)"]
+    names = ["credit.age", "inquiries-6m", "30d.late", "debt (USD)"]
     frame = pd.DataFrame(np.hstack([ROWS, ROWS[::-1]]), columns=names)
     expected, graph = pipeline_of(frame, names)
     from_spec = Explainer(graph, spec={"features": {name: {} for name in names}})

@@ -88,9 +88,9 @@ def test_the_order_of_a_specs_keys_does_not_change_the_id():
     assert explainer_with(groups=groups).info.id == explainer_with(groups=dict(reversed(groups.items()))).info.id
 
 
-def test_a_name_that_is_another_categorys_code_is_refused():
-    with pytest.raises(InvalidSpec, match="'1' is one category's name and another's number"):
-        Explainer(graphs.linear([1]), spec=graphs.spec(1, features={"x1": {"codes": {"1": 0, "2": 1}}}))
+def test_a_name_that_is_another_categorys_code_means_the_name():
+    explainer = Explainer(graphs.linear([1]), spec=graphs.spec(1, features={"x1": {"codes": {"1": 0, "2": 1}}}))
+    assert explainer.predict([{"x1": 1}, {"x1": "1"}, {"x1": 2.0}]).outputs.tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class StoredJob:
         try:
             return self._models.get(model_id)
         except NotFound:
-            return self._models.add(ModelFiles.unpack(self.folder.read("models", model_id)))
+            return self._models.add(ModelFiles.unpack(self.folder.read("models", model_id)), "skip")
 
 
 def as_parquet(frame: pl.DataFrame) -> bytes:

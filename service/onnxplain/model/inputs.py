@@ -145,7 +145,7 @@ def _users_names(tensors: Sequence[str], names: Sequence[str], same: Callable[[s
     found = {}
     for tensor in tensors:
         alike = by_export.get(same(tensor), [])
-        is_as_named = same(tensor) in map(same, alike)
+        is_as_named = same(tensor) in map(same, alike)  # so a header may have spaces for underscores
         # Of two columns that it would give one name, the exporter numbers the second.
         numbered = f"{tensor}1"
         if len(alike) > 1 and (not is_as_named or (numbered in tensors and same(numbered) not in by_export)):

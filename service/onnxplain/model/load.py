@@ -1,8 +1,8 @@
 """Load a model from its files, running every check that an upload must pass."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from onnxplain.model.columns import settled
 from onnxplain.model.defaults import check_names, fill_spec
 from onnxplain.model.describe import describe
 from onnxplain.model.engine import Engine
-from onnxplain.model.evidence import doubts, faults_of_the_graph
+from onnxplain.model.evidence import Vetting, vet
 from onnxplain.model.evidence.category_codes import with_whole_codes
 from onnxplain.model.evidence.labels import with_svm_columns_named
 from onnxplain.model.exports import inspect_export
@@ -35,10 +35,6 @@ from onnxplain.model.trees import Trees, read_trees
 from onnxplain.tables import Table, read_table
 
 _MOST_FAULTS = 100
-
-
-# What becomes of evidence against a model. An upload is refused; one that was stored before must still open.
-Vetting = Literal["refuse", "warn", "skip"]
 
 
 def load_model(
@@ -68,22 +64,9 @@ def load_model(
         check_table = _read(check, "check file", [*inputs.names, "prediction"])
         check_table = settled(check_table, model.features, model.background, spec.decimal_mark, ["prediction"])
         run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
-    if vetting != "skip":
-        warnings += _weigh(faults_of_the_graph(model, uploaded, inputs), refuses=vetting == "refuse")
-        warnings += _weigh(doubts(model), refuses=vetting == "refuse" and check is None)
+    warnings += vet(model, uploaded, inputs, vetting, checked=check is not None)
     model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
     return model
-
-
-def _weigh(evidence: Iterable[InvalidModel], *, refuses: bool) -> list[Notice]:
-    """Raise the first piece of evidence, or return them all as warnings."""
-    warnings = []
-    for found in evidence:
-        if refuses:
-            raise found
-        message = " ".join([found.detail, *(fault.message for fault in found.faults)])
-        warnings.append(Notice(code=found.code, message=message))
-    return warnings
 
 
 def _build(

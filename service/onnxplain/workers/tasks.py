@@ -20,7 +20,7 @@ def inspect(models: WarmModels, archive: bytes) -> list[bytes]:
     """Run every upload check. A failed check file is an answer and no error, since the service remembers it."""
     files = ModelFiles.unpack(archive)
     try:
-        explainer = models.add(files)
+        explainer = models.add(files, "refuse")
     except CheckFailed as error:
         model_hash = hash_files(files.model, files.weights)
         return [to_json(Refused(model_hash=model_hash, failure=error.failure, faults=error.faults))]
@@ -31,9 +31,9 @@ def describe(models: WarmModels, archive: bytes) -> list[bytes]:
     """Describe a stored model. If its check file no longer passes, it says so and stays in service."""
     files = ModelFiles.unpack(archive)
     try:
-        info = models.add(files).info
+        info = models.add(files, "warn").info
     except CheckFailed as error:
-        info = models.add(replace(files, check=None)).info.with_failed_check(error.detail)
+        info = models.add(replace(files, check=None), "warn").info.with_failed_check(error.detail)
     return [info.model_dump_json().encode()]
 
 

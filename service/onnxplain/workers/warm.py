@@ -12,6 +12,7 @@ from onnxplain.storage.store import Store
 
 if TYPE_CHECKING:
     from onnxplain.explainer import Explainer
+    from onnxplain.model.evidence import Vetting
 
 _MOST_MODELS = 32
 
@@ -26,25 +27,27 @@ class WarmModels:
 
     def get(self, model_id: str) -> "Explainer":
         if (explainer := self._loaded.pop(model_id, None)) is None:
-            explainer = self._load(ModelFiles.unpack(read_archive(self.store, model_id)))
+            explainer = self._load(ModelFiles.unpack(read_archive(self.store, model_id)), None, "skip")
             explainer.info.id = model_id  # A later engine may fill in a spec otherwise, but a stored id stands.
         self._loaded[model_id] = explainer
         return explainer
 
-    def add(self, files: ModelFiles) -> "Explainer":
+    def add(self, files: ModelFiles, vetting: "Vetting") -> "Explainer":
         """Load a model that may not be stored yet, and hold it against its check file."""
-        explainer = self._load(files, files.check)
+        explainer = self._load(files, None if vetting == "skip" else files.check, vetting)
         self._loaded.setdefault(explainer.info.id, explainer)
         return explainer
 
     def clear(self) -> None:
         self._loaded.clear()
 
-    def _load(self, files: ModelFiles, check: bytes | None = None) -> "Explainer":
+    def _load(self, files: ModelFiles, check: bytes | None, vetting: "Vetting") -> "Explainer":
         while self._loaded and (len(self._loaded) >= _MOST_MODELS or _used_mb() > self.memory_mb / 2):
             del self._loaded[next(iter(self._loaded))]
             gc.collect()
-        return onnxplain.Explainer(files.model, files.background, files.spec, weights=files.weights, check=check)
+        return onnxplain.Explainer(
+            files.model, files.background, files.spec, weights=files.weights, check=check, _vetting=vetting
+        )
 
 
 def _used_mb() -> int:

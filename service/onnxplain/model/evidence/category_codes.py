@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxplain.arrays import Floats, Rows
+from onnxplain.contract.results import Notice
 from onnxplain.errors import Fault, InvalidModel, listing
 from onnxplain.model.engine import Engine
 from onnxplain.model.evidence.landmarks import Landmarks, find_landmarks
@@ -61,6 +62,27 @@ def miscoded_categories(model: Model, landmarks: list[Landmarks]) -> Iterator[In
             faults,
             code="wrong_category_codes",
         )
+
+
+def unconfirmed_codes(model: Model, landmarks: list[Landmarks]) -> Iterator[Notice]:
+    """Warn of a category whose values lack the code 0, where the tests fit both them and their ranks."""
+    if model.background is None:
+        return
+    for feature, own, column in zip(model.features, landmarks, model.background.T, strict=True):
+        levels = np.unique(column[~np.isnan(column)])
+        if (
+            _is_coded(own)
+            and not feature.codes
+            and len(levels) > 1
+            and levels[0] > 0
+            and levels[-1] > own.members.max()
+        ):
+            message = (
+                f"The graph treats {feature.name} as a category, and the background holds {_shown(levels)} but never "
+                "0. If it was a pandas category, the graph takes its codes 0, 1, 2... and the answers are wrong: give "
+                "each level's code in the spec's `codes`. A `check` file settles it."
+            )
+            yield Notice(code="category_codes_unconfirmed", message=message, feature=feature.name)
 
 
 def _listed_wrongly(feature: Feature, members: Floats) -> str | None:
