@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import IO, Any, cast
+from typing import IO, Any, Self, cast
 
 import numpy as np
 import onnx
@@ -25,6 +25,7 @@ from onnxplain.distribution.baselines import sound_baseline_rows
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
 from onnxplain.model.columns import settled
 from onnxplain.model.load import load_model
+from onnxplain.model.model import Model
 from onnxplain.prediction import Predictions
 from onnxplain.tables import DecimalMark, Source, few_records, read_table
 
@@ -63,6 +64,14 @@ class Explainer:
         self.model = load_model(file, weights, parsed, background_table, check_table)
         self.info = self.model.info
 
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Wrap a model that is loaded already."""
+        explainer = cls.__new__(cls)
+        explainer.model = model
+        explainer.info = model.info
+        return explainer
+
     def predict(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Predictions:
         return cast(Predictions, self.run(self._parse(PredictionOptions, options), records, decimal_mark))
 
@@ -83,6 +92,10 @@ class Explainer:
         rows, faults = self.encode(records, decimal_mark)
         if faults:
             raise InvalidRecords(faults)
+        return self.run_rows(options, rows)
+
+    def run_rows(self, options: Options, rows: Rows) -> Batch[Any, Any]:
+        """Do a task on rows that `encode` gave without a fault. `options` are resolved."""
         for name in options.per_record:
             if (given := getattr(options, name)) is not None and len(given) != len(rows):
                 raise InvalidRequest(f"`{name}` needs one entry for each of the {len(rows)} records, not {len(given)}.")

@@ -16,8 +16,9 @@ from onnxplain.contract.attributions import BaselineRecords
 from onnxplain.contract.base import parse
 from onnxplain.contract.spec import Spec
 from onnxplain.errors import InvalidModel, InvalidSpec, InvalidTable, OnnxplainError, listing
-from onnxplain.model.files import read_model, weights_beside
+from onnxplain.model.files import read_uploaded, simplified, weights_beside
 from onnxplain.model.graph import Graph
+from onnxplain.model.head import find_tensors
 from onnxplain.model.inputs import read_inputs
 from onnxplain.tables import Table
 
@@ -111,7 +112,8 @@ def as_background(background: Any, file: bytes, weights: Mapping[str, bytes], sp
     table = None if background is None else as_table(background, "background")
     if not isinstance(table, np.ndarray):
         return table
-    inputs = read_inputs(Graph(read_model(file, weights)), spec, None)
+    graph = Graph(simplified(read_uploaded(file, weights)))
+    inputs = read_inputs(graph, find_tensors(graph, spec.output).output, spec, None)
     if not spec.inputs and (unknown := sorted({*spec.features, *spec.derived}.difference(inputs.names))):
         raise InvalidSpec(
             f"The background is an array, so nothing says which columns are {listing(unknown)}. "

@@ -36,7 +36,9 @@ def _measure(subject: Subject, _: int, block: range) -> Measured:
     declined = np.flatnonzero(~_meets_target(model, options, rows))
     validity, coverage = np.full((2, len(rows)), np.nan)
     statuses = Counter[str]()
-    for at, result in zip(declined, subject.explainer.run(options, rows[declined]), strict=True):
+    for at, result in zip(
+        declined, subject.explainer.run_rows(options.resolve(subject.explainer.info), rows[declined]), strict=True
+    ):
         valid = [_is_valid(model, options, rows[at], option) for option in result.options]
         validity[at], coverage[at] = np.mean(valid) if valid else np.nan, any(valid)
         statuses[result.status] += 1

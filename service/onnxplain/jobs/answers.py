@@ -52,7 +52,7 @@ class Answers:
         while True:
             try:
                 chosen = {name: [values[row] for row in self._good] for name, values in lists.items()}
-                self.batch = explainer.run(options.replace(**chosen), rows[self._good])
+                self.batch = explainer.run_rows(options.replace(**chosen).resolve(explainer.info), rows[self._good])
                 return
             except OnnxplainError as failure:
                 if not (failure.faults and all(fault.record in range(len(self._good)) for fault in failure.faults)):

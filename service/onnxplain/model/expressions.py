@@ -226,8 +226,11 @@ class Parser:
                     f"{feature.name} and {other.name} have different categories. Compare each with names."
                 )
             is_name = isinstance(node, exp.Null) or (isinstance(node, exp.Literal) and node.is_string)
-            if feature.is_text and not (is_name or (other and other.codes)):
-                raise self._error(f"{feature.name} is text, so compare it with names in single quotes, by =, != or IN.")
+            if not (feature.takes_codes or is_name or (other and other.codes) or _is_plain_code(node, feature)):
+                kind = "text" if feature.is_text else "a category"
+                raise self._error(
+                    f"{feature.name} is {kind}, so compare it with names in single quotes, by =, != or IN."
+                )
 
     def _feature(self, column: exp.Column) -> int:
         if column.table not in ("", "original") or column.db:
@@ -245,3 +248,9 @@ class Parser:
         if literal.this not in feature.codes:
             raise self._error(feature.objection(literal.this))
         return float(feature.codes[literal.this])
+
+
+def _is_plain_code(node: Any, feature: Feature) -> bool:
+    """Is this a number that can only be one of the feature's codes, and never one of its names?"""
+    is_number = isinstance(node, exp.Literal) and not (feature.is_text or feature.has_ambiguous_codes)
+    return is_number and float(node.this) in feature.codes.values()

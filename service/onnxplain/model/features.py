@@ -51,6 +51,17 @@ class Feature:
             return -largest, largest
         return 0, len(self.codes) if self.is_text else 1
 
+    @cached_property
+    def has_numbered_names(self) -> bool:
+        """Is some category named by a number that is not its code, as the levels 1, 2, 3 are coded 0, 1, 2?"""
+        names = numbered_names(self.codes).values()
+        return not self.is_text and any(name != f"{self.codes[name]:.15g}" for name in names)
+
+    @cached_property
+    def has_ambiguous_codes(self) -> bool:
+        """Is one category's code another's name?"""
+        return any(self._names.get(number, name) != name for number, name in numbered_names(self.codes).items())
+
     @property
     def domain(self) -> Domain:
         is_whole = self.type == "integer" or self.is_code
@@ -163,18 +174,14 @@ def _takes_codes(feature: Feature, background: Table | None) -> bool:
 
     The exception is a lender whose background shows that it sends codes, none of which is also a name.
     """
-    if feature.is_text:
-        return False
-    numbers = [
-        number for number, name in numbered_names(feature.codes).items() if name != f"{feature.codes[name]:.15g}"
-    ]
-    if not numbers:
-        return True
+    if not feature.has_numbered_names:
+        return not feature.is_text
+    numbers = numbered_names(feature.codes)
     column = background and background.find(feature.name)
-    if not (background and column) or not set(numbers).isdisjoint(feature.codes.values()):
+    if not (background and column) or feature.has_ambiguous_codes:
         return False
     sent = numbered_names(background.texts(column).drop_nulls().unique())
-    return bool(sent) and sent.keys().isdisjoint(numbers)
+    return not sent.keys() <= numbers.keys()
 
 
 def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:

@@ -45,6 +45,8 @@ class Formulas:
         derived = {features.position[name]: _parse(text, features) for name, text in spec.derived.items()}
         if texts := [features.names[index] for index in derived if features[index].is_text]:
             raise InvalidSpec(f"{listing(texts)} is text, and an expression can only give a number.")
+        if unclear := [features.names[index] for index in derived if features[index].has_ambiguous_codes]:
+            raise InvalidSpec(f"{listing(unclear)} cannot be derived: a number could be a category's name or its code.")
         try:
             order = TopologicalSorter({index: formula.reads for index, formula in derived.items()}).static_order()
             # By feature, each after the ones that it reads.

@@ -111,7 +111,7 @@ def _build(
     features = with_whole_codes(features, engine, background)
     encoder = Encoder(features, formulas, inputs.ignored)
     if background is not None:
-        faults = encoder.from_array(background)[1] or [
+        faults = encoder.faults_in(background) or [
             Fault("The model gives no finite output for this row.", row)
             for row in np.flatnonzero(~np.isfinite(predict_or_nan(summary, background))).tolist()
         ]

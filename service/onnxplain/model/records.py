@@ -22,6 +22,7 @@ class Encoder:
         self.features = features
         self.formulas = formulas
         self.ignored = list(ignored)
+        self._numbered = [index for index, feature in enumerate(features) if feature.has_numbered_names]
         computed = {index for index, formula in formulas.derived.items() if index not in formula.reads_original}
         self.required = [name for index, name in enumerate(features.names) if index not in computed]
 
@@ -61,7 +62,15 @@ class Encoder:
         rows = np.array(array, np.float64, order="C", ndmin=2)
         if rows.shape[1:] != (len(self.features),):
             raise InvalidTable(f"An array needs one column for each of {listing(self.features.names)}, in that order.")
-        return self._finish(rows, [], lambda row, feature: None)
+        sent = rows.copy() if self._numbered else rows
+        for index in self._numbered:
+            numbers, places = np.unique(rows[:, index], return_inverse=True)
+            rows[:, index] = np.array([_number(self.features[index], number) for number in numbers.tolist()])[places]
+        return self._finish(rows, [], lambda row, feature: sent[row, self.features.position[feature.name]].item())
+
+    def faults_in(self, rows: Rows) -> list[Fault]:
+        """Check rows that are encoded already."""
+        return self._finish(rows.copy(), [], lambda row, feature: None)[1]
 
     def _check_names(self, index: int, record: Mapping[str, Any]) -> list[Fault]:
         absent = [name for name in self.required if name not in record]

@@ -4,15 +4,15 @@ import gc
 import resource
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import onnxplain
+from onnxplain.contract.base import parse
+from onnxplain.contract.spec import Spec
+from onnxplain.errors import InvalidSpec
+from onnxplain.explainer import Explainer
+from onnxplain.model.evidence import Vetting
+from onnxplain.model.load import load_model
 from onnxplain.storage.models import ModelFiles, read_archive
 from onnxplain.storage.store import Store
-
-if TYPE_CHECKING:
-    from onnxplain.explainer import Explainer
-    from onnxplain.model.evidence import Vetting
 
 _MOST_MODELS = 32
 
@@ -25,14 +25,14 @@ class WarmModels:
         self.memory_mb = memory_mb
         self._loaded: dict[str, Explainer] = {}  # the least recently used first
 
-    def get(self, model_id: str) -> "Explainer":
+    def get(self, model_id: str) -> Explainer:
         if (explainer := self._loaded.pop(model_id, None)) is None:
             explainer = self._load(ModelFiles.unpack(read_archive(self.store, model_id)), None, "skip")
             explainer.info.id = model_id  # A later engine may fill in a spec otherwise, but a stored id stands.
         self._loaded[model_id] = explainer
         return explainer
 
-    def add(self, files: ModelFiles, vetting: "Vetting") -> "Explainer":
+    def add(self, files: ModelFiles, vetting: Vetting) -> Explainer:
         """Load a model that may not be stored yet, and hold it against its check file."""
         explainer = self._load(files, None if vetting == "skip" else files.check, vetting)
         self._loaded.setdefault(explainer.info.id, explainer)
@@ -41,13 +41,12 @@ class WarmModels:
     def clear(self) -> None:
         self._loaded.clear()
 
-    def _load(self, files: ModelFiles, check: bytes | None, vetting: "Vetting") -> "Explainer":
+    def _load(self, files: ModelFiles, check: bytes | None, vetting: Vetting) -> Explainer:
         while self._loaded and (len(self._loaded) >= _MOST_MODELS or _used_mb() > self.memory_mb / 2):
             del self._loaded[next(iter(self._loaded))]
             gc.collect()
-        return onnxplain.Explainer(
-            files.model, files.background, files.spec, weights=files.weights, check=check, _vetting=vetting
-        )
+        spec = parse(Spec, {} if files.spec is None else files.spec, InvalidSpec)
+        return Explainer.of(load_model(files.model, files.weights, spec, files.background, check, vetting))
 
 
 def _used_mb() -> int:

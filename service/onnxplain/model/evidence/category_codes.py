@@ -35,7 +35,8 @@ def _is_coded(landmarks: Landmarks) -> bool:
 
 def with_whole_codes(features: Features, engine: Engine, background: Rows | None) -> Features:
     """Mark the numbers that are codes, so that a record with a fraction is refused: it is in no set."""
-    operators = [node for node in engine.lineage.nodes if node.op_type in TREE_OPERATORS]
+    # LightGBM's and XGBoost's exporters write these. A TreeEnsemble's sets are its author's own, on any numbers.
+    operators = [node for node in engine.lineage.nodes if node.op_type in TREE_OPERATORS - {"TreeEnsemble"}]
     if not any(len(engine.trees_of(operator).members) for operator in operators):
         return features
     transforms = engine.lineage.transforms()
@@ -99,10 +100,11 @@ def _sent_wrongly(model: Model, index: int, members: Floats) -> str | None:
     levels = np.unique(rows[:, index])
     if len(levels) < 2:
         return None
-    has_fractions = len(np.unique(members)) > 1 and bool((levels % 1).any())
+    has_few_levels = len(levels) <= len(rows) / 10
+    has_fractions = bool((levels % 1).any()) and _fit_by_rank(levels, members)
     # Such as terms of 36 and 60 months against the code 0. One test against 0 on an amount is not that.
-    is_far_off = levels[0] > 2 * members.max() + len(levels) and len(levels) <= len(rows) / 10
-    if not (has_fractions or is_far_off or _is_shifted(model, rows, index, members)):
+    is_far_off = levels[0] > 2 * members.max() + len(levels)
+    if not ((has_few_levels and (has_fractions or is_far_off)) or _is_shifted(model, rows, index, members)):
         return None
     codes = {f"{level:.15g}": code for code, level in enumerate(levels[:20].tolist())}
     return (

@@ -21,7 +21,7 @@ _KNOTS = np.linspace(0, 1, 17)
 _TAIL_SHARE = 0.2
 _LISTED_PLACES = 20
 
-# Gains and costs are in log-likelihood for each landmark. benchmarks/evidence.py counts the false alarms that they give.
+# Gains and costs are in log-likelihood for each landmark. benchmarks/evidence.py counts their false alarms.
 _MOVE_COST = 1.5  # Among many columns, some other always fits a place a little better.
 _BLIND_MOVE_COST = 3.5  # A place with no landmarks would take any column, so it corroborates nothing.
 # A column with fewer rows than this off its commonest value may have a range that the background does not show.
