@@ -8,7 +8,9 @@ import pytest
 
 from onnxplain import Explainer
 from onnxplain.aggregate.study import settled_pieces
+from onnxplain.contract.spec import Spec
 from onnxplain.errors import InvalidTable
+from onnxplain.model.load import load_model
 from onnxplain.tables import limits
 from tests import graphs
 from tests.tables.test_reading import workbook
@@ -114,6 +116,14 @@ def test_a_background_and_a_check_file_state_their_mark_in_the_spec():
         explainer(background)
     assert explainer(background, check, decimal_mark=",").model.background[:, 0].tolist() == [82_200, 4_100]
     assert explainer(THOUSANDS, check).info.export_check == "passed"
+
+
+def test_a_stored_model_still_opens_though_its_background_would_now_be_refused():
+    background = workbook([["x1", "x2"], ["3.959", 1]])
+    with pytest.raises(InvalidTable, match="may be 3959"):
+        explainer(background)
+    stored = load_model(graphs.linear([1, 1]), {}, Spec(), background, None, "warn")
+    assert stored.background.tolist() == [[3.959, 1]]
 
 
 def test_a_column_of_text_gives_one_message_that_mentions_codes():

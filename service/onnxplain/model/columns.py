@@ -43,9 +43,18 @@ def settled(
     background: Rows | None,
     decimal_mark: DecimalMark | None,
     others: Iterable[str] = (),
+    *,
+    is_stored: bool = False,
 ) -> Table:
-    """Return a whole table, ready to be encoded."""
-    table = replace(table, notation=settle_notation([table], features, background, decimal_mark, others))
+    """Return a whole table, ready to be encoded. `is_stored` marks a file of a model that the service holds."""
+    try:
+        notation = settle_notation([table], features, background, decimal_mark, others)
+    except InvalidTable:
+        if not is_stored:
+            raise
+        # Version 0.1.0 took a point in a workbook's text cell as decimal, and its models must still open.
+        notation = replace(table.notation, point=table.notation.point or "decimal")
+    table = replace(table, notation=notation)
     refuse_text_columns(table, features)
     return table
 

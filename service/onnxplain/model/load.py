@@ -52,17 +52,20 @@ def load_model(
     tensors = find_tensors(graph, spec.output)
     inputs = read_inputs(graph, tensors.output, spec, None if table is None else table.columns)
     check_names(spec, inputs.names, inputs.ignored)
+    is_stored = vetting != "refuse"
     try:
-        model = _build(graph, trees, inputs, tensors, spec, table, batch=None)
+        model = _build(graph, trees, inputs, tensors, spec, table, batch=None, is_stored=is_stored)
     except InvalidModel:
         if inputs.fixed_batch is None or inputs.fixed_batch > limits.RECORDS:
             raise
-        model = _build(graph, trees, inputs, tensors, spec, table, batch=inputs.fixed_batch)
+        model = _build(graph, trees, inputs, tensors, spec, table, batch=inputs.fixed_batch, is_stored=is_stored)
         message = "The graph only runs at its fixed batch size, which is slow. Export it with a dynamic batch axis."
         warnings.append(Notice(code="fixed_batch", message=message))
     if check is not None:
         check_table = _read(check, "check file", [*inputs.names, "prediction"])
-        check_table = settled(check_table, model.features, model.background, spec.decimal_mark, ["prediction"])
+        check_table = settled(
+            check_table, model.features, model.background, spec.decimal_mark, ["prediction"], is_stored=is_stored
+        )
         run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
     warnings += vet(model, uploaded, inputs, vetting, checked=check is not None)
     model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
@@ -78,6 +81,7 @@ def _build(
     table: Table | None,
     *,
     batch: int | None,
+    is_stored: bool,
 ) -> Model:
     lineage = Lineage(graph, inputs.ports, tensors.wanted, batch)
     output = lineage.values[tensors.output]
@@ -86,7 +90,7 @@ def _build(
     if output.size > limits.CLASSES * lineage.rows:
         raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
     features = read_features(inputs, spec, lineage, table)
-    table = None if table is None else settled(table, features, None, spec.decimal_mark)
+    table = None if table is None else settled(table, features, None, spec.decimal_mark, is_stored=is_stored)
     formulas = Formulas(spec, features)
     engine = Engine(graph, lineage, features, trees, batch)
     outputs = engine.table(tensors.output)
