@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from onnxplain import Explainer
+
 MODELS = sorted(path.parent.name for path in Path(os.environ.get("ONNXPLAIN_ZOO", "none")).glob("*/model.onnx"))
 REFUSED_ON_SIGHT = {"taiwan_catboost_bias"}
 # A forest trained on missing values, and a scaler before trees that sends a few rows down another branch.
@@ -70,3 +72,14 @@ def test_a_model_is_refused_if_its_export_is_wrong_and_otherwise_explained(zoo, 
             gaps = np.array([abs(a["attribution"] - b["attribution"]) for a, b in zip(ours, theirs, strict=True)])
             assert (gaps < 5 * np.array([player["std_error"] for player in theirs]) + 2e-5).all()
     assert demo_server.client.delete(url).is_success
+
+
+@pytest.mark.parametrize("name", sorted(set(MODELS) - REFUSED_ON_SIGHT) or ["none"])
+def test_a_small_or_one_sided_background_raises_no_false_alarm(zoo, name):
+    model, spec = zoo / name / "model.onnx", zoo / name / "spec.json"
+    frame = pl.read_csv(zoo / name / "background.csv", infer_schema=False)
+    first = Explainer(model, frame.head(50), spec)
+    outputs = first.predict(frame, class_=first.info.spec.output.class_ or (first.info.classes or [None])[-1]).outputs
+    riskiest = Explainer(model, frame[np.argsort(outputs)[-len(frame) // 5 :]], spec)
+    codes = {warning.code for warning in first.info.warnings + riskiest.info.warnings}
+    assert not codes & {"wrong_export", "wrong_column_order", "wrong_category_codes", "scores_reversed"}
