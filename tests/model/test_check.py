@@ -66,6 +66,13 @@ def cause(graph, rows, predictions, spec=None):
     return refusal.value.detail
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """What a search finds must not depend on how busy the machine is."""
+    for search in ("column_order", "codes", "rows"):
+        monkeypatch.setattr(f"onnxplain.model.causes.{search}._SECONDS", 60)
+
+
 @pytest.fixture(scope="module")
 def classifier():
     return export(boosted(), ROWS, DEFAULTED)
@@ -194,6 +201,20 @@ def test_one_column_moved_is_said_to_be_so_although_the_trees_leave_many_unread(
     rows, _, defaulted = applicants(width=120)
     graph, predictions = export(boosted(n_estimators=5), rows, defaulted)
     assert "'f0' moves to column 1." in cause(graph, rows[[*rows.columns[1:], "f0"]], predictions)
+
+
+def test_a_thorough_shuffle_is_undone_from_the_split_points():
+    rows, _, defaulted = applicants(width=30, count=1000)
+    rows = (rows + 3 * np.random.default_rng(0).permutation(30)).astype("f")
+    graph, predictions = export(boosted(n_estimators=40), rows, defaulted)
+    sent = list(np.random.default_rng(1).permutation(rows.columns))
+    assert order_advised(cause(graph, rows[sent], predictions), sent) == list(rows)
+
+
+def test_a_row_that_the_right_order_leaves_wrong_is_counted(classifier):
+    graph, predictions = classifier
+    detail = cause(graph, ROWS.iloc[:, [1, 0, 2, 3, 4, 5]], predictions + 0.01 * (np.arange(400) == 7))
+    assert "All rows but 1 agree once the graph is given 'f0', 'f1' where" in detail
 
 
 def test_a_search_that_runs_out_of_time_claims_nothing(classifier, monkeypatch):

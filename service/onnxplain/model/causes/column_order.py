@@ -9,13 +9,17 @@ from itertools import chain, islice
 
 import numpy as np
 
-from onnxplain.arrays import Floats, Ints
+from onnxplain.arrays import Bools, Floats, Ints
 from onnxplain.model.causes.comparison import Cause, Comparison, Deadline
+from onnxplain.model.evidence.column_order import best_fitting_order
+from onnxplain.model.evidence.landmarks import find_landmarks
 
 _SECONDS = 5
 _DESCENT_ROWS = 48
+_FITTED_ROWS = 2_000
 _RANDOM_STARTS = 30
 _ROWS_AT_ONCE = 1_024
+_SHARE_LEFT_WRONG = 0.02
 
 
 def wrong_column_order(comparison: Comparison) -> Cause | None:
@@ -32,12 +36,18 @@ def wrong_column_order(comparison: Comparison) -> Cause | None:
     if order is None:
         return None
     moved = np.flatnonzero(order != np.arange(len(order))).tolist()
+    left = _wrong_under(comparison, order).sum()
+    rows = f"All rows but {left:,} agree" if left else "Every row agrees"
     return Cause(
         "The columns are not in the training order.",
-        f"Every row agrees once the graph is given {comparison.names(order[moved].tolist())} where it now gets "
+        f"{rows} once the graph is given {comparison.names(order[moved].tolist())} where it now gets "
         f"{comparison.names(moved)}.{_in_short(comparison, order, moved)} Put the background's columns, or the spec's "
         "`inputs`, in that order.",
     )
+
+
+def _wrong_under(comparison: Comparison, order: Ints) -> Bools:
+    return ~comparison.agrees(comparison.score(comparison.rows[:, order]))
 
 
 def _in_short(comparison: Comparison, order: Ints, moved: list[int]) -> str:
@@ -70,7 +80,7 @@ class _Search:
         )
         random = np.random.default_rng(0)
         shuffled = (self._arranged(random.permutation(self._places)) for _ in range(_RANDOM_STARTS))
-        descended = map(self._descend, chain([self._as_sent], likely, shuffled))
+        descended = map(self._descend, chain(self._starts(), likely, shuffled))
         for order in screened:
             if self._is_confirmed(order):
                 return order
@@ -93,6 +103,16 @@ class _Search:
             self._arranged(sorted(places, key=lambda place: names[place])),
             self._arranged(places[::-1]),
         ]
+
+    def _starts(self) -> Iterator[Ints]:
+        """Yield the order that the graph's split points and scaling suggest, if it has any, and the order as sent."""
+        model = self._comparison.model
+        by_feature = find_landmarks(model.engine, model.probes[0])
+        landmarks = [by_feature[place] for place in self._places]
+        columns = [column[~np.isnan(column)] for column in self._comparison.rows[:_FITTED_ROWS, self._places].T]
+        if any(len(own.all) for own in landmarks):
+            yield self._arranged(self._places[best_fitting_order(landmarks, columns)])
+        yield self._as_sent
 
     def _arranged(self, features: Ints | list[int]) -> Ints:
         order = self._as_sent.copy()
@@ -147,19 +167,24 @@ class _Search:
             yield from zip(some, outputs.reshape(len(some), -1), strict=True)
 
     def _is_confirmed(self, order: Ints) -> bool:
-        sample = self._sample
-        whole = self._comparison
-        if not sample.agrees(sample.score(sample.rows[:, order])).all():
+        """Does the order put the rows right, but for a few that may have a fault of their own?"""
+        if _wrong_under(self._sample, order).mean() > 0.25:
             return False
-        return whole.confirms(whole.score(whole.rows[:, order]))
+        whole = self._comparison
+        outputs = whole.score(whole.rows[:, order])
+        agreeing = np.flatnonzero(whole.agrees(outputs))
+        if len(outputs) - len(agreeing) > _SHARE_LEFT_WRONG * whole.wrong.sum():
+            return False
+        return whole.only(agreeing).confirms(outputs[agreeing])
 
     def _without_idle_moves(self, order: Ints) -> Ints:
         """Put back each column that can go back, such as one that the graph never reads."""
         deadline = Deadline(_SECONDS / 5)
+        wrong = _wrong_under(self._comparison, order)
         for place in self._places.tolist():
             if order[place] != place and not deadline.passed:
                 restored = np.where(order == place, order[place], order)
                 restored[place] = place
-                if self._is_confirmed(restored):
+                if np.array_equal(_wrong_under(self._comparison, restored), wrong):
                     order = restored
         return order

@@ -67,6 +67,13 @@ def rearrangements(landmarks: list[Landmarks], columns: list[Floats]) -> Iterato
         yield Rearrangement(float(gains[cycle, assigned[cycle]].sum()), column_of)
 
 
+def best_fitting_order(landmarks: list[Landmarks], columns: list[Floats]) -> Ints:
+    """Return the column that fits each place, however slight the gain: a guess for a check file to confirm."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    return np.asarray(linear_sum_assignment(_gains(landmarks, columns), maximize=True)[1])
+
+
 def _varying_rows(column: Floats) -> int:
     return len(column) - int(np.unique(column, return_counts=True)[1].max(initial=0))
 
