@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from onnxplain import Explainer
-from onnxplain.errors import InvalidSpec
+from onnxplain.contract.spec import Spec
+from onnxplain.errors import InvalidSpec, InvalidTable
 from onnxplain.model.expressions import Parser
+from onnxplain.model.load import load_model
 from tests import graphs
 
 SPEC = graphs.spec(["a", "b", "region"], features={"region": {"codes": {"north": 0, "south": 1, "east": 2}}})
@@ -116,3 +118,14 @@ def test_a_case_may_go_by_a_category():
 def test_a_chain_that_could_be_grouped_two_ways_needs_brackets(text):
     with pytest.raises(InvalidSpec, match="brackets"):
         evaluate(text)
+
+
+@pytest.mark.parametrize(
+    ("parts", "error"),
+    [({"rules": ["x1 = x2 IS NULL"]}, InvalidSpec), ({"derived": {"x2": "ROUND(x1, 2)"}}, InvalidTable)],
+)
+def test_a_stored_model_loads_though_an_upload_of_it_is_now_refused(parts, error):
+    files = (graphs.linear([1, 1]), {}, Spec(**graphs.spec(2, **parts)), graphs.records([[0.285, 0.28]]), None)
+    with pytest.raises(error):
+        load_model(*files)
+    assert load_model(*files, vetting="warn").background.tolist() == [[0.285, 0.28]]

@@ -162,14 +162,14 @@ class Parser:
         self.text, self.features = text, features
         self.reads: dict[bool, set[int]] = {False: set(), True: set()}
 
-    def formula(self) -> Formula:
+    def formula(self, *, allow_chains: bool = False) -> Formula:
         if len(self.text) > limits.EXPRESSION_LENGTH:
             raise InvalidSpec(f"An expression is longer than {limits.EXPRESSION_LENGTH:,} characters.")
         try:
             tree = sqlglot.parse_one(self.text, into=exp.Condition)
             if any(node.comments for node in tree.walk()):
                 raise self._error("It holds a comment: write a - (-b) for a--b.")
-            if _chains_comparisons(self.text):
+            if not allow_chains and _chains_comparisons(self.text):
                 raise self._error("Join comparisons with AND, use BETWEEN, or put one of them in brackets.")
             compute = self._compile(tree)
             reads, reads_original = sorted(self.reads[False]), sorted(self.reads[True])

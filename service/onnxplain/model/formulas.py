@@ -1,6 +1,7 @@
 """The spec's `derived` features and `rules`, worked out on rows."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -38,11 +39,14 @@ class Formula:
 
 
 class Formulas:
-    def __init__(self, spec: Spec, features: Features) -> None:
-        self.rules = [_parse(text, features) for text in spec.rules]
+    def __init__(self, spec: Spec, features: Features, *, is_stored: bool = False) -> None:
+        """A stored model was accepted once, so it must load even if an upload of it would now be refused."""
+        self._is_stored = is_stored
+        self._trusts_given_values = False
+        self.rules = [_parse(text, features, is_stored) for text in spec.rules]
         if vague := [rule.text for rule in self.rules if not rule.is_condition]:
             raise InvalidSpec(f"A rule must be a condition, such as 'debt <= 10 * income': see {listing(vague)}.")
-        derived = {features.position[name]: _parse(text, features) for name, text in spec.derived.items()}
+        derived = {features.position[name]: _parse(text, features, is_stored) for name, text in spec.derived.items()}
         if texts := [features.names[index] for index in derived if features[index].is_text]:
             raise InvalidSpec(f"{listing(texts)} is text, and an expression can only give a number.")
         if unclear := [features.names[index] for index in derived if features[index].has_ambiguous_codes]:
@@ -57,6 +61,12 @@ class Formulas:
                 f"{names} cannot be derived from itself. Write original.NAME for its old value."
             ) from None
         self._names = features.names
+
+    def for_background(self) -> "Formulas":
+        """A stored background keeps its derived values, even where another version worked them out otherwise."""
+        formulas = copy(self)
+        formulas._trusts_given_values = self._is_stored
+        return formulas
 
     def rules_binding(self, record: Floats) -> list[Formula]:
         """Return the rules that advice must keep: those that the record obeys, and has the values for."""
@@ -74,7 +84,7 @@ class Formulas:
         for index, formula in self.derived.items():
             name, given, computed = self._names[index], rows[:, index], formula(rows, rows)
             agrees = np.isnan(given) | np.isnan(computed) | np.isclose(given, computed, rtol=1e-5, atol=1e-6)
-            for row in np.flatnonzero(~agrees).tolist():
+            for row in np.flatnonzero(~(agrees | self._trusts_given_values)).tolist():
                 cause = f"{name} is {given[row]:.10g}, but {formula.text} gives {computed[row]:.10g}."
                 faults.append(Fault(f"{cause} {_remedy(given[row], computed[row])}", row, name))
             is_undefined = np.isnan(given) & np.isnan(computed) & ~formula.lacks_a_value(rows)
@@ -96,7 +106,7 @@ def _remedy(given: float, computed: float) -> str:
     return "Correct it, or leave it out."
 
 
-def _parse(text: str, features: Features) -> Formula:
+def _parse(text: str, features: Features, is_stored: bool) -> Formula:
     from onnxplain.model.expressions import Parser  # sqlglot is slow to import, and many specs have no expression
 
-    return Parser(text, features).formula()
+    return Parser(text, features).formula(allow_chains=is_stored)

@@ -91,7 +91,7 @@ def _build(
         raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
     features = read_features(inputs, spec, lineage, table)
     table = None if table is None else settled(table, features, None, spec.decimal_mark, is_stored=is_stored)
-    formulas = Formulas(spec, features)
+    formulas = Formulas(spec, features, is_stored=is_stored)
     engine = Engine(graph, lineage, features, trees, batch)
     outputs = engine.table(tensors.output)
 
@@ -104,7 +104,7 @@ def _build(
     lenient = Features(
         [replace(feature, takes_missing=feature.dtype.kind in "fO") for feature in features], inputs.ports
     )
-    background = None if table is None else _encode(Encoder(lenient, formulas), table, "background")
+    background = None if table is None else _encode(Encoder(lenient, formulas.for_background()), table, "background")
     complete = (
         None if background is None else np.where(np.isnan(background), _typical(features, background), background)
     )
@@ -115,7 +115,7 @@ def _build(
     features = with_whole_codes(features, engine, background)
     encoder = Encoder(features, formulas, inputs.ignored)
     if background is not None:
-        faults = encoder.faults_in(background) or [
+        faults = Encoder(features, formulas.for_background()).faults_in(background) or [
             Fault("The model gives no finite output for this row.", row)
             for row in np.flatnonzero(~np.isfinite(predict_or_nan(summary, background))).tolist()
         ]
