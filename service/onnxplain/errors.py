@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,26 @@ class OnnxplainError(Exception):
         self.detail = detail
         self.faults = list(faults)
         self.code = code or self.code
+
+    @classmethod
+    def rebuilt(cls, detail: str, faults: Sequence[Fault], code: str, status: int) -> Self:
+        """Make an error of this class from its parts, whatever its own constructor takes."""
+        error = cls.__new__(cls)
+        OnnxplainError.__init__(error, detail, faults, code=code)
+        error.status = status
+        return error
+
+    @classmethod
+    def named(cls, name: str) -> type["OnnxplainError"]:
+        """Return the subclass of that name, at any depth, or else this class."""
+        kinds = [cls]
+        for kind in kinds:
+            kinds.extend(kind.__subclasses__())
+        return next((kind for kind in kinds if kind.__name__ == name), cls)
+
+    def with_faults(self, faults: Sequence[Fault]) -> Self:
+        """Return a copy that has other faults."""
+        return self.rebuilt(self.detail, faults, self.code, self.status)
 
     def __str__(self) -> str:
         return "\n".join([self.detail, *(f"- {fault}" for fault in self.faults[:20])])
@@ -80,6 +101,26 @@ class NotFound(OnnxplainError):
 
 class Conflict(OnnxplainError):
     status, code = 409, "conflict"
+
+
+class Unauthorized(OnnxplainError):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(OnnxplainError):
+    status, code = 403, "forbidden"
+
+
+class TooLarge(OnnxplainError):
+    status, code = 413, "too_large"
+
+
+class Busy(OnnxplainError):
+    status, code = 429, "overloaded"
+
+
+class Unavailable(OnnxplainError):
+    status, code = 503, "unavailable"
 
 
 def listing(names: Iterable[object], most: int = 60) -> str:

@@ -12,16 +12,14 @@ from pydantic_core import to_json
 from onnxplain import limits, metrics
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
+from onnxplain.contract.messages import CheckRecords, Explain
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import NotFound, OnnxplainError, OverLimit
 from onnxplain.storage.cache import Cache
 from onnxplain.storage.retention import Retention, is_retained_id, new_retained_id
 from onnxplain.workers.batcher import Batcher, Ticket
 from onnxplain.workers.pool import Pool
-
-_CHECK, _EXPLAIN = "onnxplain.workers.tasks:check", "onnxplain.workers.tasks:explain"
 
 # A record, and its entry in each option that is a list beside the records.
 Case = tuple[Record, *tuple[Any, ...]]
@@ -57,11 +55,11 @@ class Inquiry:
             keys.append(key.hexdigest())
         return keys
 
-    def about(self, cases: list[Case]) -> dict[str, Any]:
-        """Return a worker's arguments for some cases of this kind."""
+    def message(self, cases: list[Case]) -> Explain:
+        """Return what a worker is sent for some cases of this kind."""
         records, *lists = zip(*cases, strict=True)
         options = self.options | dict(zip(self.per_record, lists, strict=True))
-        return {"model_id": self.model_id, "task": self.task, "options": options, "records": records}
+        return Explain(model_id=self.model_id, task=self.task, options=options, records=list(records))
 
 
 class Explanations:
@@ -83,7 +81,7 @@ class Explanations:
             with self._pool.admitted():
                 if len(keys) > 1:
                     # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
-                    await shield(self._pool.run(_CHECK, {"model_id": model.id, "records": call.records}))
+                    await shield(self._pool.run(CheckRecords(model_id=model.id, records=call.records)))
                 computed = await self._fill(inquiry, keys, bodies)
         _check_size(sum(len(bodies[key]) for key in keys))
         metrics.CACHE_HITS.inc(len(keys) - len(computed))
@@ -149,11 +147,10 @@ class Explanations:
                 del self._in_flight[key]
 
     async def _explain(self, inquiry: Inquiry, cases: list[Case]) -> list[bytes]:
-        residuals, *bodies = await self._pool.run(_EXPLAIN, inquiry.about(cases))
-        for residual in orjson.loads(residuals):
-            if residual is not None:
-                metrics.RESIDUALS.observe(abs(residual))
-        return bodies
+        explained = await self._pool.run(inquiry.message(cases))
+        for residual in explained.residuals:
+            metrics.RESIDUALS.observe(abs(residual))
+        return explained.results
 
 
 async def _collect(keys: list[str], tickets: dict[str, Ticket[Case]], bodies: dict[str, bytes]) -> None:
@@ -166,8 +163,8 @@ async def _collect(keys: list[str], tickets: dict[str, Ticket[Case]], bodies: di
             bodies[key] = outcome
             _check_size(size := size + len(outcome))
         elif isinstance(outcome, OnnxplainError) and any(fault.record == 0 for fault in outcome.faults):
-            errors.append(error := ProblemDetails.of(outcome).error())  # a copy, as other calls may hold this ticket
-            error.faults = [replace(fault, record=index) for fault in error.faults]
+            # A copy, as other calls may hold this ticket.
+            errors.append(outcome.with_faults([replace(fault, record=index) for fault in outcome.faults]))
         elif outcome:
             raise outcome
     if errors:

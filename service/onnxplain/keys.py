@@ -10,8 +10,7 @@ from pathlib import Path
 from pydantic import Field, PositiveInt
 
 from onnxplain.contract.base import Input, parse
-from onnxplain.contract.problems import Busy, Unauthorized
-from onnxplain.errors import InvalidRequest, OnnxplainError
+from onnxplain.errors import Busy, InvalidRequest, OnnxplainError, Unauthorized
 from onnxplain.logs import log
 
 _REREAD_SECONDS = 1

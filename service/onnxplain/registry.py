@@ -9,11 +9,12 @@ from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache
-from pydantic import TypeAdapter
 
 from onnxplain.contract.calls import StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused
+from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.packets import Message, Reply
 from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import Conflict, InvalidModel, InvalidRequest, NotFound, OnnxplainError, listing
 from onnxplain.storage.failed_checks import FailedChecks, Limit
@@ -33,7 +34,6 @@ _CONTAINED = {
     "internal_error": "its files could not be read",
 }
 _ADVICE = "Export it again, and check that its background and check files are not damaged."
-_INSPECTION = TypeAdapter[Accepted | Refused](Accepted | Refused)
 
 
 class Registry:
@@ -92,7 +92,7 @@ class Registry:
             _check_name(name)
         archive = await to_thread(files.pack)
         with self._pool.admitted():
-            inspection = _INSPECTION.validate_json(await self._load("inspect", archive))
+            inspection = (await self._load(InspectUpload(archive=archive))).outcome
         if isinstance(inspection, Refused):
             await to_thread(self._failed_checks.add, inspection.model_hash, inspection.failure, name, limit)
             raise CheckFailed(inspection.failure, inspection.faults)
@@ -156,10 +156,10 @@ class Registry:
         failures = self._failed_checks.standing(info.model_hash, visible, limit)
         return info.with_failed_check(failures[0].detail) if failures else info
 
-    async def _load(self, task: str, archive: bytes) -> bytes:
-        """Run a worker's task that loads a model's files."""
+    async def _load(self, message: Message[Reply]) -> Reply:
+        """Send a message that has a worker load a model's files."""
         try:
-            return (await self._pool.run(f"onnxplain.workers.tasks:{task}", {}, archive))[0]
+            return await self._pool.run(message)
         except OnnxplainError as failure:
             if cause := _CONTAINED.get(failure.code):
                 raise InvalidModel(f"The model was refused: {cause}. {_ADVICE}", code="unsafe_model") from None
@@ -176,7 +176,7 @@ class Registry:
             self._infos[model_id] = info = ModelInfo.model_validate_json(stored)
             return info
         archive = await to_thread(read_archive, self._store, model_id)
-        info = ModelInfo.model_validate_json(await self._load("describe", archive))
+        info = (await self._load(DescribeStored(archive=archive))).info
         return await self._keep_info(info.model_copy(update={"id": model_id}))
 
     async def _keep_info(self, info: ModelInfo) -> ModelInfo:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from onnxplain.contract.messages import BuildDemo, WarmUp
 from onnxplain.errors import OnnxplainError
 from onnxplain.explanations import Explanations
 from onnxplain.jobs.service import Jobs
@@ -21,7 +22,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = Store(settings.store)
-        self.pool = Pool(settings, "interactive", settings.workers, first="onnxplain.workers.warm_up:for_requests")
+        self.pool = Pool(settings, "interactive", settings.workers, first=WarmUp())
         self.registry = Registry(self.store, self.pool)
         self.retention = Retention(self.store)
         cache = (
@@ -48,7 +49,7 @@ class Service:
     async def _start(self, on_ready: Callable[[], None]) -> None:
         try:
             if self.settings.demo and not await self.registry.current("demo"):
-                (archive,) = await self.pool.run("onnxplain.workers.tasks:build_demo", {})
+                archive = (await self.pool.run(BuildDemo())).data
                 await self.registry.upload(ModelFiles.unpack(archive), "demo", limit=None)
         except OnnxplainError as failure:
             log("demo_failed", "error", cause=str(failure))

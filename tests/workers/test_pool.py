@@ -6,20 +6,24 @@ from pathlib import Path
 
 import pytest
 
-from onnxplain.errors import Fault, InvalidRecords, OnnxplainError
+from onnxplain import errors
+from onnxplain.contract import messages
+from onnxplain.errors import Fault, OnnxplainError
 from onnxplain.settings import Settings
+from onnxplain.workers.handlers import HANDLERS
 from onnxplain.workers.pool import Pool
-
-TASKS = "tests.workers.tasks"
+from tests.workers import tasks
 
 
 @pytest.fixture
 def with_pool(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
 
-    def run(scenario, size=1, first=f"{TASKS}:pid"):
+    def run(scenario, size=1, first=None, seconds=30):
+        settings = Settings(data_dir=tmp_path, worker_memory_mb=512, task_seconds=seconds)
+
         async def main():
-            async with Pool(Settings(data_dir=tmp_path, worker_memory_mb=512), "test", size, first=first) as pool:
+            async with Pool(settings, "test", size, first=first or tasks.AskPid(), program=tasks.__name__) as pool:
                 await scenario(pool)
 
         asyncio.run(main())
@@ -28,19 +32,27 @@ def with_pool(tmp_path, monkeypatch):
 
 
 async def pid_of(pool, seconds=0):
-    return int((await pool.run(f"{TASKS}:pid", {"seconds": seconds}))[0])
+    return (await pool.run(tasks.AskPid(seconds=seconds))).pid
 
 
 def test_bytes_arguments_and_errors_cross_unchanged(with_pool, capfd):
     async def scenario(pool):
         blobs = [b"", os.urandom(5_000_000)]
         arguments = {"big": 10**30, "infinite": math.inf, "text": "贷款"}
-        assert await pool.run(f"{TASKS}:echo", arguments, *blobs) == [*blobs, repr(arguments).encode()]
-        with pytest.raises(InvalidRecords) as refused:
-            await pool.run(f"{TASKS}:refuse", {})
-        assert refused.value.faults == [Fault("Wrong.", 3, "debt")]
+        echoed = await pool.run(tasks.Echo(blobs=blobs, arguments=arguments))
+        assert (echoed.blobs, echoed.arguments) == (blobs, arguments)
+        for kind in vars(errors).values():
+            if isinstance(kind, type) and issubclass(kind, OnnxplainError):
+                with pytest.raises(kind) as refused:
+                    await pool.run(tasks.Refuse(error=kind.__name__))
+                assert (type(refused.value), refused.value.code, refused.value.status) == (
+                    kind,
+                    "a_code_of_its_own",
+                    418,
+                )
+                assert refused.value.faults == [Fault("Wrong.", 3, "debt")]
         with pytest.raises(OnnxplainError, match="ValueError") as failed:
-            await pool.run(f"{TASKS}:leak", {"value": "an applicant's income"})
+            await pool.run(tasks.Leak(value="an applicant's income"))
         logged = capfd.readouterr().err
         assert "task_failed" in logged
         assert "income" not in logged + str(failed.value)
@@ -50,14 +62,14 @@ def test_bytes_arguments_and_errors_cross_unchanged(with_pool, capfd):
 
 def test_a_task_that_crashes_hangs_or_hogs_fails_alone(with_pool):
     async def scenario(pool):
-        for task, code in {"crash": "worker_crashed", "hang": "time_limit", "hog": "memory_limit"}.items():
+        for task, code in {tasks.Crash: "worker_crashed", tasks.Hang: "time_limit", tasks.Hog: "memory_limit"}.items():
             bystander = asyncio.create_task(pid_of(pool, 0.2))
             with pytest.raises(OnnxplainError) as failed:
-                await pool.run(f"{TASKS}:{task}", {}, seconds=0.3 if task == "hang" else 30)
+                await pool.run(task())
             assert failed.value.code == code
             assert await bystander
 
-    with_pool(scenario, size=2)
+    with_pool(scenario, size=2, seconds=3)
 
 
 def test_a_worker_killed_while_idle_or_busy_costs_no_task(with_pool):
@@ -94,7 +106,7 @@ def test_a_cancelled_task_never_answers_the_next_one(with_pool):
         await asyncio.sleep(0.05)
         queued.cancel()
         running.cancel()
-        assert await pool.run(f"{TASKS}:echo", {}) == [b"{}"]
+        assert (await pool.run(tasks.Echo(arguments={"mine": 1}))).arguments == {"mine": 1}
 
     with_pool(scenario)
 
@@ -105,4 +117,12 @@ def test_callers_are_told_when_no_worker_can_start(with_pool):
             await pid_of(pool)
         assert not pool.ready
 
-    with_pool(scenario, first=f"{TASKS}:crash")
+    with_pool(scenario, first=tasks.Crash())
+
+
+def test_every_message_has_one_handler():
+    kinds = [kind for kind in vars(messages).values() if isinstance(kind, type) and issubclass(kind, messages.Message)]
+    concrete = {
+        kind for kind in kinds if not kind.__pydantic_generic_metadata__["parameters"] and "[" not in kind.__name__
+    }
+    assert sorted(handler.kind.__name__ for handler in HANDLERS) == sorted(kind.__name__ for kind in concrete)

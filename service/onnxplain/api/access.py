@@ -12,8 +12,7 @@ from fastapi.security.base import SecurityBase
 from onnxplain import limits
 from onnxplain.contract.calls import RetainedPage, Search, StoredModel
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.problems import Forbidden, TooLarge
-from onnxplain.errors import listing
+from onnxplain.errors import Forbidden, TooLarge, listing
 from onnxplain.keys import Key, Role
 from onnxplain.service import Service
 from onnxplain.storage.models import ModelFiles

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxplain import logs, metrics
 from onnxplain.api import problems
-from onnxplain.contract.problems import Forbidden, TooLarge
+from onnxplain.errors import Forbidden, TooLarge
 from onnxplain.keys import LOCAL, Keyring
 from onnxplain.settings import Settings
 

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from onnxplain.api.access import Reader, Serving
-from onnxplain.contract.problems import Unavailable
+from onnxplain.errors import Unavailable
 
 router = APIRouter(tags=["Operations"])
 

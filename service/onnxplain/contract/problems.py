@@ -1,4 +1,4 @@
-"""The errors that only a service has, and the body that every error is sent in."""
+"""The body that every error is sent in."""
 
 from typing import Self
 
@@ -6,26 +6,6 @@ from pydantic import Field
 
 from onnxplain.contract.base import Output
 from onnxplain.errors import Fault, OnnxplainError
-
-
-class Unauthorized(OnnxplainError):
-    status, code = 401, "unauthorized"
-
-
-class Forbidden(OnnxplainError):
-    status, code = 403, "forbidden"
-
-
-class TooLarge(OnnxplainError):
-    status, code = 413, "too_large"
-
-
-class Busy(OnnxplainError):
-    status, code = 429, "overloaded"
-
-
-class Unavailable(OnnxplainError):
-    status, code = 503, "unavailable"
 
 
 class ProblemDetails(Output):
@@ -42,12 +22,3 @@ class ProblemDetails(Output):
     def of(cls, error: OnnxplainError) -> Self:
         title = error.code.replace("_", " ").capitalize()
         return cls(title=title, status=error.status, code=error.code, detail=error.detail, errors=error.faults)
-
-    def error(self) -> OnnxplainError:
-        """Return the error that this describes, as the class that has its code where there is one."""
-        kinds = OnnxplainError.__subclasses__()
-        kind = next((kind for kind in kinds if kind.code == self.code), OnnxplainError)
-        error = kind.__new__(kind)
-        OnnxplainError.__init__(error, self.detail, self.errors, code=self.code)
-        error.status = self.status
-        return error

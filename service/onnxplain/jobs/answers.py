@@ -95,8 +95,7 @@ class Answers:
             row = int(self._good[fault.record])
             by_row[row].append(replace(fault, record=self._start + row))
         for row, faults in by_row.items():
-            self.errors[row] = OnnxplainError(failure.detail, faults, code=failure.code)
-            self.errors[row].status = failure.status
+            self.errors[row] = failure.with_faults(faults)
         self._good = self._good[~np.isin(self._good, list(by_row))]
 
 

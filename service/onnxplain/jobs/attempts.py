@@ -3,12 +3,12 @@
 import asyncio
 import time
 from asyncio import to_thread
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
-from onnxplain.contract.problems import Unavailable
-from onnxplain.errors import NotFound, OnnxplainError, OverLimit
+from onnxplain.contract.messages import RunStep
+from onnxplain.contract.packets import Message, Reply
+from onnxplain.errors import NotFound, OnnxplainError, OverLimit, Unavailable
 from onnxplain.jobs.folder import JobFolder, ranges
 from onnxplain.logs import log
 from onnxplain.settings import Settings
@@ -34,11 +34,11 @@ class JobPool(Pool):
     async def __aenter__(self) -> Self:
         return self
 
-    async def call(self, task: str, arguments: Mapping[str, Any], *blobs: bytes) -> list[bytes]:
+    async def run(self, message: Message[Reply]) -> Reply:
         if not self._needed:
             self._needed = True
             await super().__aenter__()
-        return await self.run(f"onnxplain.jobs.{task}", arguments, *blobs)
+        return await super().run(message)
 
 
 def leased(folder: JobFolder, *step: str) -> set[str]:
@@ -74,7 +74,7 @@ def _take(folder: JobFolder, step: str) -> str | None:
 
 
 async def _run(pool: JobPool, folder: JobFolder, step: str, lease: str) -> None:
-    work = asyncio.create_task(pool.call("steps:run", {**folder.address, "step": step}))
+    work = asyncio.create_task(pool.run(RunStep(job_id=folder.manifest.id, run=folder.manifest.run, step=step)))
     crashed = False
     try:
         while not (await asyncio.wait([work], timeout=_RENEW_SECONDS))[0]:

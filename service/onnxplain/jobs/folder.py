@@ -20,13 +20,11 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import JsonValue
-
-from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import Job, State
 from onnxplain.contract.problems import ProblemDetails
+from onnxplain.contract.stored_jobs import End, Manifest, Plan
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import NotFound, OnnxplainError
 from onnxplain.jobs.requests import STUDIES, JobRequest
@@ -34,42 +32,6 @@ from onnxplain.storage.store import Store
 
 PLAN, REPORT = "plan", "report"
 VERSIONS = {"onnxplain": ENGINE, **LIBRARIES}
-
-
-class Contents(Output):
-    """What reading the file found."""
-
-    total: int
-    columns: list[str]
-    blocks: list[int]  # the first row of each file under records/
-    notation: dict[str, Any]
-    per_record: dict[str, str]  # the column that stands for each list beside the records
-    # For a study, the count of rows in each file under left-out/. Version 0.1.0 kept none.
-    left_out: dict[int, int] | None = None
-
-
-class Manifest(Output):
-    format: Literal[1] = 1
-    id: str
-    run: str
-    model_id: str
-    model_name: str | None
-    request: dict[str, Any]
-    versions: dict[str, str]
-    created_at: datetime
-    contents: Contents
-
-
-class Plan(Output):
-    pieces: list[JsonValue]  # ranges of rows, or a study's own
-    keeps_json: bool = False
-    started_at: datetime
-
-
-class End(Output):
-    state: State
-    error: ProblemDetails | None
-    finished_at: datetime
 
 
 def new_run() -> str:

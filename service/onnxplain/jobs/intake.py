@@ -10,10 +10,11 @@ from pydantic_core import from_json
 
 from onnxplain.aggregate.labels import column_for
 from onnxplain.aggregate.study import NO_OUTPUT, study_faults
+from onnxplain.contract.messages import TakeIn, TakenIn
 from onnxplain.contract.summaries import StudyOptions
 from onnxplain.errors import Fault, InvalidRequest
 from onnxplain.jobs.answers import Answers, failed_rows
-from onnxplain.jobs.folder import Contents, JobFolder, Manifest
+from onnxplain.jobs.folder import JobFolder
 from onnxplain.jobs.requests import JobRequest
 from onnxplain.jobs.screening import refuse_if_all_fail
 from onnxplain.jobs.stored import StoredJob, as_parquet
@@ -24,16 +25,15 @@ from onnxplain.tables.records import as_text, text_columns
 from onnxplain.workers.warm import WarmModels
 
 
-def take_in(models: WarmModels, request: bytes, *, path: str, about: dict[str, Any], others: list[str]) -> list[bytes]:
-    """Return the job's manifest. `about` holds all of it that does not come from the file."""
-    asked = JobRequest.parse(from_json(request))
-    contents = Contents(total=0, columns=[], blocks=[], notation={}, per_record={})
-    folder = JobFolder(models.store, Manifest(**about, request=asked.dump(lists=False), contents=contents))
-    for model_id in (folder.manifest.model_id, *others):
+def take_in(models: WarmModels, message: TakeIn) -> TakenIn:
+    asked = JobRequest.parse(from_json(message.request))
+    folder = JobFolder(models.store, message.manifest)
+    contents = folder.manifest.contents
+    for model_id in (folder.manifest.model_id, *message.other_models):
         folder.store.put(folder.path("models", model_id), read_archive(models.store, model_id))
     job = StoredJob(models, folder)
     model = job.explainer.model
-    tables = _store_blocks(job, asked, path)
+    tables = _store_blocks(job, asked, message.path)
     notation = settle_notation(tables, model.features, model.background, asked.decimal_mark, asked.numeric_columns)
     deque(tables, maxlen=0)  # A mark that is stated is settled without reading.
     contents.notation = asdict(notation)
@@ -42,7 +42,7 @@ def take_in(models: WarmModels, request: bytes, *, path: str, about: dict[str, A
         contents.left_out = _store_left_out(job, asked.options)
     else:
         refuse_if_all_fail(job.explainer, (table for _, table in job.blocks()), contents.per_record)
-    return [folder.manifest.model_dump_json().encode()]
+    return TakenIn(manifest=folder.manifest)
 
 
 def _store_blocks(job: StoredJob, asked: JobRequest, path: str) -> Iterator[Table]:

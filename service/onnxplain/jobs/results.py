@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 from onnxplain.aggregate.slices import slice_rows, slices_of
 from onnxplain.aggregate.summary import QUESTION, summarise
 from onnxplain.arrays import Ints
+from onnxplain.contract.messages import Content, Done, Export, ReadLeftOut, ReadLines, ReadSummary
 from onnxplain.contract.summaries import Slice, Summary
 from onnxplain.errors import Conflict
 from onnxplain.jobs.answers import JSON, failed_rows
@@ -25,40 +26,38 @@ from onnxplain.tables.writing import scan_parts, write_table
 from onnxplain.workers.warm import WarmModels
 
 
-def read_lines(models: WarmModels, *, job_id: str, run: str, step: str, start: int, stop: int) -> list[bytes]:
-    """Return some of a finished step's rows as JSON Lines."""
-    return [b"".join(line + b"\n" for line in _lines(open_job(models, job_id, run), step, range(start, stop)))]
+def read_lines(models: WarmModels, message: ReadLines) -> Content:
+    job = open_job(models, message.job_id, message.run)
+    return _json_lines(_lines(job, message.step, range(message.start, message.stop)))
 
 
-def read_left_out(models: WarmModels, *, job_id: str, run: str, offset: int, limit: int) -> list[bytes]:
-    """Return as JSON Lines the first rows from `offset` on that a study left out."""
-    job = open_job(models, job_id, run)
-    first_block = max(start for start in job.contents.blocks if start <= offset)
+def read_left_out(models: WarmModels, message: ReadLeftOut) -> Content:
+    job = open_job(models, message.job_id, message.run)
+    first_block = max(start for start in job.contents.blocks if start <= message.offset)
     lines: list[bytes] = []
     for start in job.contents.left_out or {}:
-        if start >= first_block and len(lines) < limit:
-            stored = pl.scan_parquet(job.folder.read("left-out", start)).filter(pl.col("row") >= offset)
-            lines.extend(stored.select(JSON).head(limit - len(lines)).collect().to_series())
-    return [b"".join(line + b"\n" for line in lines)]
+        if start >= first_block and len(lines) < message.limit:
+            stored = pl.scan_parquet(job.folder.read("left-out", start)).filter(pl.col("row") >= message.offset)
+            lines.extend(stored.select(JSON).head(message.limit - len(lines)).collect().to_series())
+    return _json_lines(lines)
 
 
-def export(
-    models: WarmModels, *, job_id: str, run: str, path: str, kind: Literal["csv", "parquet"], bom: bool
-) -> list[bytes]:
-    with _finished_rows(open_job(models, job_id, run)) as table:
-        write_table(table, Path(path), kind, bom=bom)
-    return []
+def export(models: WarmModels, message: Export) -> Done:
+    with _finished_rows(open_job(models, message.job_id, message.run)) as table:
+        write_table(table, Path(message.path), message.format, bom=message.bom)
+    return Done()
 
 
-def read_summary(models: WarmModels, *, job_id: str, run: str, by: str | None, label: str | None) -> list[bytes]:
-    job = open_job(models, job_id, run)
+def read_summary(models: WarmModels, message: ReadSummary) -> Content:
+    job = open_job(models, message.job_id, message.run)
+    by = message.by
     if job.folder.is_study:
-        return [report(job, by)]
+        return Content(data=report(job, by))
     with _finished_rows(job) as table:
         names = table.collect_schema().names()
         results = table.filter(pl.col("error").is_null()).select("row", *names[names.index("error") + 1 :])
         rows = results.select("row").collect().to_series().to_numpy()
-        slices = {} if by is None else _slices(job, results, rows, by, label)
+        slices = {} if by is None else _slices(job, results, rows, by, message.label)
         example = _example(job, rows)
         whole, *parts = summarise(results, [np.arange(len(rows)), *slices.values()], example.get("attributions", []))
         summary = Summary(
@@ -70,7 +69,11 @@ def read_summary(models: WarmModels, *, job_id: str, run: str, by: str | None, l
             by=by,
             slices=[Slice(name=name, **dict(part)) for name, part in zip(slices, parts, strict=True)],
         )
-    return [summary.model_dump_json().encode()]
+    return Content(data=summary.model_dump_json().encode())
+
+
+def _json_lines(lines: list[bytes]) -> Content:
+    return Content(data=b"".join(line + b"\n" for line in lines))
 
 
 def _lines(job: StoredJob, step: str, rows: range) -> list[bytes]:

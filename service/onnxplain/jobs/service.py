@@ -8,24 +8,25 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from cachetools import TTLCache
 from pydantic_core import from_json, to_json
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import Job
+from onnxplain.contract.messages import Export, ReadLeftOut, ReadLines, ReadSummary, TakeIn
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.problems import Busy
+from onnxplain.contract.packets import Message, Reply
+from onnxplain.contract.stored_jobs import Contents, Manifest
 from onnxplain.contract.summaries import Summary
-from onnxplain.errors import Conflict, NotApplicable, NotFound
+from onnxplain.errors import Busy, Conflict, NotApplicable, NotFound
 from onnxplain.jobs.attempts import JobPool
 from onnxplain.jobs.driver import Driver, LocalWorkers
 from onnxplain.jobs.folder import (
     REPORT,
     VERSIONS,
     JobFolder,
-    Manifest,
     gone,
     job_ids,
     new_run,
@@ -68,7 +69,8 @@ class Jobs:
         self, model: ModelInfo, name: str | None, file: IO[bytes], request: JobRequest, others: Sequence[str]
     ) -> tuple[Job, bool]:
         """Return the job for this file and request, and whether it is new. `others` are the ids of further models."""
-        asked = to_json(replace(request, options=request.options.resolve(model)).dump())
+        resolved = replace(request, options=request.options.resolve(model))
+        asked = to_json(resolved.dump())
         digest = hashlib.blake2b(to_json([model.id, VERSIONS]) + asked, key=self._store.secret, digest_size=20)
         with self._files.admitted(), self._scratch_file() as copy:
             await to_thread(_copy, file, copy, digest)
@@ -80,12 +82,22 @@ class Jobs:
             if len(await to_thread(queued_runs, self._store)) >= self._settings.queued_jobs:
                 raise Busy(f"{self._settings.queued_jobs:,} jobs are unfinished. Wait for some, or cancel them.")
             run = new_run()
-            about = {"id": job_id, "run": run, "model_id": model.id, "model_name": name, "versions": VERSIONS}
-            arguments = {"path": copy.name, "about": about | {"created_at": datetime.now(UTC)}, "others": others}
+            manifest = Manifest(
+                id=job_id,
+                run=run,
+                model_id=model.id,
+                model_name=name,
+                request=resolved.dump(lists=False),
+                versions=VERSIONS,
+                created_at=datetime.now(UTC),
+                contents=Contents(total=0, columns=[], blocks=[], notation={}, per_record={}),
+            )
             created = False
             try:
-                (manifest,) = await self._files.call("intake:take_in", arguments, asked)
-                folder = JobFolder(self._store, Manifest.model_validate_json(manifest))
+                taken = await self._files.run(
+                    TakeIn(manifest=manifest, request=asked, path=copy.name, other_models=list(others))
+                )
+                folder = JobFolder(self._store, taken.manifest)
                 created = await to_thread(folder.publish, replacing=earlier is not None)
             finally:
                 if superseded := run if not created else earlier and earlier.manifest.run:
@@ -146,11 +158,13 @@ class Jobs:
         last = max((rows.stop for rows in finished.values()), default=0) if ended else folder.manifest.contents.total
         return _page(lines, offset if offset < last else None)
 
-    async def export(self, job_id: str, kind: str, *, bom: bool = False) -> IO[bytes]:
+    async def export(self, job_id: str, kind: Literal["csv", "parquet"], *, bom: bool = False) -> IO[bytes]:
         """Return the rows that are finished now as an open file with no name, which goes when it is closed."""
         folder = await self._open_rows(job_id)
         with self._scratch_file() as scratch:
-            await self._read("export", folder, path=scratch.name, kind=kind, bom=bom)
+            await self._read(
+                Export(job_id=folder.manifest.id, run=folder.manifest.run, path=scratch.name, format=kind, bom=bom)
+            )
             return open(scratch.name, "rb")  # noqa: PTH123
 
     async def summary(self, job_id: str, by: str | None = None, label: str | None = None) -> bytes:
@@ -163,7 +177,9 @@ class Jobs:
             return await to_thread(folder.read, "results", REPORT, 0)
         path = folder.path("summaries", hashlib.sha256(to_json([by, label])).hexdigest())
         if (summary := await to_thread(self._store.get, path)) is None:
-            summary = await self._read("read_summary", folder, by=by, label=label)
+            summary = (
+                await self._read(ReadSummary(job_id=folder.manifest.id, run=folder.manifest.run, by=by, label=label))
+            ).data
             if is_done:
                 await to_thread(self._store.put, path, summary)
                 await to_thread(folder.purge_if_deleted)
@@ -197,16 +213,24 @@ class Jobs:
 
     async def _left_out(self, folder: JobFolder, offset: int, limit: int) -> tuple[list[bytes], int | None]:
         """Return the JSON of some rows that a study left out, and the next such row if there is one."""
-        lines = (await self._read("read_left_out", folder, offset=offset, limit=limit + 1)).splitlines()
+        lines = (
+            await self._read(
+                ReadLeftOut(job_id=folder.manifest.id, run=folder.manifest.run, offset=offset, limit=limit + 1)
+            )
+        ).data.splitlines()
         return lines[:limit], from_json(lines[limit])["row"] if len(lines) > limit else None
 
     async def _lines(self, folder: JobFolder, step: str, start: int, stop: int) -> bytes:
-        return await self._read("read_lines", folder, step=step, start=start, stop=stop)
+        return (
+            await self._read(
+                ReadLines(job_id=folder.manifest.id, run=folder.manifest.run, step=step, start=start, stop=stop)
+            )
+        ).data
 
-    async def _read(self, task: str, folder: JobFolder, **arguments: object) -> bytes:
+    async def _read(self, message: Message[Reply]) -> Reply:
         with self._files.admitted():
             # Shielded, or a client that hangs up would cost a worker and its warm models.
-            return b"".join(await asyncio.shield(self._files.call(f"results:{task}", folder.address | arguments)))
+            return await asyncio.shield(self._files.run(message))
 
     def _scratch_file(self) -> IO[bytes]:
         """Return a private file for a worker to open: in the store's own scratch folder, if it is on this machine."""

@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 from pydantic import JsonValue
 
+from onnxplain.contract.messages import Done, RunStep
+from onnxplain.contract.stored_jobs import Plan
 from onnxplain.errors import Conflict
 from onnxplain.jobs.answers import JSON
-from onnxplain.jobs.folder import PLAN, REPORT, VERSIONS, JobFolder, Plan, gone, ranges
+from onnxplain.jobs.folder import PLAN, REPORT, VERSIONS, JobFolder, gone, ranges
 from onnxplain.jobs.stored import StoredJob, as_parquet
 from onnxplain.tables import Table
 from onnxplain.workers.warm import WarmModels
@@ -29,8 +31,9 @@ def open_job(models: WarmModels, job_id: str, run: str) -> StoredJob:
     return StoredJob(models, JobFolder.open(models.store, job_id, run))
 
 
-def run(models: WarmModels, *, job_id: str, run: str, step: str) -> list[bytes]:
-    job = open_job(models, job_id, run)
+def run_step(models: WarmModels, message: RunStep) -> Done:
+    job = open_job(models, message.job_id, message.run)
+    step = message.step
     if job.folder.manifest.versions != VERSIONS:
         raise Conflict(
             f"The job began under {job.folder.manifest.versions}, and a worker has {VERSIONS}. Its rows must all come "
@@ -39,7 +42,7 @@ def run(models: WarmModels, *, job_id: str, run: str, step: str) -> list[bytes]:
         )
     result, failed = (_plan(job).model_dump_json().encode(), 0) if step == PLAN else _compute(job, step)
     job.folder.store.create(job.folder.path("results", step, failed), result)
-    return []
+    return Done()
 
 
 def report(job: StoredJob, by: str | None) -> bytes:

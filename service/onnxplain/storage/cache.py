@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from cachetools import TTLCache
 
 from onnxplain import metrics
-from onnxplain.contract.problems import Unavailable
+from onnxplain.errors import Unavailable
 from onnxplain.logs import log
 
 Reply = TypeVar("Reply")

@@ -13,8 +13,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
-from onnxplain.contract.problems import Unavailable
-from onnxplain.errors import Conflict, NotFound
+from onnxplain.errors import Conflict, NotFound, Unavailable
 from onnxplain.logs import log
 
 FORMAT = 1

@@ -6,18 +6,17 @@ import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from pydantic_core import to_json
-
 from onnxplain import metrics
-from onnxplain.contract.problems import Busy, ProblemDetails, Unavailable
-from onnxplain.errors import OnnxplainError, OverLimit
+from onnxplain.contract import packets
+from onnxplain.contract.messages import WorkerOptions
+from onnxplain.contract.packets import Envelope, Message, Reply
+from onnxplain.errors import Busy, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log, request_id
 from onnxplain.settings import Settings
-from onnxplain.workers import frames
 
 # The service scales by processes, and a result must not depend on a count of threads.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
@@ -29,11 +28,7 @@ class WorkerKilled(Unavailable):
 
 
 class Pool:
-    """Runs tasks, first come first served, between `async with` and its end.
-
-    A task is named "module:function", and is called in a worker as `function(models, *blobs, **arguments)` with
-    that worker's `WarmModels`. It returns a list of bytes, and may be run twice.
-    """
+    """Sends messages to workers, first come first served, between `async with` and its end."""
 
     def __init__(
         self,
@@ -42,15 +37,20 @@ class Pool:
         size: int,
         *,
         niceness: int = 0,
-        first: str | None = None,
+        first: Message[Any] | None = None,
+        program: str = "onnxplain.workers",
         time_setting: str = "task_seconds",
     ):
-        """`first` is a task that each new worker runs before it takes any other."""
+        """`first` is a message that each new worker gets before any other. `program` is the module that it runs."""
         self.size = size
         self._name = name
         self._first = first
         self._seconds, self._time_variable = getattr(settings, time_setting), f"ONNXPLAIN_{time_setting.upper()}"
-        self._arguments = [settings.store, str(settings.worker_memory_mb), str(niceness), str(os.getpid())]
+        options = WorkerOptions(
+            store=settings.store, memory_mb=settings.worker_memory_mb, niceness=niceness, parent_pid=os.getpid()
+        )
+        # -P keeps the working directory off the module path.
+        self._command = [sys.executable, "-P", "-m", program, options.model_dump_json()]
         self._admitted, self._most_admitted = 0, settings.queued_requests
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
@@ -88,28 +88,26 @@ class Pool:
         finally:
             self._admitted -= 1
 
-    async def run(
-        self, task: str, arguments: Mapping[str, Any], *blobs: bytes, seconds: float | None = None
-    ) -> list[bytes]:
-        """Return what a task returns, or raise what it raises. Cancelling this kills the worker that has it."""
-        message = _message(task, arguments, *blobs)
+    async def run(self, message: Message[Reply]) -> Reply:
+        """Return a worker's reply, or raise what it raised. Cancelling this kills the worker that has the message."""
+        packed = _packed(message)
         with suppress(WorkerKilled):
-            return await self._run_once(message, seconds or self._seconds)
-        return await self._run_once(message, seconds or self._seconds)
+            return message.read_reply(await self._run_once(packed))
+        return message.read_reply(await self._run_once(packed))
 
-    async def _run_once(self, message: bytes, seconds: float) -> list[bytes]:
+    async def _run_once(self, message: bytes) -> list[bytes]:
         # The worker used last is the likeliest to have the model warm.
         worker = self._idle.pop() if self._idle else await self._wait_for_worker()
         try:
-            reply = await _exchange(worker, message, seconds)
+            reply = await _exchange(worker, message, self._seconds)
         except TimeoutError:
             raise OverLimit(
-                f"The work was stopped after {seconds:g} seconds. Ask for less (a lower `budget`, a smaller baseline), "
-                f"or have {self._time_variable} raised.",
+                f"The work was stopped after {self._seconds:g} seconds. Ask for less (a lower `budget`, a smaller "
+                f"baseline), or have {self._time_variable} raised.",
                 code="time_limit",
             ) from None
         self._release(worker)
-        return _unwrap(reply)
+        return reply
 
     async def _wait_for_worker(self) -> Process:
         turn: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
@@ -147,14 +145,12 @@ class Pool:
             metrics.WORKER_RESTARTS.labels(self._name).inc()
 
     async def _keep_one_worker(self) -> None:
-        # -P keeps the working directory off the module path.
-        command = [sys.executable, "-P", "-m", "onnxplain.workers.process", *self._arguments]
         worker = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, env=os.environ | _ONE_THREAD, limit=2**22
+            *self._command, stdin=PIPE, stdout=PIPE, env=os.environ | _ONE_THREAD, limit=2**22
         )
         try:
             if self._first:
-                _unwrap(await _exchange(worker, _message(self._first, {}), _START_SECONDS))
+                self._first.read_reply(await _exchange(worker, _packed(self._first), _START_SECONDS))
             log("worker_started", pool=self._name, pid=worker.pid)
             self._started.add(worker)
             self.one_started.set()
@@ -167,9 +163,9 @@ class Pool:
             await worker.wait()
 
 
-def _message(task: str, arguments: Mapping[str, Any], *blobs: bytes) -> bytes:
-    # Infinity stays what it is, for the engine to refuse by name; as null it would pass for a missing value.
-    return frames.pack([to_json([task, arguments, request_id.get()], inf_nan_mode="constants"), *blobs])
+def _packed(message: Message[Any]) -> bytes:
+    envelope = Envelope(kind=type(message).__name__, request_id=request_id.get())
+    return packets.pack([*envelope.to_parts(), *message.to_parts()])
 
 
 async def _exchange(worker: Process, message: bytes, seconds: float) -> list[bytes]:
@@ -179,8 +175,8 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
         async with asyncio.timeout(seconds):
             if not worker.stdin.is_closing():
                 worker.stdin.write(message)
-            (length,) = frames.LENGTH.unpack(await worker.stdout.readexactly(frames.LENGTH.size))
-            return frames.unpack(await worker.stdout.readexactly(length))
+            (length,) = packets.LENGTH.unpack(await worker.stdout.readexactly(packets.LENGTH.size))
+            return packets.unpack(await worker.stdout.readexactly(length))
     except (asyncio.IncompleteReadError, ConnectionError):
         killed = -await worker.wait() in (signal.SIGKILL, signal.SIGTERM)
         raise (WorkerKilled if killed else Unavailable)(
@@ -189,13 +185,6 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
     except (TimeoutError, asyncio.CancelledError):
         _kill(worker)
         raise
-
-
-def _unwrap(reply: list[bytes]) -> list[bytes]:
-    problem, *parts = reply
-    if problem:
-        raise ProblemDetails.model_validate_json(problem).error()
-    return parts
 
 
 def _kill(worker: Process) -> None:

@@ -1,12 +1,12 @@
-"""What workers do for interactive requests. The API names these, and never imports them."""
+"""What workers do for interactive requests."""
 
 from dataclasses import replace
-from typing import Any
 
 from pydantic_core import to_json
 
 from onnxplain import demo
-from onnxplain.contract.base import Record, parse
+from onnxplain.contract import messages
+from onnxplain.contract.base import parse
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
@@ -16,42 +16,42 @@ from onnxplain.storage.models import ModelFiles
 from onnxplain.workers.warm import WarmModels
 
 
-def inspect(models: WarmModels, archive: bytes) -> list[bytes]:
-    """Run every upload check. A failed check file is an answer and no error, since the service remembers it."""
-    files = ModelFiles.unpack(archive)
+def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messages.Inspection:
+    files = ModelFiles.unpack(message.archive)
     try:
         explainer = models.add(files, "refuse")
     except CheckFailed as error:
         model_hash = hash_files(files.model, files.weights)
-        return [to_json(Refused(model_hash=model_hash, failure=error.failure, faults=error.faults))]
-    return [to_json(Accepted(info=explainer.info, coverage=explainer.model.check_coverage))]
+        return messages.Inspection(outcome=Refused(model_hash=model_hash, failure=error.failure, faults=error.faults))
+    return messages.Inspection(outcome=Accepted(info=explainer.info, coverage=explainer.model.check_coverage))
 
 
-def describe(models: WarmModels, archive: bytes) -> list[bytes]:
-    """Describe a stored model. If its check file no longer passes, it says so and stays in service."""
-    files = ModelFiles.unpack(archive)
+def describe_stored(models: WarmModels, message: messages.DescribeStored) -> messages.Description:
+    files = ModelFiles.unpack(message.archive)
     try:
         info = models.add(files, "warn").info
     except CheckFailed as error:
         info = models.add(replace(files, check=None), "warn").info.with_failed_check(error.detail)
-    return [info.model_dump_json().encode()]
+    return messages.Description(info=info)
 
 
-def check(models: WarmModels, model_id: str, records: list[Record]) -> list[bytes]:
-    if faults := models.get(model_id).encode(records)[1]:
+def check_records(models: WarmModels, message: messages.CheckRecords) -> messages.Done:
+    _, faults = models.get(message.model_id).encode(message.records)
+    if faults:
         raise InvalidRecords(faults)
-    return []
+    return messages.Done()
 
 
-def explain(
-    models: WarmModels, model_id: str, task: str, options: dict[str, Any], records: list[Record]
-) -> list[bytes]:
-    """Return the results' completeness residuals, and then each result without its per-call fields."""
-    results = list(models.get(model_id).run(parse(TASKS[task].options, options), records))
-    residuals = [getattr(result, "completeness_residual", None) for result in results]
-    return [to_json(residuals), *(to_json(result, exclude=set(PER_CALL_FIELDS)) for result in results)]
+def explain(models: WarmModels, message: messages.Explain) -> messages.Explained:
+    options = parse(TASKS[message.task].options, message.options)
+    results = list(models.get(message.model_id).run(options, message.records))
+    residuals = (getattr(result, "completeness_residual", None) for result in results)
+    return messages.Explained(
+        results=[to_json(result, exclude=set(PER_CALL_FIELDS)) for result in results],
+        residuals=[residual for residual in residuals if residual is not None],
+    )
 
 
-def build_demo(models: WarmModels) -> list[bytes]:
+def build_demo(models: WarmModels, message: messages.BuildDemo) -> messages.Content:
     files = demo.build()
-    return [ModelFiles(files.model, files.background, files.spec).pack()]
+    return messages.Content(data=ModelFiles(files.model, files.background, files.spec).pack())

@@ -8,7 +8,9 @@ import polars as pl
 from onnx import NodeProto, TensorProto, helper
 
 from onnxplain import demo
+from onnxplain.aggregate.importance import importance
 from onnxplain.attribution.shapley.boxes import SLOTS
+from onnxplain.contract.messages import Done, WarmUp
 from onnxplain.contract.tasks import TASKS
 from onnxplain.explainer import Explainer
 from onnxplain.workers.warm import WarmModels
@@ -18,8 +20,12 @@ _WIDTH = SLOTS + 1
 _BACKGROUND, _RECORD = pl.DataFrame(np.tri(_WIDTH)), np.full((1, _WIDTH), 2.0)
 
 
-def for_requests(_: WarmModels | None = None) -> list[bytes]:
-    """A worker's first task."""
+def warm_up(models: WarmModels, message: WarmUp) -> Done:
+    for_requests()
+    return Done()
+
+
+def for_requests() -> None:
     loans = Explainer(*demo.build())
     for task in TASKS.values():
         list(loans.run(task.options(), [demo.APPLICANT]))
@@ -32,12 +38,9 @@ def for_requests(_: WarmModels | None = None) -> list[bytes]:
         list(smooth.attribute(_RECORD, method={"name": name}, baseline="median"))
     gc.collect()
     gc.freeze()  # What is left stays for good, so the collector need never walk it.
-    return []
 
 
 def for_jobs() -> None:
-    from onnxplain.aggregate.importance import importance  # Here, so that starting a worker does not wait for it.
-
     importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
 
 

@@ -1,0 +1,127 @@
+"""Everything that the server may ask of a worker, each with its reply. A message may be run twice."""
+
+from typing import Any, Generic, Literal
+
+from onnxplain.contract.base import Record
+from onnxplain.contract.checks import Accepted, Refused
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.packets import Message, Packet, Reply
+from onnxplain.contract.stored_jobs import Manifest
+
+
+class WorkerOptions(Packet):
+    """What a worker is started with."""
+
+    store: str
+    memory_mb: int
+    niceness: int
+    parent_pid: int
+
+
+class Done(Packet):
+    """The reply that says nothing else."""
+
+
+class Content(Packet):
+    data: bytes
+
+
+class WarmUp(Message[Done]):
+    """Run every kernel once, so that no request waits for one to be compiled or loaded."""
+
+
+class BuildDemo(Message[Content]):
+    """Train the demo model, and reply with its archive."""
+
+
+class Inspection(Packet):
+    outcome: Accepted | Refused
+
+
+class InspectUpload(Message[Inspection]):
+    """Run every upload check. A failed check file is a reply and no error, since the server remembers it."""
+
+    archive: bytes
+
+
+class Description(Packet):
+    info: ModelInfo
+
+
+class DescribeStored(Message[Description]):
+    """Describe a stored model. Whatever would now refuse it is a warning, so it stays in service."""
+
+    archive: bytes
+
+
+class CheckRecords(Message[Done]):
+    """Raise the faults of all the records that do not fit a model."""
+
+    model_id: str
+    records: list[Record]
+
+
+class Explained(Packet):
+    results: list[bytes]  # as JSON, without the fields that the server sets on each call
+    residuals: list[float]  # of the results that have a completeness residual
+
+
+class Explain(Message[Explained]):
+    model_id: str
+    task: str
+    options: dict[str, Any]
+    records: list[Record]
+
+
+class TakenIn(Packet):
+    manifest: Manifest
+
+
+class TakeIn(Message[TakenIn]):
+    """Check a job's file against its request, and store it in blocks."""
+
+    manifest: Manifest  # whose `contents` the reply fills in
+    request: bytes  # as JSON, with any lists beside the records
+    path: str  # of the file, on this machine
+    other_models: list[str]
+
+
+class AboutJob(Message[Reply], Generic[Reply]):
+    job_id: str
+    run: str
+
+
+class RunStep(AboutJob[Done]):
+    """Run one step of a job, and store its result."""
+
+    step: str
+
+
+class ReadLines(AboutJob[Content]):
+    """Reply with some of a finished step's rows, as JSON Lines."""
+
+    step: str
+    start: int
+    stop: int
+
+
+class ReadLeftOut(AboutJob[Content]):
+    """Reply with the first rows from `offset` on that a report left out, as JSON Lines."""
+
+    offset: int
+    limit: int
+
+
+class Export(AboutJob[Done]):
+    """Write the finished rows to a file on this machine."""
+
+    path: str
+    format: Literal["csv", "parquet"]
+    bom: bool
+
+
+class ReadSummary(AboutJob[Content]):
+    """Reply with a summary of the finished rows, or with the job's report, as JSON."""
+
+    by: str | None
+    label: str | None

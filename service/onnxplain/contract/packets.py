@@ -1,0 +1,121 @@
+"""How typed messages cross the pipe between the server and a worker: as JSON and raw bytes. Nothing is unpickled."""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json, to_json
+
+from onnxplain.contract.problems import ProblemDetails
+from onnxplain.errors import OnnxplainError
+
+LENGTH = struct.Struct("<Q")
+
+
+class Packet(BaseModel):
+    """A message or a reply. One field may be `bytes` or `list[bytes]`, and crosses as it is."""
+
+    # Infinity stays what it is, for the engine to refuse by name; as null it would pass for a missing value.
+    model_config = ConfigDict(ser_json_inf_nan="constants", serialize_by_alias=True, protected_namespaces=())
+
+    def to_parts(self) -> list[bytes]:
+        raw = _raw_field(type(self))
+        if raw is None:
+            return [to_json(self)]
+        value = getattr(self, raw.name)
+        return [to_json(self, exclude={raw.name}), *(value if raw.is_list else [value])]
+
+    @classmethod
+    def from_parts(cls, parts: Sequence[bytes]) -> Self:
+        fields = from_json(parts[0])
+        if raw := _raw_field(cls):
+            fields[raw.name] = parts[1:] if raw.is_list else parts[1]
+        return cls.model_validate(fields)
+
+
+class _RawField(NamedTuple):
+    name: str
+    is_list: bool
+
+
+@cache
+def _raw_field(kind: type[Packet]) -> _RawField | None:
+    for name, field in kind.model_fields.items():
+        if field.annotation in (bytes, list[bytes]):
+            return _RawField(name, is_list=field.annotation is not bytes)
+    return None
+
+
+Reply = TypeVar("Reply", bound=Packet)
+Context = TypeVar("Context")
+
+
+class Handler(NamedTuple, Generic[Context]):
+    kind: "type[Message[Any]]"
+    function: Callable[[Context, Any], Packet]
+
+
+class Message(Packet, Generic[Reply]):
+    """What the server asks of a worker. A subclass of `Message[Reply]` is answered with a `Reply`, or an error."""
+
+    @classmethod
+    def handled_by(cls, function: Callable[[Context, Self], Reply]) -> Handler[Context]:
+        """Pair the message with a function, so that mypy checks both what it takes and what it returns."""
+        return Handler(cls, function)
+
+    def read_reply(self, parts: Sequence[bytes]) -> Reply:
+        """Return the reply that `answered` packed, or raise the error that `failed` did."""
+        if parts[0]:
+            raise _Failure.from_parts(parts).error()
+        reply: Reply = _reply_type(type(self)).from_parts(parts[1:])
+        return reply
+
+
+@cache
+def _reply_type(kind: type[Message[Any]]) -> Any:
+    """Return the `Reply` of the `Message[Reply]` that a class derives from."""
+    given = (base.__pydantic_generic_metadata__["args"] for base in kind.__mro__ if issubclass(base, Message))
+    return next(arguments[0] for arguments in given if arguments)
+
+
+class Envelope(Packet):
+    """What goes before a message."""
+
+    kind: str  # the name of its class
+    request_id: str | None
+
+
+class _Failure(Packet):
+    kind: str  # the name of the error's class
+    problem: ProblemDetails
+
+    def error(self) -> OnnxplainError:
+        problem = self.problem
+        return OnnxplainError.named(self.kind).rebuilt(problem.detail, problem.errors, problem.code, problem.status)
+
+
+def answered(reply: Packet) -> list[bytes]:
+    return [b"", *reply.to_parts()]
+
+
+def failed(error: OnnxplainError) -> list[bytes]:
+    return _Failure(kind=type(error).__name__, problem=ProblemDetails.of(error)).to_parts()
+
+
+def pack(parts: Sequence[bytes]) -> bytes:
+    """Join parts, each after its length, and the whole after its own."""
+    pieces = [piece for part in parts for piece in (LENGTH.pack(len(part)), part)]
+    return b"".join([LENGTH.pack(sum(map(len, pieces))), *pieces])
+
+
+def unpack(packed: bytes) -> list[bytes]:
+    """Split what `pack` made, once its own length has been read off."""
+    parts = []
+    end = 0
+    while end < len(packed):
+        start = end + LENGTH.size
+        end = start + LENGTH.unpack_from(packed, end)[0]
+        parts.append(packed[start:end])
+    return parts
