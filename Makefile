@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
 # Between them, these reach every dependency.
-QUICK_TESTS := tests/model tests/tables tests/storage tests/cli tests/test_python_inputs.py \
-	tests/present/test_language.py tests/counterfactual/test_examples.py tests/counterfactual/test_highs.py \
-	tests/api/test_models.py tests/api/test_explanations.py tests/api/test_jobs.py tests/console/test_keys.py \
-	tests/api/test_document.py::test_the_docs_page_loads_nothing_from_elsewhere \
-	tests/jobs/test_faults.py::test_a_job_survives_its_celery_worker_being_killed
+QUICK_TESTS := tests/engine/model tests/tables tests/storage tests/cli tests/engine/test_python_inputs.py \
+	tests/present/test_language.py tests/engine/counterfactual/test_examples.py tests/engine/counterfactual/test_highs.py \
+	tests/server/api/test_models.py tests/server/api/test_explanations.py tests/server/api/test_jobs.py tests/server/console/test_keys.py \
+	tests/server/api/test_document.py::test_the_docs_page_loads_nothing_from_elsewhere \
+	tests/server/jobs/test_faults.py::test_a_job_survives_its_celery_worker_being_killed
 
 .PHONY: run test test-lowest lint schemas
 

@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks.harness import Page, duration, explainer, timed, verdict, zoo
 from onnxplain import Explainer
 from onnxplain.audit import audit
-from tests.jobs import client
+from tests.server.jobs import client
 from tests.servers import ONNXPLAIN, serve
 
 TARGET_SECONDS = 60

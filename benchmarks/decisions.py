@@ -14,7 +14,7 @@ import shapiq
 from benchmarks import harness
 from benchmarks.harness import Page, duration, median_seconds, timed, verdict
 from benchmarks.shapley import native_model
-from onnxplain.distribution.baselines import choose_baseline
+from onnxplain.engine.background.baselines import choose_baseline
 from tests.servers import serve
 
 MODEL = "taiwan_xgb"

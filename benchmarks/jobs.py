@@ -28,7 +28,7 @@ from woodelf import WoodelfExplainer
 from benchmarks import harness
 from benchmarks.harness import Page, duration, timed, verdict
 from onnxplain.aggregate.importance import importance as by_us
-from tests.jobs.client import Worker, poll, start
+from tests.server.jobs.client import Worker, poll, start
 from tests.servers import ONNXPLAIN, redis_server, serve
 
 MODEL = "taiwan_xgb"
@@ -57,14 +57,14 @@ def service(folder, **variables):
         yield server
 
 
-def finish(server, path):
+def predict_preprocessed(server, path):
     job = poll(server, path, lambda job: job["finished_at"] or time.sleep(0.03), 600)
     assert (job["state"], job["failed"]) == ("done", 0), job
     return path
 
 
 def there_and_back(server, file):
-    path = finish(server, start(server, MODEL, file, task="attributions"))
+    path = predict_preprocessed(server, start(server, MODEL, file, task="attributions"))
     return server.client.get(f"{path}/results?format=parquet").content
 
 
@@ -140,9 +140,9 @@ def scaling(page, folder):
             stack.enter_context(Worker(folder / f"worker-{workers}.log", variables))
             for task, count in loads.items():
                 # Enough chunks for each worker to load the model and its kernels.
-                finish(server, start(server, MODEL, applicants(count // 5, workers), task=task))
+                predict_preprocessed(server, start(server, MODEL, applicants(count // 5, workers), task=task))
                 path = start(server, MODEL, applicants(count, 0), task=task, seed=workers)
-                seconds[task, workers] = timed(finish, server, path)[0]
+                seconds[task, workers] = timed(predict_preprocessed, server, path)[0]
     page.text("## Two Celery workers")
     page.text(
         "From the 202 to `done`, with one process a worker and the store in a shared folder. The client, the API and "
@@ -213,8 +213,10 @@ def importance(page, folder):
             by_us(explainer, frame.head(50), **options)  # loads the compiled kernels
             seconds, report = timed(by_us, explainer, frame, **options)
             server.upload(name, **files(name)).raise_for_status()
-            finish(server, start(server, name, frame.head(50), **request))
-            job_seconds = timed(lambda name=name: finish(server, start(server, name, frame, **request)))[0]
+            predict_preprocessed(server, start(server, name, frame.head(50), **request))
+            job_seconds = timed(lambda name=name: predict_preprocessed(server, start(server, name, frame, **request)))[
+                0
+            ]
             model = booster() if name == MODEL else Runtime(explainer.model, files(name)["model"])
             peer_seconds, theirs = timed(
                 permutation_importance, model, table, frame[label], scoring="neg_log_loss", n_repeats=REPEATS

@@ -9,7 +9,7 @@ from benchmarks.harness import Page, duration, one_core, timed, verdict
 from onnxplain import Explainer, demo
 
 BASE = {"trees": 100, "features": 30, "background": 1_000, "records": 10_000}
-TRAINING_ROWS, MOST_GROWTH = 10_000, 12
+TRAINING_ROWS, MAX_GROWTH = 10_000, 12
 
 
 def peak_mib():
@@ -41,14 +41,14 @@ def main():
         f"{BASE['features']} features, {BASE['background']:,} background rows and {BASE['records']:,} records. "
         "Explaining is the first call of `Explainer.attribute`, with the work on the background. Memory is the rise in "
         "the peak over loading and explaining. The algorithm is at most linear in each, so the target is "
-        f"{MOST_GROWTH}× or less."
+        f"{MAX_GROWTH}× or less."
     )
     table = []
     for name, figures in runs.items():
         growths = [figure / base for figure, base in zip(figures, runs["The base"], strict=True)]
         shown = [*map(duration, figures[:2]), f"{figures[2]:,.0f} MiB"]
         cells = [f"{text} ({growth:.1f}×)" for text, growth in zip(shown, growths, strict=True)]
-        table.append([name, *cells, verdict(max(growths) <= MOST_GROWTH)] if table else [name, *shown, ""])
+        table.append([name, *cells, verdict(max(growths) <= MAX_GROWTH)] if table else [name, *shown, ""])
     page.table(["Case", "Loading", "Explaining", "Memory", "Target"], table)
     page.save()
 

@@ -29,7 +29,7 @@ from onnxplain.demo.applicants import draw_applicants
 from tests.servers import ONNXPLAIN, Process, Redis, serve, wait_until
 
 CONNECTIONS, PAUSE = 64, 0.1  # Job workers yield to requests, so the load leaves them some of the processor.
-RECORDS, JOB_ROWS, KILL_SECONDS, MOST_GROWTH = 400, 10_000, 7, 0.1
+RECORDS, JOB_ROWS, KILL_SECONDS, MAX_GROWTH = 400, 10_000, 7, 0.1
 COMPOSE = yaml.safe_load((Path(__file__).parents[1] / "docker" / "compose.yaml").read_text())["services"]
 
 
@@ -137,7 +137,7 @@ def watch_memory(processes, until):
 
 def memory_row(name, readings):
     _, second, _, last = map(statistics.median, np.array_split(readings, 4))
-    return [name, f"{second:.0f} MiB", f"{last:.0f} MiB", verdict(last <= second * (1 + MOST_GROWTH))]
+    return [name, f"{second:.0f} MiB", f"{last:.0f} MiB", verdict(last <= second * (1 + MAX_GROWTH))]
 
 
 def main(folder, seconds):
@@ -184,7 +184,7 @@ def main(folder, seconds):
             ["Jobs lost or wrong", jobs["lost"], f"none: {verdict(not jobs['lost'])}"],
         ],
     )
-    header = ["Resident memory", "Second quarter", "Last quarter", f"Growth under {MOST_GROWTH:.0%}"]
+    header = ["Resident memory", "Second quarter", "Last quarter", f"Growth under {MAX_GROWTH:.0%}"]
     page.table(header, [memory_row(*entry) for entry in memory.items()])
     page.save()
 

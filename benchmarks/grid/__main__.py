@@ -29,7 +29,7 @@ from onnxplain.aggregate.importance import importance
 from onnxplain.audit import audit
 from onnxplain.contract.methods import METHOD_NAMES
 from onnxplain.contract.tasks import TASKS
-from tests.jobs import client
+from tests.server.jobs import client
 from tests.servers import ONNXPLAIN, Server, serve
 
 SIZES = (1, 1_000, 100_000)

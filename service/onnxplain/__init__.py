@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxplain.explainer import Explainer
+    from onnxplain.engine.explainer import Explainer
 
 __all__ = ["Explainer"]
 
@@ -15,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def __getattr__(name: str) -> object:
     # Deferred, so that the API process never loads onnxruntime or numba.
     if name == "Explainer":
-        from onnxplain.explainer import Explainer
+        from onnxplain.engine.explainer import Explainer
 
         return Explainer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,7 @@ from onnxplain.contract.methods import METHOD_NAMES
 from onnxplain.present.language import language
 
 EN, ZH = language("en"), language("zh")
-PACKAGES = ["onnxplain.present", "onnxplain.console"]
+PACKAGES = ["onnxplain.present", "onnxplain.server.console"]
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 finite = st.floats(-1e30, 1e30, allow_subnormal=False)
 
@@ -61,7 +61,7 @@ def test_every_name_in_the_contract_has_words():
     }
     needed = {f"{section}.{name}" for section, kind in kinds.items() for name in get_args(kind)}
     needed |= {f"method.{name}" for name in METHOD_NAMES}
-    assert needed - language("en", "onnxplain.console").messages.keys() == set()
+    assert needed - language("en", "onnxplain.server.console").messages.keys() == set()
 
 
 def test_the_console_overrides_no_message_of_the_results():

@@ -3,7 +3,7 @@ import pytest
 
 from onnxplain.errors import NotFound
 from onnxplain.storage.models import archive_path
-from onnxplain.storage.retention import Retention, new_retained_id
+from onnxplain.storage.retained import Retention, new_retained_id
 from onnxplain.storage.store import Store
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from onnxplain import Explainer
-from onnxplain.aggregate.study import settled_pieces
+from onnxplain.contract import limits
 from onnxplain.contract.spec import Spec
+from onnxplain.engine.model.load import load_model
 from onnxplain.errors import InvalidTable
-from onnxplain.model.load import load_model
-from onnxplain.tables import limits
+from onnxplain.reports.base import settled_pieces
 from tests import graphs
 from tests.tables.test_reading import workbook
 

@@ -12,8 +12,9 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, OnnxplainError, OverLimit
-from onnxplain.tables import limits, read_pieces, read_table
+from onnxplain.tables import read_pieces, read_table
 
 RECORDS = [
     {"id": "007", "net_income": 1234.5, "debtors": "none"},

@@ -1,1 +1,1 @@
-"""Figures about many records: summaries of their results, and permutation importance."""
+"""Holds the import path `onnxplain.aggregate.importance`."""

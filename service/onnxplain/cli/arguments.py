@@ -10,7 +10,7 @@ from typer import Argument, Option
 from onnxplain.errors import InvalidRequest, listing
 
 if TYPE_CHECKING:
-    from onnxplain.jobs.requests import JobRequest
+    from onnxplain.contract.job_requests import JobRequest
 
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False, "show_default": False}
 
@@ -26,7 +26,7 @@ Request = Annotated[str, Option(help='The task\'s options, as JSON: \'{"method":
 
 def parse_request(request: str, **options: Any) -> "JobRequest":
     """Read `--request`. The command's other options, where they are given, take precedence."""
-    from onnxplain.jobs.requests import JobRequest
+    from onnxplain.contract.job_requests import JobRequest
 
     try:
         fields = {"task": "attributions", **json.loads(request)}
@@ -36,7 +36,7 @@ def parse_request(request: str, **options: Any) -> "JobRequest":
 
 
 def check_output(output: Path | None, asked: "JobRequest", inputs: Iterable[Path | None]) -> None:
-    from onnxplain.jobs.requests import STUDIES
+    from onnxplain.contract.job_requests import STUDIES
 
     if output is None:
         return

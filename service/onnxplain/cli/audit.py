@@ -38,9 +38,9 @@ def audit(
     from rich.progress import Progress
 
     from onnxplain import Explainer
-    from onnxplain.aggregate.study import conduct
-    from onnxplain.audit import Audit
     from onnxplain.contract.audit import AuditOptions
+    from onnxplain.reports.audit.report import Audit
+    from onnxplain.reports.base import conduct
 
     asked = arguments.parse_request(request, task="audit", label=label, decimal_mark=decimal_mark, by=by, skip=skip)
     assert isinstance(asked.options, AuditOptions)

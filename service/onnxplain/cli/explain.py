@@ -26,7 +26,7 @@ def explain(
 ) -> None:
     """Explain a file of records with no server. The exit status is 3 if some rows had errors."""
     from onnxplain import Explainer
-    from onnxplain.cli.batch import run_batch
+    from onnxplain.cli.run_file import run_batch
 
     asked = arguments.parse_request(request, task=task, label=label, decimal_mark=decimal_mark)
     if asked.options.task == "audit":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxplain.keys import Role, add_key
+from onnxplain.server.keys import Role, add_key
 
 
 def key(

@@ -6,8 +6,8 @@ from pathlib import Path
 
 def schemas(folder: Path) -> None:
     """Write the OpenAPI document and the spec's JSON Schema into a folder."""
-    from onnxplain.api.app import routes_app
     from onnxplain.contract.spec import Spec
+    from onnxplain.server.app import routes_app
 
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     documents = {"openapi.json": routes_app().openapi(), "spec.schema.json": dialect | Spec.model_json_schema()}

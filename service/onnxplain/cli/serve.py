@@ -31,7 +31,7 @@ def serve(
     """Run the service. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
     import uvicorn
 
-    from onnxplain.api.app import create_app
+    from onnxplain.server.app import create_app
     from onnxplain.settings import Settings
 
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})

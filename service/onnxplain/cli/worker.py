@@ -18,7 +18,7 @@ def worker(
     workers: Annotated[int | None, Option(help="Processes.", show_default="a core each, up to 8")] = None,
 ) -> None:
     """Run the chunks of a service's jobs. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
-    from onnxplain.jobs.broker import work
+    from onnxplain.server.scheduler.celery import work
     from onnxplain.settings import Settings
 
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})

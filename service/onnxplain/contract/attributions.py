@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.base import Input, Label, Output, Record, Scale, Value
 from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
@@ -16,7 +16,7 @@ from onnxplain.errors import InvalidRequest, NotApplicable, listing
 # Lenders give at most four reasons, so rankings are compared on their first four.
 LEADING_PLAYERS = 4
 # A result lists every pair, and these make 19,900.
-MOST_INTERACTING_PLAYERS = 200
+MAX_INTERACTING_PLAYERS = 200
 
 
 class BaselineRecords(Input):
@@ -47,15 +47,15 @@ class AttributionOptions(Options):
                 f"{name!r} needs a slope, and this model's output is a step function of its features, as trees and "
                 f"bins make it. Use {listing(model.methods)}."
             )
-        if self.grouped and not self.method.adds_up:
+        if self.grouped and not self.method.in_output_units:
             raise NotApplicable(f"{name!r} has a unit for each feature, so a group has none. Use 'occlusion'.")
         if self.compare_baselines and not self.method.needs_baseline:
             raise NotApplicable(f"{name!r} takes no baseline, so it has none to compare. Use 'integrated_gradients'.")
         if isinstance(self.method, Shapley) and self.method.interactions:
             merged = sum(len(group.features) - 1 for group in model.spec.groups.values()) if self.grouped else 0
-            if (players := len(model.features) - merged) > MOST_INTERACTING_PLAYERS:
+            if (players := len(model.features) - merged) > MAX_INTERACTING_PLAYERS:
                 raise NotApplicable(
-                    f"Interactions take at most {MOST_INTERACTING_PLAYERS} players, and there are {players:,}. "
+                    f"Interactions take at most {MAX_INTERACTING_PLAYERS} players, and there are {players:,}. "
                     'Put features into the spec\'s groups, and send "grouped": true.'
                 )
         if (self.scale == "loss") != (self.labels is not None):

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
 from onnxplain.contract.base import Label, Output, Scale
 from onnxplain.contract.counterfactuals import CounterfactualOptions

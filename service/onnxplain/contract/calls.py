@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import Field, StringConstraints, model_validator
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import Input, Output, Record
 from onnxplain.contract.counterfactuals import CounterfactualOptions

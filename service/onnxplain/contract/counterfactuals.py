@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.base import Label, Output, Value
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
@@ -14,7 +14,7 @@ from onnxplain.errors import Fault, InvalidRequest, NotApplicable, suggestion
 
 Status = Literal["optimal", "feasible", "infeasible", "not_found", "already_met"]
 
-MOST_OPTIONS = 10
+MAX_OPTIONS = 10
 CUTOFF_EXAMPLE = '{"approve_if": "<", "threshold": 0.5}'
 
 
@@ -25,7 +25,7 @@ def has_actions(model: ModelInfo) -> bool:
 class AdviceOptions(Options):
     """What counterfactuals and decisions both take."""
 
-    count: int = Field(3, ge=1, le=MOST_OPTIONS, description="The most options to give.")
+    count: int = Field(3, ge=1, le=MAX_OPTIONS, description="The most options to give.")
     max_changes: int = Field(3, ge=1, le=limits.FEATURES, description="The most features that one option changes.")
     target: Cutoff | None = Field(None, description="By default the spec's `decision`.")
     frozen: list[str] = Field([], max_length=limits.FEATURES, description="Features that this applicant cannot change.")

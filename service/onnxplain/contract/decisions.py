@@ -4,17 +4,17 @@ from typing import Self
 
 from pydantic import Field
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.attributions import Attribution, BaselineChoice, BaselineKind
 from onnxplain.contract.base import Output
-from onnxplain.contract.counterfactuals import CUTOFF_EXAMPLE, MOST_OPTIONS, AdviceOptions, Counterfactual
+from onnxplain.contract.counterfactuals import CUTOFF_EXAMPLE, MAX_OPTIONS, AdviceOptions, Counterfactual
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.predictions import Outcome
 from onnxplain.contract.results import Quantity, Result
 from onnxplain.contract.spec import Cutoff
 from onnxplain.errors import InvalidRequest, NotApplicable
 
-MOST_REASONS = 4
+MAX_REASONS = 4
 
 
 class DecisionOptions(AdviceOptions):
@@ -22,7 +22,7 @@ class DecisionOptions(AdviceOptions):
     per_record = ("scores",)
 
     baseline: BaselineChoice = Field("near_cutoff", description="Whom the reasons compare the applicant with.")
-    count: int = Field(3, ge=0, le=MOST_OPTIONS, description="The most ways forward; 0 gives reasons alone.")
+    count: int = Field(3, ge=0, le=MAX_OPTIONS, description="The most ways forward; 0 gives reasons alone.")
     within_support: bool = True
     scores: list[float] | None = Field(
         None, max_length=limits.RECORDS, description="The probability or score that each record was decided on."

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.base import Input
 
 Budget = Annotated[int, Field(ge=1, le=limits.BUDGET, description="The most model rows for one record.")]
@@ -12,9 +12,9 @@ Replacement = Literal["marginal", "conditional"]
 
 
 class MethodOptions(Input):
-    needs_slope: ClassVar[bool] = False  # so it does not apply where the output is a step function
+    needs_gradient: ClassVar[bool] = False  # so it does not apply where the output is a step function
     needs_baseline: ClassVar[bool] = True
-    adds_up: ClassVar[bool] = True  # its values are in the output's unit, and not per unit of a feature
+    in_output_units: ClassVar[bool] = True  # its values are in the output's unit, and not per unit of a feature
 
     # The default gives each of 2,000 background rows a pair of orders of 25 players.
     budget: Budget = 100_000
@@ -34,7 +34,7 @@ class Shapley(MethodOptions):
 
 
 class IntegratedGradients(MethodOptions):
-    needs_slope = True
+    needs_gradient = True
 
     name: Literal["integrated_gradients"] = "integrated_gradients"
     # The default lets the paths from 2,000 background rows of 25 features be refined once.
@@ -48,7 +48,7 @@ class IntegratedGradients(MethodOptions):
 
 
 class Gradient(MethodOptions):
-    needs_slope, needs_baseline, adds_up = True, False, False
+    needs_gradient, needs_baseline, in_output_units = True, False, False
 
     name: Literal["gradient"] = "gradient"
     probe: float | dict[str, float] | None = Field(
@@ -57,13 +57,13 @@ class Gradient(MethodOptions):
 
 
 class GradientTimesInput(Gradient):
-    adds_up = True
+    in_output_units = True
 
     name: Literal["gradient_x_input"] = "gradient_x_input"  # type: ignore[assignment]
 
 
 class SmoothGrad(MethodOptions):
-    needs_slope, needs_baseline, adds_up = True, False, False
+    needs_gradient, needs_baseline, in_output_units = True, False, False
 
     name: Literal["smoothgrad"] = "smoothgrad"
     noise: float = Field(0.1, ge=0.001, le=10, description="Its standard deviation, as a share of a feature's spread.")
@@ -88,4 +88,4 @@ def _named(method: Any) -> Any:
 _Methods = Shapley | IntegratedGradients | Gradient | GradientTimesInput | SmoothGrad | Occlusion | Surrogate
 Method = Annotated[_Methods, Field(discriminator="name"), BeforeValidator(_named)]
 METHOD_NAMES = [kind().name for kind in get_args(_Methods)]
-SMOOTH_METHODS = {kind().name for kind in get_args(_Methods) if kind.needs_slope}
+SMOOTH_METHODS = {kind().name for kind in get_args(_Methods) if kind.needs_gradient}

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from onnxplain import limits
+from onnxplain.contract import limits
 from onnxplain.contract.base import Output
 from onnxplain.contract.options import Options
 from onnxplain.errors import Fault

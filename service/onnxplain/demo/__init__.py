@@ -4,19 +4,9 @@ import json
 from importlib.resources import files
 from typing import NamedTuple
 
-# An applicant whom the demo declines.
-APPLICANT = {
-    "income": 42000,
-    "debt": 21000,
-    "loan_amount": 15000,
-    "card_use": 70,
-    "late_payments": 1,
-    "years_employed": 2,
-    "savings": 1500,
-    "age": 34,
-    "housing": "rent",
-    "guarantor": "no",
-}
+from onnxplain.contract.examples import DEMO_APPLICANT
+
+APPLICANT = DEMO_APPLICANT
 
 
 class DemoFiles(NamedTuple):

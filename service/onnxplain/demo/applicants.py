@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from onnxplain.arrays import Bools
+from onnxplain.engine.arrays import Bools
 
 
 def draw_applicants(count: int) -> tuple[pl.DataFrame, Bools]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from onnx import TensorProto, helper
 
-from onnxplain.arrays import Bools, Floats, Ints
+from onnxplain.engine.arrays import Bools, Floats, Ints
 
 _TREES, _DEPTH, _BINS, _RATE, _RIDGE = 60, 3, 32, 0.15, 20.0
 # A split must agree with common sense, so that the demo's advice does.

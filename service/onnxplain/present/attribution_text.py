@@ -14,7 +14,7 @@ def attribution_sentences(result: Attribution, words: Language) -> Iterator[str]
     yield exactness(result, words)
     if any(player.std_error for player in result.attributions[:LEADING_PLAYERS]):
         yield say("attribution.errors")
-    if result.completeness_residual and not adds_up(result):
+    if result.completeness_residual and not is_complete(result):
         yield say("attribution.residual", residual=number(result.completeness_residual, signed=True))
     yield from _findings(result, words)
 
@@ -84,7 +84,7 @@ def has_slopes(result: Attribution) -> bool:
     return (result.provenance.method or {})["name"] in ("gradient", "smoothgrad")
 
 
-def adds_up(result: Attribution) -> bool:
+def is_complete(result: Attribution) -> bool:
     """Whether the values lead from the baseline to the output, as nearly as three digits can show."""
     if result.completeness_residual is None or result.baseline is None:
         return False

@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 import polars as pl
 
+from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, OverLimit
-from onnxplain.tables import limits
 from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
 from onnxplain.tables.table import BROKEN
 from onnxplain.tables.text import Lines

@@ -6,8 +6,8 @@ from collections.abc import Collection, Container, Sequence
 from statistics import mode
 from typing import NamedTuple
 
+from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, OverLimit, listing
-from onnxplain.tables import limits
 from onnxplain.tables.table import fold, unnamed
 
 SEARCHED_ROWS = 100

@@ -22,12 +22,12 @@ _UNGROUPED = r"^-?[0-9]{4,}$"
 # One mark is the file's when it is this many times as common as the other, so that a typo spoils only its own row.
 _MAJORITY = 10
 # Nor may a typo settle the cells that read both ways: so many clear cells are needed for them, or one for each.
-_LEAST_CLEAR = 3
+_MIN_CLEAR = 3
 _UNCLEAR_FOR_EACH = 20
 # A known value is near a reading within this factor. The two readings are a factor of 1,000 apart.
 _NEAR = 5
 # A reading wins if this share of the known values is near it, and this many times as many as are near the other.
-_LEAST_NEAR_SHARE = 0.02
+_MIN_NEAR_SHARE = 0.02
 _ODDS = 20
 # Lower odds are enough where they hold on average over this many different cells.
 _MANY_CELLS = 10
@@ -117,11 +117,11 @@ class Survey:
 
     def _by_cells(self, columns: list[_Column], unclear: Counter[DecimalMark]) -> DecimalMark | None:
         clear = sum((column.clear for column in columns), Counter[DecimalMark]())
-        enough = min(unclear.total(), max(_LEAST_CLEAR, min(unclear.total(), self._rows) / _UNCLEAR_FOR_EACH))
+        enough = min(unclear.total(), max(_MIN_CLEAR, min(unclear.total(), self._rows) / _UNCLEAR_FOR_EACH))
         if clear["."] > _MAJORITY * clear[","] and clear["."] >= enough:
             return "."
         if unclear["."] and self._given.prefers_point:
-            enough = max(enough, _LEAST_CLEAR)
+            enough = max(enough, _MIN_CLEAR)
         return "," if clear[","] > _MAJORITY * clear["."] and clear[","] >= enough else None
 
     def _add(self, table: Table) -> None:
@@ -190,7 +190,7 @@ def _by_column(column: _Column, mark: DecimalMark, known: Numeric, presumed: Dec
     large = _share_near(values, 1_000 * decimals)
     odds = _ODDS_OF_MANY if len(np.unique(decimals)) >= _MANY_CELLS else _ODDS
     has_fractions = (decimals % 1).any()
-    if small >= _LEAST_NEAR_SHARE and small > odds * large:
+    if small >= _MIN_NEAR_SHARE and small > odds * large:
         # Among small whole numbers, 1.200 may as well be a rare large one as a rare fraction.
         seems_whole = known.is_whole or (len(values) >= _MANY_CELLS and not (values % 1).any())
         if not (seems_whole and has_fractions):
@@ -199,7 +199,7 @@ def _by_column(column: _Column, mark: DecimalMark, known: Numeric, presumed: Dec
             return None
     if presumed == mark and column.clear[mark] + column.ungrouped >= column.unclear[mark]:
         return None  # The column is written with decimals or without thousands marks, and these are its outliers.
-    if large >= _LEAST_NEAR_SHARE and large > odds * small:
+    if large >= _MIN_NEAR_SHARE and large > odds * small:
         return _OTHER[mark]
     # A fraction among whole numbers may be a mistake, such as an imputed mean, so the type alone overturns nothing.
     is_grouped = known.is_whole and has_fractions and not column.clear[mark] and presumed != mark

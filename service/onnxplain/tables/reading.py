@@ -10,8 +10,8 @@ from typing import IO, Any, Protocol
 import fastexcel
 import polars as pl
 
+from onnxplain.contract import limits
 from onnxplain.errors import Fault, InvalidTable, OverLimit
-from onnxplain.tables import limits
 from onnxplain.tables.delimited import find_separator, read_delimited
 from onnxplain.tables.marks import Numeric, Survey
 from onnxplain.tables.numbers import Notation

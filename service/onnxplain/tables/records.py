@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
+from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, listing
-from onnxplain.tables import limits
 from onnxplain.tables.header import name_columns
 from onnxplain.tables.table import BROKEN, STORED, fold
 from onnxplain.tables.text import Lines

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TypeVar
 
+from onnxplain.contract import limits
 from onnxplain.errors import OverLimit
-from onnxplain.tables import limits
 
 Item = TypeVar("Item")
 

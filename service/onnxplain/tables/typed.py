@@ -8,8 +8,8 @@ from uuid import UUID
 
 import polars as pl
 
+from onnxplain.contract import limits
 from onnxplain.errors import OverLimit
-from onnxplain.tables import limits
 from onnxplain.tables.header import name_columns
 from onnxplain.tables.records import as_text, text_columns
 

@@ -10,8 +10,8 @@ from typing import IO
 import fastexcel
 import polars as pl
 
+from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, OverLimit, listing
-from onnxplain.tables import limits
 from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
 from onnxplain.tables.table import STORED
 

@@ -52,7 +52,7 @@ class Canvas:
                 self.add("title", text, parent=element)
         return top
 
-    def finish(self, height: float) -> str:
+    def predict_preprocessed(self, height: float) -> str:
         size = {"width": str(self.width), "height": f"{height:.0f}", "viewBox": f"0 0 {self.width} {height:.0f}"}
         self._root.attrib |= size
         return tostring(self._root, "unicode")

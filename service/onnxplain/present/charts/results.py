@@ -11,10 +11,10 @@ from onnxplain.contract.spec import Cutoff
 from onnxplain.present.alt_text import alt_text
 from onnxplain.present.applicant_text import condition, output_value, short_change
 from onnxplain.present.attribution_text import (
-    adds_up,
     baseline_name,
     exactness,
     has_slopes,
+    is_complete,
     method_name,
     output_sentence,
     player_value,
@@ -76,7 +76,7 @@ def _attribution(result: Attribution, words: Language, top: int | None) -> Chart
 def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[Row]:
     """Lay the steps end to end from the baseline. A residual that would show is a step of its own."""
     assert result.baseline is not None
-    if not adds_up(result):
+    if not is_complete(result):
         steps = [*steps, _step(words.say("chart.residual"), -(result.completeness_residual or 0), words)]
     level, source = result.baseline.value, baseline_name(result.baseline, words)
     before, after = words.apart(level, result.output.value)

@@ -19,7 +19,7 @@ def draw(chart: Chart, words: Language, width: int = WIDTH, low: float | None = 
     axis, bottom = (_curves if chart.curves else _rows)(canvas, chart, words, top, low, high)
     clipped = "" if all(map(axis.holds, chart.extent)) else words.say("chart.clipped")
     bottom = canvas.text(words.sentences([chart.key, clipped]), _MARGIN, bottom + _GAP, room, "soft", lines=12)
-    return canvas.finish(bottom + _MARGIN)
+    return canvas.predict_preprocessed(bottom + _MARGIN)
 
 
 def _rows(

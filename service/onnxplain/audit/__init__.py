@@ -1,5 +1,0 @@
-"""The faithfulness audit: checks of a model and a method on a data set, and one verdict."""
-
-from onnxplain.audit.study import Audit, audit
-
-__all__ = ["Audit", "audit"]

@@ -1,9 +1,0 @@
-"""Pages for analysts, rendered by the server. They turn forms into the API's own calls, and hold no logic."""
-
-from fastapi import APIRouter
-
-from onnxplain.console import applicants, jobs, models
-
-router = APIRouter(include_in_schema=False)
-for _pages in (models, applicants, jobs):
-    router.include_router(_pages.router)

@@ -1,0 +1,184 @@
+"""Attributions for a batch of records, as arrays, as a flat table and as results."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from onnxplain.contract.attributions import Attribution, AttributionOptions, Comparison, Interaction, Probe, Shift
+from onnxplain.contract.base import Locale, in_locale
+from onnxplain.contract.results import Notice, Quantity
+from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.attribution.answer import Answer
+from onnxplain.engine.attribution.ranks import leaders_kept, ranks
+from onnxplain.engine.background.support import support_of
+from onnxplain.engine.model.model import Model
+from onnxplain.engine.task import Batch
+from onnxplain.present.units import slope_unit
+
+# Real rows are outside the data now and then, by the measure's design. This is well above how often.
+_OFTEN_OUTSIDE = 0.25
+
+
+class Attributions(Batch[AttributionOptions, Attribution]):
+    """`values` and `std_errors` are (records, players), in the order of `players`; a value is NaN for no gradient.
+
+    `outputs`, `baseline_values`, `residuals` and `exact` have an entry for each record. `estimate` holds whatever else
+    the method found, such as `interactions`.
+    """
+
+    def __init__(self, model: Model, options: AttributionOptions, rows: Rows) -> None:
+        super().__init__(model, options, rows)
+        self.answer = answer = Answer(model, options, rows, options.baseline)
+        self._others = [Answer(model, options, rows, choice) for choice in options.compare_baselines]
+        self.scale, self.players, self.estimate = answer.scale, answer.game.players.names, answer.estimate
+        self.baseline = answer.baseline
+        self.outputs, self.baseline_values, self.residuals = answer.outputs, answer.baseline_values, answer.residuals
+        self.values, self.exact, errors = self.estimate.values, self.estimate.exact, self.estimate.std_errors
+        self.std_errors = np.zeros(self.values.shape) if errors is None else errors
+
+    def result(self, index: int) -> Attribution:
+        estimate, unit, residual = self.estimate, self.unit(self.scale, self.options.class_), self.residuals[index]
+        provenance = self.provenance(
+            index,
+            model_rows=estimate.model_rows[index] + sum(other.estimate.model_rows[index] for other in self._others),
+            method=self._request["method"],
+            algorithm=estimate.algorithms[index],
+            seed=self.options.seed,
+        )
+        outside = self._outside_shares(index)
+        diagnostics = {name: column[index].item() for name, column in estimate.diagnostics.items()}
+        if outside is not None:
+            diagnostics["outside_share"] = outside.mean()
+        return Attribution(
+            output=Quantity(value=self.outputs[index], scale=self.scale, unit=unit),
+            baseline=self.answer.baseline_info(index),
+            attributions=self._players(index, provenance.request["records"][0], unit, outside),
+            exact=bool(self.exact[index]),
+            completeness_residual=None if residual != residual else residual,
+            diagnostics=diagnostics or None,
+            interactions=self._interactions(index),
+            comparisons=[self._comparison(other, index) for other in self._others] or None,
+            warnings=self.warnings(index) + self._notices(index, outside),
+            provenance=provenance,
+        )
+
+    def columns(self) -> dict[str, Any]:
+        estimate, codes = self.estimate, self.ranges.codes(self.rows)
+        columns: dict[str, Any] = {
+            "output": self.outputs,
+            "baseline": self.baseline_values,
+            "completeness_residual": self.residuals,
+            "exact": self.exact,
+        }
+        columns |= {name: column for name, column in estimate.diagnostics.items() if column.dtype.kind != "U"}
+        if estimate.diagnostics or estimate.flags:
+            outside = [self._outside_shares(index) for index in range(len(self))]
+            columns["outside_share"] = np.array([np.nan if shares is None else shares.mean() for shares in outside])
+            for index, shares in enumerate(outside):
+                raised = [codes[index], *(notice.code for notice in self._notices(index, shares))]
+                codes[index] = " ".join(dict.fromkeys(filter(None, raised)))
+        columns["warnings"] = codes
+        tables = {"attribution": self.values, "std_error": estimate.std_errors, **estimate.details}
+        for number, other in enumerate(self._others, 1):
+            tables[f"comparison.{number}"] = other.estimate.values
+        for kind, table in tables.items():
+            columns |= {f"{kind}.{name}": table[:, at] for at, name in enumerate(self.players) if table is not None}
+        if estimate.interactions is not None:
+            pairs = zip(combinations(self.players, 2), estimate.interactions.T, strict=True)
+            columns |= {f"interaction.{one}.{other}": column for (one, other), column in pairs}
+        return columns
+
+    def _players(self, index: int, record: dict[str, Any], unit: str, outside: Floats | None) -> list[dict[str, Any]]:
+        estimate, values = self.estimate, _listed(self.values[index])
+        is_sampled = estimate.std_errors is not None and not self.exact[index]
+        errors = _listed(self.std_errors[index]) if is_sampled else [None] * len(values)
+        players: list[dict[str, Any]] = [
+            dict(about, value=record.get(feature), attribution=value, std_error=error, unit=unit)
+            for (feature, about), value, error in zip(self._about_players(), values, errors, strict=True)
+        ]
+        details = {name: _listed(table[index]) for name, table in estimate.details.items()}
+        if outside is not None and outside.ndim:
+            details["outside_share"] = outside.tolist()
+        for at, player in enumerate(players if details else ()):
+            own: dict[str, Any] = {name: column[at] for name, column in details.items()}
+            player["details"] = own
+            if own.get("change") is not None:
+                own["probe"] = {name: own[name] for name in Probe.model_fields}
+            if not self.options.method.in_output_units:
+                player["unit"] = slope_unit(unit, player["value_unit"], self.options.locale)
+        return [players[at] for at in (-np.abs(self.values[index])).argsort(kind="stable").tolist()]
+
+    def _interactions(self, index: int) -> list[Interaction] | None:
+        if self.estimate.interactions is None:
+            return None
+        values = self.estimate.interactions[index]
+        pairs = list(map(Interaction, combinations(self.players, 2), values.tolist()))
+        return [pairs[at] for at in (-np.abs(values)).argsort(kind="stable").tolist()]
+
+    def _comparison(self, other: Answer, index: int) -> Comparison:
+        ours, theirs = self.values[index], other.estimate.values[index]
+        places, changes, moves = ranks(theirs), theirs - ours, ranks(theirs) - ranks(ours)
+        return Comparison(
+            baseline=other.baseline_info(index),
+            attributions=[
+                Shift(
+                    feature=self.players[at],
+                    attribution=theirs[at],
+                    change=changes[at],
+                    rank=places[at],
+                    rank_change=moves[at],
+                )
+                for at in np.argsort(places).tolist()
+            ],
+            exact=bool(other.estimate.exact[index]),
+            completeness_residual=other.residuals[index],
+            largest_change=np.abs(changes).max(),
+            largest_rank_change=np.abs(moves).max(),
+            leaders_kept=leaders_kept(ours, theirs).item(),
+        )
+
+    def _outside_shares(self, index: int) -> Floats | None:
+        """Return how much of what the method made for a record is outside the data: one share, or one a player."""
+        if self.estimate.perturbed is None or (support := support_of(self.model)) is None:
+            return None
+        rows = self.estimate.perturbed(index)
+        outside = support.outside(rows.reshape(-1, rows.shape[-1]))
+        return np.asarray(outside.reshape(rows.shape[:-1]).mean(axis=-1))
+
+    def _notices(self, index: int, outside: Floats | None) -> list[Notice]:
+        notices, features = [], self.model.features.names
+        for answer in (self.answer, *self._others):
+            start = "" if answer is self.answer else "In a comparison: "
+            for code, message, raised in answer.estimate.flags:
+                if raised.ndim == 1:
+                    notices += [Notice(code=code, message=start + message)] * int(raised[index])
+                    continue
+                named = [features[at] for at in np.flatnonzero(raised[index])]
+                notices += [Notice(code=code, message=f"{name} {message}", feature=name) for name in named]
+        for at in () if outside is None else np.flatnonzero(outside > _OFTEN_OUTSIDE):
+            assert outside is not None
+            name = self.players[at] if outside.ndim else None
+            rows = f"the rows made by replacing {name}" if name else "the rows that the method made"
+            message = f"{outside.flat[at]:.0%} of {rows} are outside the data, where the model may be unreliable."
+            notices.append(Notice(code="outside_data", message=message, feature=name))
+        if not self.options.method.needs_baseline and self.options.baseline != "background":
+            notices.append(Notice(code="baseline_unused", message="This method takes no baseline, so none was used."))
+        return notices
+
+    def _about_players(self) -> list[tuple[Any, dict[str, Any]]]:
+        """Return each player's feature, or None for a group, and the fields that no record changes."""
+        locale = self.options.locale
+        key = ("players", self.options.grouped, locale)
+        return self.model.cached(key, lambda: [self._about(name, locale) for name in self.players])
+
+    def _about(self, name: str, locale: Locale) -> tuple[str | None, dict[str, Any]]:
+        if self.options.grouped and (group := self.model.spec.groups.get(name)):
+            return None, {"feature": name, "label": in_locale(group.label or name, locale), "features": group.features}
+        spec = self.model.spec.features[name]
+        unit = spec.unit and in_locale(spec.unit, locale)
+        return name, {"feature": name, "label": in_locale(spec.label or name, locale), "value_unit": unit}
+
+
+def _listed(numbers: Floats) -> list[float | None]:
+    return [number if number - number == 0 else None for number in numbers.tolist()]

@@ -1,0 +1,88 @@
+"""The rows that an attribution is measured from."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxplain.contract.attributions import BaselineChoice, BaselineKind, BaselineRecords
+from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.model.model import Model, hash_rows
+from onnxplain.errors import Fault, InvalidRequest, NotApplicable
+
+_MIN_NEAR_CUTOFF = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    kind: BaselineKind
+    rows: Rows
+    hash: str
+
+    @classmethod
+    def of(cls, kind: BaselineKind, rows: Rows) -> "Baseline":
+        return cls(kind, rows, hash_rows(rows))
+
+
+def choose_baseline(model: Model, choice: BaselineChoice) -> Baseline:
+    if isinstance(choice, BaselineRecords):
+        return Baseline.of("records", sound_baseline_rows(*model.encoder.from_records(choice.records)))
+    return model.cached(("baseline", choice), lambda: Baseline.of(choice, _from_background(model, choice)))
+
+
+def sound_baseline_rows(rows: Rows, faults: list[Fault]) -> Rows:
+    """Return a baseline's encoded records, or refuse them if they had faults."""
+    if faults:
+        faults = [Fault(f"baseline.records.{f.record}: {f.message}", feature=f.feature) for f in faults]
+        raise InvalidRequest("The baseline's records do not fit the model.", faults, code="invalid_baseline")
+    return rows
+
+
+def _from_background(model: Model, kind: BaselineKind) -> Rows:
+    background, cutoff = model.background, model.spec.decision
+    if background is None:
+        raise NotApplicable(
+            'This model has no background. Upload it with one, or send "baseline": {"records": [...]}.',
+            code="no_background",
+        )
+    if kind == "background":
+        return background
+    if kind == "median":
+        return _median(model, background)
+    if cutoff is None:
+        raise NotApplicable(
+            f"The baseline {kind!r} needs a threshold. "
+            'Add one to the spec, such as "decision": {"approve_if": "<", "threshold": 0.5}.',
+            code="no_threshold",
+        )
+    outputs = model.decision_outputs(background)
+    approved = np.flatnonzero(cutoff.approves(outputs))
+    least = _MIN_NEAR_CUTOFF if kind == "near_cutoff" else 1
+    if len(approved) < least:
+        raise NotApplicable(
+            f"The baseline {kind!r} needs at least {least} approved background rows, and there are {len(approved)}. "
+            'Upload a larger background, or send "baseline": "background".',
+            code="too_few_approved",
+        )
+    if kind == "near_cutoff":
+        nearest = np.argsort(np.abs(outputs[approved] - cutoff.threshold), kind="stable")
+        approved = np.sort(approved[nearest[: max(least, math.ceil(len(approved) / 10))]])
+    return background[approved]
+
+
+def _median(model: Model, background: Rows) -> Rows:
+    """One record of typical values, all of which the model can take. Derived features follow from the others."""
+
+    def typical(seen: Floats, kind: str) -> float:
+        if not len(seen):
+            return np.nan
+        if kind == "category":
+            values, counts = np.unique(seen, return_counts=True)
+            return float(values[counts.argmax()])
+        return float(np.median(seen) if kind == "number" else np.quantile(seen, 0.5, method="lower"))
+
+    columns = zip(background.T, model.features, strict=True)
+    row = np.array([[typical(column[~np.isnan(column)], feature.type) for column, feature in columns]])
+    derived = row.copy()
+    model.formulas.derive(derived, row)
+    return np.where(model.features.invalid(derived), row, derived)

@@ -1,0 +1,1 @@
+"""The searches that propose changes, and prove that none is cheaper."""

@@ -1,0 +1,118 @@
+"""Counterfactuals for a batch of records, as arrays, as a flat table and as results."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from onnxplain.contract.base import Text, in_locale
+from onnxplain.contract.counterfactuals import Change, Counterfactual, CounterfactualOptions, Option
+from onnxplain.contract.results import Notice, Quantity
+from onnxplain.engine.arrays import Rows
+from onnxplain.engine.counterfactual.advice import Way, advise
+from onnxplain.engine.model.model import Model
+from onnxplain.engine.task import Batch
+
+
+class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
+    """`outputs`, `statuses` and `costs` have an entry for each record. A cost is the first option's, or NaN."""
+
+    def __init__(self, model: Model, options: CounterfactualOptions, rows: Rows) -> None:
+        super().__init__(model, options, rows)
+        assert options.target
+        self.target, self.scale = options.target, model.decision_scale
+        self.outputs = model.function(self.scale, options.class_).outputs(rows)
+        self.advice = [advise(model, options, self.target, *case) for case in zip(rows, self.outputs, strict=True)]
+        self.statuses = [advice.status for advice in self.advice]
+        self.costs = np.array([advice.ways[0].cost if advice.ways else np.nan for advice in self.advice])
+
+    def result(self, index: int) -> Counterfactual:
+        advice = self.advice[index]
+        return Counterfactual(
+            status=advice.status,
+            lower_bound=advice.lower_bound,
+            output=self._quantity(self.outputs[index]),
+            target=self.target,
+            options=[self._option(index, way) for way in advice.ways],
+            closest=advice.closest and self._option(index, advice.closest),
+            warnings=self.warnings(index) + self.notices(index),
+            provenance=self.provenance(index, model_rows=advice.model_rows, algorithm=advice.algorithm),
+        )
+
+    def columns(self) -> dict[str, Any]:
+        codes = self.ranges.codes(self.rows)
+        raised = ([code, *(notice.code for notice in self.notices(index))] for index, code in enumerate(codes))
+        warnings = [" ".join(dict.fromkeys(filter(None, own))) for own in raised]
+        return {"output": self.outputs, **self.advice_columns(), "warnings": warnings}
+
+    def advice_columns(self) -> dict[str, pl.Series]:
+        columns = {
+            "status": pl.Series(self.statuses, dtype=pl.String),
+            "cost": pl.Series(self.costs, nan_to_null=True),
+            "lower_bound": pl.Series([advice.lower_bound for advice in self.advice], dtype=pl.Float64),
+        }
+        for place in range(self.options.count):
+            ways = [advice.ways[place] if place < len(advice.ways) else None for advice in self.advice]
+            columns |= self._way_columns(f"option.{place + 1}", ways)
+        return columns | self._way_columns("closest", [advice.closest for advice in self.advice])
+
+    def notices(self, index: int) -> list[Notice]:
+        """Return the warnings that come of the search."""
+        advice = self.advice[index]
+        messages = (
+            f"The rule {rule!r} was waived: the record breaks it, or lacks a value for it." for rule in advice.waived
+        )
+        notices = [Notice(code="rule_waived", message=message) for message in messages]
+        if advice.closest and self.target.approves(advice.closest.output):
+            message = "No option was found that reaches the margin, but `closest` passes the threshold itself."
+            notices.append(Notice(code="margin_not_reached", message=message))
+        if advice.solver_error:
+            message = f"The solver stopped with an error ({advice.solver_error}), so the search ended without a proof."
+            notices.append(Notice(code="solver_failed", message=message))
+        return notices
+
+    def _way_columns(self, name: str, ways: list[Way | None]) -> dict[str, pl.Series]:
+        changes = [way and "; ".join(map(_shorthand, self._changes(index, way))) for index, way in enumerate(ways)]
+        kinds = {"cost": pl.Float64, "output": pl.Float64, "in_support": pl.Boolean, "holds_if_exceeded": pl.Boolean}
+        return {f"{name}.changes": pl.Series(changes, dtype=pl.String)} | {
+            f"{name}.{field}": pl.Series([way and getattr(way, field) for way in ways], dtype=kind)
+            for field, kind in kinds.items()
+        }
+
+    def _option(self, index: int, way: Way) -> Option:
+        return Option(
+            changes=self._changes(index, way),
+            cost=way.cost,
+            output=self._quantity(way.output),
+            in_support=way.in_support,
+            holds_if_exceeded=way.holds_if_exceeded,
+        )
+
+    def _changes(self, index: int, way: Way) -> list[Change]:
+        """List what the applicant changes, and then what follows from it."""
+        record, changes = self.rows[index], []
+        for at in np.flatnonzero((way.row != record) & ~np.isnan(way.row)).tolist():
+            feature = self.model.features[at]
+            spec = self.model.spec.features[feature.name]
+            changes.append(
+                Change(
+                    feature=feature.name,
+                    label=self._worded(spec.label) or feature.name,
+                    from_=feature.value(record[at].item()),
+                    to=feature.value(way.row[at].item()),
+                    unit=self._worded(spec.unit),
+                    takes=self._worded(spec.action.takes) if spec.action else None,
+                    derived=spec.action is None,
+                )
+            )
+        return sorted(changes, key=lambda change: change.derived)
+
+    def _worded(self, text: Text | None) -> str | None:
+        return in_locale(text, self.options.locale) if text else None
+
+    def _quantity(self, output: float) -> Quantity:
+        return Quantity(value=output, scale=self.scale, unit=self.unit(self.scale, self.options.class_))
+
+
+def _shorthand(change: Change) -> str:
+    return f"{change.feature}: {change.from_} -> {change.to}" + (" (derived)" if change.derived else "")

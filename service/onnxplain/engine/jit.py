@@ -1,0 +1,60 @@
+"""The decorators that compile kernels with numba, and keep their machine code on disk."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
+from threadpoolctl import ThreadpoolController
+
+from onnxplain.engine.fingerprints import fingerprint
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+# glibc hands every large freed block back to the system, up to the size of the largest that it has seen freed (32 MiB
+# at most). Without this, faulting the temporary arrays in again takes a quarter of a sampled explanation's time.
+np.empty(31 << 20, np.uint8)
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Compile a function with numba on first use, and keep the machine code on disk."""
+    return _cached(function)
+
+
+def lean_kernel(function: Kernel) -> Kernel:
+    """Compile a kernel that makes no arrays, without the reference counting that would dominate its loops."""
+    return _cached(function, _nrt=False)
+
+
+def inline_kernel(function: Kernel) -> Kernel:
+    """Mark a step of a kernel's inner loop, to be compiled into its callers."""
+    return cast(Kernel, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def one_thread(function: Kernel) -> Kernel:
+    """Keep a function's matrix products on one thread: more only contend with the other workers."""
+    return cast(Kernel, ThreadpoolController().wrap(limits=1, user_api="blas")(function))
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache on disk, held to a kernel's fingerprint in place of its file's date."""
+
+    def __init__(self, compiled: Dispatcher) -> None:
+        super().__init__(compiled.py_func)
+        self._compiled = compiled
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Not at import: a kernel may use what its module defines further down. numba loads before it ever saves.
+        self._cache_file._source_stamp = fingerprint(self._compiled)
+        return super().load_overload(signature, target_context)
+
+
+def _cached(function: Kernel, **options: bool) -> Kernel:
+    compiled = numba.njit(error_model="numpy", **options)(function)
+    if isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            cast(Any, compiled)._cache = _KernelCache(compiled)
+    return cast(Kernel, compiled)

@@ -1,0 +1,1 @@
+"""The check file: a graph against the training library's own predictions."""

@@ -1,0 +1,88 @@
+"""Describe a loaded model to its owner."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
+from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo
+from onnxplain.contract.results import Notice
+from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.model.model import Model, hash_rows
+from onnxplain.errors import listing
+
+_STEADY_BACKGROUND_ROWS = 100
+
+
+def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
+    head, rows = model.head, model.background
+    label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
+    formed = [scale for scale in head.scales if model.engine.has_form(head.reading(scale, label))]
+    structures = {scale: found for scale in formed if (found := model.function(scale, label).structure) is not None}
+    default = structures.get(head.scales[0])
+    if len(structures) < len(formed):
+        message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
+        warnings = [*warnings, Notice(code="structure_not_used", message=message)]
+    background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
+    spec = json.dumps(model.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    identity = [model_hash, background.hash if background else "", spec]
+    features = _features(model)
+    sloped = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
+    is_stepped = not any(features[index].has_slope for index in sloped)
+    return ModelInfo(
+        id=hashlib.sha256("\n".join(identity).encode()).hexdigest(),
+        model_hash=model_hash,
+        warnings=warnings + _advice(model, checked=checked),
+        export_check="passed" if checked else "not_run",
+        structure="general" if default is None else "trees" if isinstance(default, Ensemble) else "additive",
+        methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
+        scales=head.scales,
+        exact_scales=list(structures),
+        classes=head.classes,
+        features=features,
+        background=background,
+        spec=model.spec,
+    )
+
+
+def _features(model: Model) -> list[FeatureInfo]:
+    lineage, output, described = model.engine.lineage, model.head.tensors.output, []
+    transforms = lineage.transforms()
+    stepped = lineage.features_reaching(output) - lineage.features_reaching(output, smoothly=True)
+    for index, feature in enumerate(model.features):
+        seen = np.empty(0) if model.background is None or feature.codes else model.background[:, index]
+        seen = seen[~np.isnan(seen)]
+        described.append(
+            FeatureInfo(
+                name=feature.name,
+                type=feature.type,
+                categories=list(feature.codes) or None,
+                takes_missing=feature.takes_missing,
+                has_slope=feature.type != "category" and feature.dtype.kind == "f" and index not in stepped,
+                transforms=transforms[index],
+                low=seen.min() if len(seen) else None,
+                high=seen.max() if len(seen) else None,
+            )
+        )
+    return described
+
+
+def _advice(model: Model, *, checked: bool) -> list[Notice]:
+    rows = None if model.background is None else len(model.background)
+    notices = {
+        "export_not_checked": not checked
+        and "No `check` file was sent, so a wrong export or a wrong column order would go unnoticed.",
+        "no_background": rows is None and "There is no background, so each request must bring its own baseline.",
+        "small_background": rows is not None
+        and rows < _STEADY_BACKGROUND_ROWS
+        and f"The background has only {rows} rows, so attributions would move with another sample. Send 1,000 or more.",
+        "scores_reversed": model.head.is_reversed
+        and "The graph files each class's score under the other class, as its own label shows. They are read so.",
+        "inputs_ignored": bool(ignored := model.encoder.ignored)
+        and f"The output never reads {listing(ignored)}, so records need not hold that, and it is ignored if they do.",
+        "no_class": model.head.classes is not None
+        and model.spec.output.class_ is None
+        and "The spec has no output.class, so each request must give `class`.",
+    }
+    return [Notice(code=code, message=message) for code, message in notices.items() if message]

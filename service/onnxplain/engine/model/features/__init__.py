@@ -1,0 +1,1 @@
+"""A model's features, and how records become rows."""

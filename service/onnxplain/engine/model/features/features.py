@@ -1,0 +1,234 @@
+"""The features of a model: what each may hold, and how it is written in rows and fed to the graph."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnxplain.contract.base import Value
+from onnxplain.contract.spec import FeatureSpec, FeatureType, Spec
+from onnxplain.engine.arrays import Bools, Floats, Rows
+from onnxplain.engine.model.features.domains import Domain, Domains
+from onnxplain.engine.model.onnx.graph import Port, attributes
+from onnxplain.engine.model.onnx.inputs import Inputs
+from onnxplain.engine.model.onnx.lineage import Lineage
+from onnxplain.engine.model.onnx.runtime import Feed
+from onnxplain.errors import Fault, InvalidSpec, listing, suggestion
+from onnxplain.tables import Table
+
+_LARGEST_EXACT_INTEGER = 2**53 - 1
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_CATEGORY_ATTRIBUTES = [f"{kind}_{of}" for kind in ("cats", "keys") for of in ("strings", "int64s", "floats", "tensor")]
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    type: FeatureType
+    dtype: np.dtype[Any]  # as the graph takes it
+    codes: dict[str, float]  # a category's names, and the number for each in a row; otherwise empty
+    takes_missing: bool = False
+    takes_codes: bool = True  # may a record hold a category's code in place of its name?
+    is_code: bool = False  # a number that the trees test as a category's code, so it is whole
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "O"
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The numbers that the graph's input can hold."""
+        if self.dtype.kind in "iu":
+            held = np.iinfo(self.dtype)
+            return max(held.min, -_LARGEST_EXACT_INTEGER), min(held.max, _LARGEST_EXACT_INTEGER)
+        if self.dtype.kind == "f":
+            # Most operators work in float32 whatever the input's type.
+            largest = min(float(np.finfo(self.dtype).max), float(np.finfo(np.float32).max))
+            return -largest, largest
+        return 0, len(self.codes) if self.is_text else 1
+
+    @cached_property
+    def has_numbered_names(self) -> bool:
+        """Is some category named by a number that is not its code, as the levels 1, 2, 3 are coded 0, 1, 2?"""
+        names = numbered_names(self.codes).values()
+        return not self.is_text and any(name != f"{self.codes[name]:.15g}" for name in names)
+
+    @cached_property
+    def has_ambiguous_codes(self) -> bool:
+        """Is one category's code another's name?"""
+        return any(self._names.get(number, name) != name for number, name in numbered_names(self.codes).items())
+
+    @property
+    def domain(self) -> Domain:
+        is_whole = self.type == "integer" or self.is_code
+        return Domain(*self.range, self.takes_missing, is_whole, list(self.codes.values()))
+
+    @cached_property
+    def _names(self) -> dict[float, str]:
+        return {code: name for name, code in self.codes.items()}
+
+    @cached_property
+    def _names_by_number(self) -> dict[float, str]:
+        by_code = self._names if self.takes_codes else {}
+        return by_code | numbered_names(self.codes)
+
+    def name_of(self, number: float) -> str | None:
+        """Return the category that a number in a record stands for."""
+        return self._names_by_number.get(number)
+
+    def value(self, number: float) -> Value:
+        """Return a number in a row as a record holds it."""
+        if number != number:
+            return None
+        if self.codes:
+            return self._names[number]
+        return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT_INTEGER else number
+
+    def error_message(self, value: object) -> str:
+        """Say why this feature cannot hold a value, and what it can hold."""
+        if value is None:
+            return f"{self.name} is missing, and this model cannot take a missing value for it. Give it a value."
+        shown = repr(value)[:80]
+        if self.codes:
+            hint = suggestion(value, self.codes) if isinstance(value, str) else ""
+            allowed = listing(self.codes) + (", or their codes" if self.takes_codes else "")
+            return f"{self.name} has no category {shown}.{hint} The allowed values are {allowed}."
+        if not isinstance(value, int | float) or isinstance(value, bool):
+            return f"{self.name} takes a number, not {shown}. Send it without quotes or units."
+        if not self.range[0] <= value <= self.range[1]:
+            held = "float32" if self.dtype == np.float64 else self.dtype.name
+            return f"{self.name} is {shown}, which {held} cannot hold. Send a finite number of ordinary size."
+        if self.is_code:
+            return f"{self.name} is a category's code to the graph, so it takes a whole number, not {shown}."
+        return f"{self.name} takes a whole number, not {shown}."
+
+
+class Features(Sequence[Feature]):
+    def __init__(self, features: Sequence[Feature], ports: Sequence[Port]) -> None:
+        self._features = list(features)
+        self.ports = list(ports)
+        self.names = [feature.name for feature in features]
+        self.position = {name: index for index, name in enumerate(self.names)}
+        self.is_category = np.array([feature.type == "category" for feature in features])
+        self._allowed = Domains([feature.domain for feature in features])
+        # Exporters' imputers know a missing string as "".
+        self._texts = {
+            index: np.array([*feature.codes, ""], object) for index, feature in enumerate(features) if feature.is_text
+        }
+        self._starts = np.cumsum([0, *(port.width for port in ports)]).tolist()
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._features[index]
+
+    def __iter__(self) -> Any:
+        return iter(self._features)
+
+    def record(self, row: Floats) -> dict[str, Value]:
+        """Return a row as a record, with categories by name."""
+        return {feature.name: feature.value(number) for feature, number in zip(self, row.tolist(), strict=True)}
+
+    def invalid(self, rows: Rows) -> Bools:
+        """Mark each cell that its feature cannot hold."""
+        return self._allowed.excludes(rows)
+
+    def feed(self, rows: Rows) -> Feed:
+        feed = {}
+        for port, start in zip(self.ports, self._starts, strict=False):
+            block = rows[:, start : start + port.width]
+            if port.dtype.kind == "O":
+                picks = np.where(np.isnan(block), -1, block).astype(np.intp)
+                block = np.column_stack([self._texts[start + at][picks[:, at]] for at in range(port.width)])
+            feed[port.name] = np.ascontiguousarray(block, port.dtype).reshape(len(rows), *port.shape)
+        return feed
+
+
+def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Table | None) -> Features:
+    """Settle each feature's type from the spec and the graph. Only a text feature knows yet if it can be missing."""
+    in_graph = _categories_in_graph(lineage)
+    features, faults = [], []
+    for index, (name, dtype) in enumerate(zip(inputs.names, inputs.dtypes, strict=True)):
+        try:
+            feature = _feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index])
+            features.append(replace(feature, takes_codes=_takes_codes(feature, background)))
+        except ValueError as error:
+            faults.append(Fault(f"{name} {error}", feature=name))
+    if faults:
+        raise InvalidSpec("The spec does not fit the model's inputs.", faults)
+    return Features(features, inputs.ports)
+
+
+def numbered_names(names: Iterable[str]) -> dict[float, str]:
+    """Return the names that look like numbers, by number."""
+    return {float(name): name for name in names if _NUMBER.fullmatch(name)}
+
+
+def _takes_codes(feature: Feature, background: Table | None) -> bool:
+    """Where names look like numbers, a code could pass for a level that is new, so records hold names alone.
+
+    The exception is a lender whose background shows that it sends codes, none of which is also a name.
+    """
+    if not feature.has_numbered_names:
+        return not feature.is_text
+    numbers = numbered_names(feature.codes)
+    column = background and background.find(feature.name)
+    if not (background and column) or feature.has_ambiguous_codes:
+        return False
+    sent = numbered_names(background.texts(column).drop_nulls().unique())
+    return not sent.keys() <= numbers.keys()
+
+
+def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
+    if dtype.kind == "O":
+        known = [value for value in in_graph if isinstance(value, str)]
+        categories = [value for value in dict.fromkeys(spec.categories or known) if value]
+        if spec.codes or spec.type not in (None, "category"):
+            raise ValueError("is text to the graph, so it is a category without `codes`.")
+        if not categories:
+            raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
+        positions = {value: float(at) for at, value in enumerate(categories)}
+        return Feature(name, "category", dtype, positions, takes_missing="" in known)
+    if spec.categories:
+        raise ValueError('is a number to the graph. Name its categories in `codes`, such as {"north": 0}.')
+    numbers = [float(value) for value in in_graph if not isinstance(value, str) and np.isfinite(value)]
+    whole = dtype.kind != "f"
+    kind = spec.type or ("category" if spec.codes or numbers else "integer" if whole else "number")
+    if kind != "category":
+        if spec.codes or (whole and kind == "number"):
+            raise ValueError(f"cannot be of type {kind!r}: it has `codes`, or the graph takes it as {dtype.name}.")
+        return Feature(name, kind, dtype, {})
+    codes = {label: float(code) for label, code in (spec.codes or {f"{n:.15g}": n for n in numbers}).items()}
+    if not codes:
+        raise ValueError('is a category, so list its values in `codes`, such as {"north": 0, "south": 1}.')
+    feature = Feature(name, kind, dtype, codes)
+    if any(not feature.range[0] <= code <= feature.range[1] or (whole and code % 1) for code in codes.values()):
+        raise ValueError(f"has a code that the graph's {dtype.name} input cannot hold.")
+    if numbers and not np.isin(np.array([*codes.values()], np.float32), np.array(numbers, np.float32)).all():
+        raise ValueError(f"has a code that the graph does not know. It knows {listing(f'{n:g}' for n in numbers)}.")
+    return feature
+
+
+def _categories_in_graph(lineage: Lineage) -> dict[int, list[Any]]:
+    """Find the values that encoders, comparisons of text and embedding tables expect of each feature."""
+    found: dict[int, dict[Any, None]] = defaultdict(dict)
+    for node in lineage.nodes:
+        if node.op_type in ("OneHotEncoder", "LabelEncoder", "CategoryMapper"):
+            lists = attributes(node, *_CATEGORY_ATTRIBUTES).values()
+            source, known = node.input[0], [value for values in lists for value in np.ravel(values).tolist()]
+        elif node.op_type == "Gather" and node.input[0] not in lineage.tags:
+            rows = lineage.values[node.input[0]].shape[attributes(node).get("axis", 0)]
+            source, known = node.input[1], list(range(rows))
+        elif node.op_type == "Equal" and node.input[1] not in lineage.tags:
+            compared = lineage.values[node.input[1]].ravel().tolist()
+            source, known = node.input[0], [value for value in compared if isinstance(value, str)]
+        else:
+            continue
+        for feature in lineage.features_in(source, unchanged=True):
+            found[feature].update(dict.fromkeys(known))
+    return defaultdict(list, {feature: list(values) for feature, values in found.items()})

@@ -1,0 +1,111 @@
+"""Hold a spec against its model, and fill in every default."""
+
+import numpy as np
+
+from onnxplain.contract.models import match_class
+from onnxplain.contract.spec import Action, FeatureSpec, OutputSpec, Spec
+from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.model.features.encoder import Encoder
+from onnxplain.engine.model.features.features import Feature
+from onnxplain.engine.model.onnx.inputs import Inputs
+from onnxplain.engine.model.onnx.outputs import Head
+from onnxplain.errors import Fault, InvalidSpec, NotApplicable, listing, suggestion
+
+
+def check_names(spec: Spec, names: list[str], ignored: list[str]) -> None:
+    mentioned = {"features": list(spec.features), "derived": list(spec.derived)}
+    mentioned |= {f"groups.{name}": group.features for name, group in spec.groups.items()}
+    known = {*names, *ignored}
+    faults = [
+        Fault(f"{place}: the model has no feature {name!r}.{suggestion(name, names)}", feature=name)
+        for place, listed in mentioned.items()
+        for name in listed
+        if name not in known
+    ]
+    faults += [
+        Fault(f"groups.{name}: a feature outside the group has this name. Rename the group.", feature=name)
+        for name, group in spec.groups.items()
+        if name in known and name not in group.features
+    ]
+    faults += [
+        Fault(f"{name} is derived, so it cannot have an action too.", feature=name)
+        for name, feature in spec.features.items()
+        if feature.action and name in spec.derived
+    ]
+    if faults:
+        advice = "Name a wide input's columns in the spec's `inputs`, or by the background's header."
+        raise InvalidSpec(f"The spec does not fit the model's features, which are {listing(names)}. {advice}", faults)
+
+
+def fill_spec(spec: Spec, inputs: Inputs, encoder: Encoder, head: Head, background: Rows | None) -> Spec:
+    features, filled, faults = encoder.features, {}, []
+    for index, feature in enumerate(features):
+        seen = np.empty(0) if background is None else background[:, index]
+        try:
+            filled[feature.name] = _fill_feature(feature, spec.features.get(feature.name), seen[~np.isnan(seen)])
+        except ValueError as error:
+            faults.append(Fault(f"{feature.name}: {error}", feature=feature.name))
+    if faults:
+        raise InvalidSpec("Some of the spec's actions cannot be used.", faults)
+    for index, formula in encoder.formulas.derived.items():  # an age band is as protected as the age
+        if any(filled[features.names[read]].protected for read in formula.reads + formula.reads_original):
+            filled[features.names[index]] = filled[features.names[index]].replace(protected=True)
+    groups = {name: group.replace(label=group.label or name) for name, group in spec.groups.items()}
+    return spec.replace(inputs=inputs.columns, output=_fill_output(spec, head), features=filled, groups=groups)
+
+
+def _fill_output(spec: Spec, head: Head) -> OutputSpec:
+    label = head.default_class if spec.output.class_ is None else spec.output.class_
+    if label is not None or spec.decision is not None:
+        try:
+            label = match_class(label, head.classes)
+        except NotApplicable as error:
+            raise InvalidSpec(error.detail) from None
+    marks = [cutoff.threshold, cutoff.threshold + cutoff.sign * cutoff.margin] if (cutoff := spec.decision) else []
+    if head.kind != "score" and not all(0 <= mark <= 1 for mark in marks):
+        raise InvalidSpec(
+            "decision.threshold is compared with a probability, so it must lie between 0 and 1, margin and all."
+        )
+    return spec.output.replace(name=head.tensors.name, kind=head.kind, class_=label)
+
+
+def _fill_feature(feature: Feature, given: FeatureSpec | None, seen: Floats) -> FeatureSpec:
+    given = given or FeatureSpec()
+    filled = given.replace(label=given.label or feature.name, type=feature.type)
+    if feature.is_text:
+        filled = filled.replace(categories=list(feature.codes))
+    elif feature.codes:
+        filled = filled.replace(codes={name: code if code % 1 else int(code) for name, code in feature.codes.items()})
+    if feature.codes:
+        return filled.replace(action=given.action and _fill_switch(feature, given.action))
+    if given.action is None:
+        return filled
+    low, high = given.min, given.max
+    if len(seen):
+        low = float(min(seen.min(), np.inf if high is None else high)) if low is None else low
+        high = float(max(seen.max(), low)) if high is None else high
+    return filled.replace(min=low, max=high, action=_fill_move(feature, given.action, seen))
+
+
+def _fill_switch(feature: Feature, action: Action) -> Action:
+    if action.direction or action.step or action.max_change or not action.to:
+        raise ValueError("a category's action lists where it may go in `to`, and has no direction, step or max_change.")
+    names = [name if isinstance(name, str) else feature.name_of(name) or str(name) for name in action.to]
+    if unknown := [name for name in names if name not in feature.codes]:
+        raise ValueError(feature.error_message(unknown[0]))
+    return action.replace(to=list(dict.fromkeys(names)), cost=1.0 if action.cost is None else action.cost)
+
+
+def _fill_move(feature: Feature, action: Action, seen: Floats) -> Action:
+    step = action.step or (1.0 if feature.type == "integer" else None)
+    if action.to is not None:
+        raise ValueError("`to` is for categories. A number's action has a direction and a step.")
+    if step is None or (feature.type == "integer" and step % 1):
+        raise ValueError("its action needs a `step`, the size of a sensible change; for an integer, a whole one.")
+    cost = action.cost
+    if cost is None:
+        if not len(seen):
+            raise ValueError("its action needs a `cost` per unit, since there is no background to take one from.")
+        deviations = np.abs(seen - np.median(seen))
+        cost = float(1 / (np.median(deviations) or deviations.mean() or step))
+    return action.replace(direction=action.direction or "any", step=step, cost=cost)

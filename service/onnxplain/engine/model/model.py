@@ -1,0 +1,82 @@
+"""A loaded model: its graph, background and spec together."""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from cachetools import LRUCache
+
+from onnxplain.contract.base import Label, Scale
+from onnxplain.contract.checks import Coverage
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.spec import Spec
+from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.model.features.encoder import Encoder
+from onnxplain.engine.model.features.features import Features
+from onnxplain.engine.model.features.formulas import Formulas
+from onnxplain.engine.model.function import Function
+from onnxplain.engine.model.onnx.outputs import Head
+from onnxplain.engine.model.subgraphs import SubgraphRunner
+
+Kept = TypeVar("Kept")
+
+_MEMORY_BYTES = 1 << 30
+_MAX_KEPT = 64
+
+
+def hash_rows(rows: Rows) -> str:
+    """Hash rows by value: every NaN alike, and -0 as 0."""
+    return hashlib.sha256(np.where(np.isnan(rows), np.nan, rows + 0.0).astype("<f8").tobytes()).hexdigest()
+
+
+def _weight(kept: Any) -> int:
+    return int(np.clip(getattr(kept, "nbytes", 0), _MEMORY_BYTES // _MAX_KEPT, _MEMORY_BYTES // 2))
+
+
+@dataclass(eq=False)
+class Model:
+    spec: Spec  # with every default filled in
+    encoder: Encoder
+    background: Rows | None
+    engine: SubgraphRunner
+    head: Head
+    probes: Rows  # the sample on which structure is held against onnxruntime
+    info: ModelInfo = field(init=False)
+    check_coverage: Coverage | None = field(init=False, default=None)  # of the check file that it passed
+    _functions: dict[tuple[Scale, Label | None], Function] = field(default_factory=dict)
+    _kept: LRUCache[Hashable, Any] = field(default_factory=lambda: LRUCache(_MEMORY_BYTES, _weight))
+
+    @property
+    def features(self) -> Features:
+        return self.encoder.features
+
+    @property
+    def formulas(self) -> Formulas:
+        return self.encoder.formulas
+
+    @property
+    def decision_scale(self) -> Scale:
+        return "score" if self.head.kind == "score" else "probability"
+
+    def function(self, scale: Scale, label: Label | None) -> Function:
+        """Return the model on one of its scales, for one of its classes."""
+        if (scale, label) not in self._functions:
+            self._functions[scale, label] = self.engine.function(self.head.reading(scale, label), self.probes)
+        return self._functions[scale, label]
+
+    def decision_outputs(self, rows: Rows) -> Floats:
+        """Return the numbers that a threshold is compared with: the spec's class's probability, or the score."""
+        return self.function(self.decision_scale, self.spec.output.class_).outputs(rows)
+
+    def cached(self, key: Hashable, build: Callable[[], Kept]) -> Kept:
+        """Keep something that is worked out once for a model. Those used least are dropped, weighed by `nbytes`."""
+        if key not in self._kept:
+            self._kept[key] = build()
+        return cast(Kept, self._kept[key])
+
+    def update_size(self, key: Hashable) -> None:
+        """Take account of something kept that has grown since."""
+        if key in self._kept:
+            self._kept[key] = self._kept[key]

@@ -1,0 +1,181 @@
+"""Turn uploaded files into one self-contained ONNX model that can touch nothing outside itself."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from onnxplain.contract import limits
+from onnxplain.engine.model.onnx.local_functions import inline_functions
+from onnxplain.errors import InvalidModel, OverLimit, listing
+
+_STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
+
+
+def hash_files(model: bytes, weights: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256(model)
+    for name in sorted(weights):
+        digest.update(weights[name])
+    return digest.hexdigest()
+
+
+def weights_beside(path: Path) -> dict[str, bytes]:
+    """Read the weights files that a model on disk names, from its own folder only."""
+    names = {_reference(tensor)["location"] for tensor in _external_tensors(_parse(path.read_bytes()))}
+    return {name: (path.parent / name).read_bytes() for name in names if (path.parent / name).is_file()}
+
+
+def read_uploaded(model: bytes, weights: Mapping[str, bytes]) -> onnx.ModelProto:
+    """Return the file as it was uploaded, with its weights inside it, and ready to run on any machine."""
+    proto = _parse(model)
+    _inline_weights(proto, weights)
+    nodes = _nodes(proto)
+    _check_size(nodes)
+    for node in nodes:
+        if node.op_type == "StringNormalizer":
+            _set_portable_locale(node)
+    return proto
+
+
+def simplified(uploaded: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a model that has standard operators and dense tensors only. `uploaded` is left as it is."""
+    proto = uploaded
+    if uploaded.functions or uploaded.graph.sparse_initializer:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(uploaded)
+        _make_dense(proto.graph)
+    if proto.functions:
+        proto = inline_functions(proto, _nodes(proto))
+    nodes = _nodes(proto)
+    _check_size(nodes)
+    for node in nodes:
+        if node.domain not in _STANDARD_DOMAINS:
+            raise InvalidModel(
+                f"The graph uses the custom operator {node.domain}.{node.op_type}. "
+                "Export it with the standard ai.onnx and ai.onnx.ml operators only.",
+                code="custom_operator",
+            )
+    return proto
+
+
+def walk(message: Any) -> Iterator[Any]:
+    """Yield every protobuf message inside one, so that no subgraph, function or attribute is overlooked."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in value if field.is_repeated else [value]:
+                yield from walk(child)
+
+
+def _parse(model: bytes) -> onnx.ModelProto:
+    try:
+        proto = onnx.load_model_from_string(model)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.graph.node and proto.graph.input and proto.graph.output):
+        raise InvalidModel(
+            "The model file is not an ONNX graph, or is cut short. "
+            "Send the .onnx file that the exporter wrote, not the training library's own file.",
+            code="not_onnx",
+        )
+    if any(map(_is_damaged, walk(proto))):
+        raise InvalidModel("The model file is damaged: a name or an attribute cannot be read. Export it again.")
+    return proto
+
+
+def _is_damaged(message: Any) -> bool:
+    """protobuf gives text that is not UTF-8 as bytes, and an attribute's unknown type as none."""
+    if isinstance(message, onnx.AttributeProto) and not (message.type or message.ref_attr_name):
+        return True
+    texts = (
+        value if field.is_repeated else [value]
+        for field, value in message.ListFields()
+        if field.type == field.TYPE_STRING and field.name != "doc_string"
+    )
+    return any(isinstance(text, bytes) for some in texts for text in some)
+
+
+def _nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [part for part in walk(proto) if isinstance(part, onnx.NodeProto)]
+
+
+def _check_size(nodes: list[onnx.NodeProto]) -> None:
+    if len(nodes) > limits.GRAPH_NODES:
+        raise OverLimit(f"The graph has more than {limits.GRAPH_NODES:,} operators.")
+
+
+def _make_dense(graph: onnx.GraphProto) -> None:
+    if sum(abs(math.prod(sparse.dims)) for sparse in graph.sparse_initializer) > limits.SPARSE_ELEMENTS:
+        raise OverLimit(f"The graph's sparse tensors stand for more than {limits.SPARSE_ELEMENTS:,} numbers.")
+    for sparse in graph.sparse_initializer:
+        try:
+            values = numpy_helper.to_array(sparse.values)
+            indices = numpy_helper.to_array(sparse.indices)
+            dense = np.zeros(tuple(sparse.dims), values.dtype)
+            # An index is a position in the flattened tensor, or else a row of coordinates.
+            dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        except (IndexError, TypeError, ValueError):
+            raise InvalidModel(f"The sparse tensor {sparse.values.name!r} is malformed. Export it again.") from None
+        graph.initializer.append(numpy_helper.from_array(dense, sparse.values.name))
+    graph.ClearField("sparse_initializer")
+
+
+def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = (part for part in walk(proto) if isinstance(part, onnx.TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+
+
+def _reference(tensor: onnx.TensorProto) -> dict[str, str]:
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+    return entries | {"location": _base_name(entries.get("location", ""))}
+
+
+def _base_name(path: str) -> str:
+    return PurePosixPath(PureWindowsPath(path).as_posix()).name
+
+
+def _inline_weights(proto: onnx.ModelProto, weights: Mapping[str, bytes]) -> None:
+    tensors = _external_tensors(proto)
+    needed = sorted({_reference(tensor)["location"] for tensor in tensors})
+    files = {_base_name(name): data for name, data in weights.items()}
+    if len(needed) == len(files) == 1:  # one of each cannot be confused, so the file may have been renamed
+        files = dict(zip(needed, files.values(), strict=True))
+    if missing := [name for name in needed if name not in files]:
+        raise InvalidModel(
+            f"The model keeps its weights in {listing(missing)}. Send that as `weights`, beside the model.",
+            code="missing_weights",
+        )
+    if unused := [name for name in files if name not in needed]:
+        raise InvalidModel(f"The model does not use the weights file {listing(unused)}. Leave it out.")
+    # Tensors may share bytes, but a small upload must not unfold into a huge model.
+    allowance = 4 * sum(map(len, files.values()))
+    for tensor in tensors:
+        reference = _reference(tensor)
+        data = files[reference["location"]]
+        offset, length = reference.get("offset", "0"), reference.get("length", "0")
+        readable = all(number.isdecimal() and len(number) < 20 for number in (offset, length))
+        if not readable or int(offset) + max(int(length), 1) > len(data):
+            raise InvalidModel(
+                f"The weights file is too short for the tensor {tensor.name!r}. "
+                "Send the file that was exported with this model.",
+                code="missing_weights",
+            )
+        tensor.raw_data = data[int(offset) : int(offset) + (int(length) or len(data))]
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        allowance -= len(tensor.raw_data)
+        if allowance < 0:
+            raise OverLimit("The model's tensors take more than four times the size of its weights files.")
+
+
+def _set_portable_locale(node: onnx.NodeProto) -> None:
+    """The operator's default, en_US, is not installed on most servers."""
+    kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
+    del node.attribute[:]
+    node.attribute.extend([*kept, onnx.helper.make_attribute("locale", "C.UTF-8")])

@@ -1,0 +1,44 @@
+"""Refuse a file in which every row would fail."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from onnxplain.engine.arrays import Bools, Rows
+from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.features.columns import refuse_text_columns
+from onnxplain.engine.model.function import predict_or_nan
+from onnxplain.engine.model.model import Model
+from onnxplain.engine.table_run import read_inputs
+from onnxplain.errors import Fault, InvalidTable
+from onnxplain.tables import Table
+
+NO_OUTPUT = "The model gives no finite output for this row."
+_SHOWN_FAULTS = 10
+# The model is run on this many rows at a time, until one has an output.
+_TRIED_ROWS = 64
+
+
+def refuse_if_all_fail(explainer: Explainer, tables: Iterable[Table], per_record: Mapping[str, str]) -> None:
+    """Read as far as the first row that the model can score, and raise if the file has rows but no such one."""
+    first, first_faults, total = None, list[Fault](), 0
+    for table in tables:
+        rows, _, faults = read_inputs(explainer, table, per_record)
+        readable = np.setdiff1d(np.arange(len(table)), [fault.record or 0 for fault in faults])
+        for start in range(0, len(readable), _TRIED_ROWS):
+            if gives_output(explainer.model, rows[readable[start : start + _TRIED_ROWS]]).any():
+                return
+        if first is None and len(table):
+            faults += [Fault(NO_OUTPUT, int(row)) for row in readable]
+            first, first_faults = table, sorted(faults, key=lambda fault: fault.record or 0)[:_SHOWN_FAULTS]
+        total += len(table)
+    if first is not None:
+        refuse_text_columns(
+            first.take(np.setdiff1d(np.arange(len(first)), list(first.broken))), explainer.model.features
+        )
+        raise InvalidTable(f"No row of the file's {total:,} can be answered. {first_faults[0]}", first_faults)
+
+
+def gives_output(model: Model, rows: Rows) -> Bools:
+    any_class = model.info.classes[-1] if model.info.classes else None
+    return np.isfinite(predict_or_nan(model.function(model.decision_scale, any_class).predict, rows))

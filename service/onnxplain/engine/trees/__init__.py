@@ -1,0 +1,1 @@
+"""Tree ensembles, and the kernels that explain them."""

@@ -1,0 +1,96 @@
+"""Tree ensembles in one plain form, whatever operator they were read from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxplain.engine.arrays import Bools, Floats, Ints
+from onnxplain.engine.jit import kernel, lean_kernel
+
+
+class Trees(NamedTuple):
+    """Binary trees over prepared columns. Each array but `members` has an entry for every node, leaves too.
+
+    Nodes are in preorder, tree after tree: a split's left child is the next node. A value goes left if it is among
+    the node's members or, where the node has none, at most its threshold. A node that `truncates` drops the value's
+    fraction first.
+    """
+
+    depth: Ints  # 0 at a root
+    right: Ints  # -1 at a leaf
+    column: Ints
+    threshold: Floats
+    missing_left: Bools
+    members_from: Ints
+    members_to: Ints
+    truncates: Bools
+    value: Floats  # a leaf's output; (nodes, targets) as read, and (nodes,) in a model's structure
+    members: Floats
+
+    @property
+    def roots(self) -> Ints:
+        return np.flatnonzero(self.depth == 0)
+
+    def leaf_ranges(self) -> Floats:
+        """Return each tree's greatest leaf less its least."""
+        leaves = np.where(self.right < 0, self.value, np.nan)
+        return np.asarray(np.fmax.reduceat(leaves, self.roots) - np.fmin.reduceat(leaves, self.roots))
+
+    def keep(self, trees: Bools) -> "Trees":
+        """Return only the chosen trees."""
+        kept = trees[np.cumsum(self.depth == 0) - 1]
+        right = np.where(self.right < 0, -1, np.cumsum(kept)[self.right] - 1)
+        return Trees._make([*(array[kept] for array in self._replace(right=right)[:-1]), self.members])
+
+
+def matching_range(members: Floats, truncates: Bools) -> tuple[Floats, Floats]:
+    """Return the least and the greatest value that each member of a set matches."""
+    least = np.where(truncates & (members <= 0), np.nextafter(members - 1, np.inf), members)
+    greatest = np.where(truncates & (members >= 0), np.nextafter(members + 1, -np.inf), members)
+    return least, greatest
+
+
+@lean_kernel
+def goes_left(trees: Trees, node: int, value: float) -> bool:
+    if np.isnan(value):
+        return bool(trees.missing_left[node])
+    if trees.members_from[node] == trees.members_to[node]:
+        return bool(value <= trees.threshold[node])
+    if trees.truncates[node]:
+        value = np.trunc(value)
+    for member in range(trees.members_from[node], trees.members_to[node]):  # noqa: SIM110 - numba has no any()
+        if value == trees.members[member]:
+            return True
+    return False
+
+
+@kernel
+def reach_leaves(trees: Trees, roots: Ints, columns: Floats) -> Ints:
+    """Return the leaf that each row of prepared columns reaches in each tree: (rows, trees)."""
+    leaves = np.empty((len(columns), len(roots)), np.int64)
+    for tree, root in enumerate(roots):
+        for row in range(len(columns)):
+            node = root
+            while trees.right[node] >= 0:
+                node = node + 1 if goes_left(trees, node, columns[row, trees.column[node]]) else trees.right[node]
+            leaves[row, tree] = node
+    return leaves
+
+
+def join(parts: Sequence[Trees], first_columns: Sequence[int]) -> Trees:
+    """Put ensembles end to end, moving each one's columns to start where its input does."""
+    moved, nodes, members = [], 0, 0
+    targets = max(part.value.shape[1] for part in parts)
+    for part, first_column in zip(parts, first_columns, strict=True):
+        moved.append(
+            part._replace(
+                right=np.where(part.right < 0, -1, part.right + nodes),
+                column=part.column + first_column,
+                members_from=part.members_from + members,
+                members_to=part.members_to + members,
+                value=np.pad(part.value, [(0, 0), (0, targets - part.value.shape[1])]),
+            )
+        )
+        nodes, members = nodes + len(part.depth), members + len(part.members)
+    return Trees._make(map(np.concatenate, zip(*moved, strict=True)))

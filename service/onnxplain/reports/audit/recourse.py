@@ -1,0 +1,94 @@
+"""Hold advice, as an applicant would read it, against the spec and the graph. No code of the search takes part."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnxplain.contract.base import Value
+from onnxplain.contract.counterfactuals import CounterfactualOptions, Option, has_actions
+from onnxplain.contract.spec import FeatureSpec
+from onnxplain.engine.arrays import Floats
+from onnxplain.engine.model.function import predict_or_nan
+from onnxplain.engine.model.model import Model
+from onnxplain.errors import NotApplicable
+from onnxplain.reports.audit.subject import Subject
+from onnxplain.reports.audit.trial import Measured, Setup, Trial, not_applicable
+
+_SLACK = 1e-6  # of a step, for decimals that binary numbers cannot hold
+
+
+def _set_up(subject: Subject) -> Setup:
+    if not has_actions(subject.model.info):
+        return not_applicable("The spec has no actions.")
+    try:
+        subject.options.counterfactuals.resolve(subject.model.info)
+    except NotApplicable as error:
+        return Setup((), error.detail)
+    return Setup()
+
+
+def _measure(subject: Subject, _: int, block: range) -> Measured:
+    model, rows = subject.model, subject.rows[block]
+    options = subject.options.counterfactuals.resolve(model.info)
+    declined = np.flatnonzero(~_meets_target(model, options, rows))
+    validity, coverage = np.full((2, len(rows)), np.nan)
+    statuses = Counter[str]()
+    for at, result in zip(
+        declined, subject.explainer.run_rows(options.resolve(subject.explainer.info), rows[declined]), strict=True
+    ):
+        valid = [_is_valid(model, options, rows[at], option) for option in result.options]
+        validity[at], coverage[at] = np.mean(valid) if valid else np.nan, any(valid)
+        statuses[result.status] += 1
+    return Measured({"counterfactual_validity": validity, "counterfactual_coverage": coverage}, statuses)
+
+
+def _meets_target(model: Model, options: CounterfactualOptions, rows: Floats) -> Any:
+    assert options.target is not None
+    predict = model.engine.predictor(model.head.reading(model.decision_scale, options.class_))
+    return options.target.approves(predict_or_nan(predict, rows))
+
+
+def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option: Option) -> bool:
+    record, specs = model.features.record(row), model.spec.features
+    chosen = {change.feature: change.to for change in option.changes if change.feature not in model.spec.derived}
+    if len(chosen) > options.max_changes or chosen.keys() & options.frozen:
+        return False
+    if not all(name in specs and _is_allowed(specs[name], record[name], value) for name, value in chosen.items()):
+        return False
+    changed, original = row[None].copy(), row[None]
+    for name, value in chosen.items():
+        at = model.features.position[name]
+        changed[0, at] = model.features[at].codes[value] if isinstance(value, str) else value
+    moved = {model.features.position[name] for name in chosen}
+    for at, formula in model.formulas.derived.items():
+        if moved.intersection(formula.reads):  # the others stay as the record gave them
+            changed[:, at] = formula(changed, original)
+            moved.add(at)
+    breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(row))
+    return not breaks and not model.features.invalid(changed).any() and bool(_meets_target(model, options, changed)[0])
+
+
+def _is_allowed(spec: FeatureSpec, old: Value, new: Value) -> bool:
+    if (action := spec.action) is None or action.to is not None:
+        return action is not None and new in (action.to or ())
+    if not (isinstance(old, int | float) and isinstance(new, int | float) and action.step):
+        return False
+    slack, steps = _SLACK * action.step, new / action.step
+    return (
+        {"increase": new > old, "decrease": new < old}.get(action.direction or "any", True)
+        and math.isclose(steps, round(steps), rel_tol=1e-12, abs_tol=_SLACK)
+        and abs(new - old) <= (action.max_change or math.inf) + slack
+        and (spec.min is None or new >= spec.min - slack)
+        and (spec.max is None or new <= spec.max + slack)
+    )
+
+
+def _remark(statuses: Mapping[str, Any]) -> str:
+    counts = ", ".join(f"{count:,.0f} {status}" for status, count in sorted(statuses.items()))
+    return f"The search's statuses for the declined rows: {counts}." if counts else "No audited row is declined."
+
+
+RECOURSE = Trial(("counterfactual_validity", "counterfactual_coverage"), _set_up, _measure, _remark, most_rows=25)

@@ -1,0 +1,115 @@
+"""What is audited: a model, a method and rows, with the means to ask again under changed conditions."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from onnxplain.contract.audit import AuditOptions
+from onnxplain.engine.arrays import Bools, Floats, Rows
+from onnxplain.engine.attribution.players import Players
+from onnxplain.engine.attribution.task import Attributions
+from onnxplain.engine.background.baselines import choose_baseline
+from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.model import Model
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+class Explained(NamedTuple):
+    """Each has a first axis of records."""
+
+    values: Floats  # in the output's unit, whatever the method's own
+    outputs: Floats
+    baseline_values: Floats
+    residuals: Floats
+    fits: Floats | None
+
+
+class Subject:
+    def __init__(self, explainer: Explainer, options: AuditOptions, rows: Rows, twin: Model | None) -> None:
+        self.explainer, self.model, self.options, self.rows, self.twin = explainer, explainer.model, options, rows, twin
+        self.request = options.attribution
+        self.scale = options.scale or self.model.info.scales[0]
+        self.players = Players.of(self.model.features.names, self.model.spec.groups if options.grouped else {})
+        # A gradient needs no baseline, but the checks need rows to take replacements from.
+        lacks_one = not options.method.needs_baseline and self.model.background is None
+        self.baseline = rows if lacks_one else choose_baseline(self.model, options.baseline).rows
+        self._own: dict[range, Explained] = {}
+        self._variants: LRUCache[Hashable, Model] = LRUCache(1)  # one can take hundreds of megabytes
+
+    def own(self, block: range) -> Explained:
+        """Return the answers that users get."""
+        if block not in self._own:
+            self._own[block] = self.explain(self.rows[block])
+        return self._own[block]
+
+    def explain(self, rows: Rows, variant: Model | None = None, **changes: Any) -> Explained:
+        """Ask with some options changed. A variant of the model is explained from its own background."""
+        request = self.request.replace(**changes, **({"baseline": "background"} if variant else {}))
+        batch = Attributions(variant or self.model, request, rows)
+        values = batch.values
+        if (
+            not request.method.in_output_units
+        ):  # A slope times the way from the baseline's mean is in the output's unit.
+            values = self.players.totals(values * (rows - np.ma.masked_invalid(self.baseline).mean(0).filled(np.nan)))
+        fits = batch.estimate.diagnostics.get("fit_r2")
+        return Explained(values, batch.outputs, batch.baseline_values, batch.residuals, fits)
+
+    def variant(self, key: Hashable, build: Callable[[], Model]) -> Model:
+        if key not in self._variants:
+            self._variants.clear()
+            self._variants[key] = build()
+        return self._variants[key]
+
+    def changed(self, **parts: Any) -> Model:
+        """Return the model with another `engine`, `head` or `background`. By default that is the audited baseline."""
+        background = self.baseline if self.options.method.needs_baseline else self.model.background
+        model = self.model
+        whole = Model(model.spec, model.encoder, background, model.engine, model.head, model.probes)
+        changed = replace(whole, **parts)
+        changed.info = model.info
+        return changed
+
+    def predict(self, rows: Rows, variant: Model | None = None) -> Floats:
+        """Run the whole graph in onnxruntime, on rows that are laid out along several axes."""
+        model = variant or self.model
+        predict = model.engine.predictor(model.head.reading(self.scale, self.options.class_))
+        return predict(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1])
+
+    def mixed_outputs(self, rows: Rows, donors: Rows, replaced: Bools, variant: Model | None = None) -> Floats:
+        """Return (records, sets): the mean output with each set of players taken from each of a record's donors.
+
+        `donors` is (records, donors, features), and `replaced` broadcasts to (records, donors, sets, players).
+        """
+        replaced = np.broadcast_to(replaced, (*donors.shape[:2], *replaced.shape[-2:]))
+        at_once = max(1, _CELLS_AT_ONCE // (replaced.shape[2] * rows.shape[1]))
+        outputs = np.empty(replaced.shape[:3])
+        for at, start in product(range(len(rows)), range(0, donors.shape[1], at_once)):
+            some = at, slice(start, start + at_once)
+            mixed = np.where(replaced[some][..., self.players.of_feature], donors[some][:, None], rows[at])
+            outputs[some] = self.predict(mixed, variant)
+        return np.asarray(outputs.mean(axis=1))
+
+    def responses(self, rows: Rows, donors: Rows, variant: Model | None = None) -> Floats:
+        """Return the drop in output when each player alone is replaced. No attribution code takes part in it."""
+        alone = np.eye(len(self.players), dtype=bool)
+        return np.asarray(self.predict(rows, variant)[:, None] - self.mixed_outputs(rows, donors, alone, variant))
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, *purpose])
+
+    def donors(self, block: range, count: int) -> Rows:
+        """Return (records, count, features): baseline rows, drawn afresh for each record."""
+        picks = [np.resize(self.random(1, row).permutation(len(self.baseline)), count) for row in block]
+        return self.baseline[np.array(picks)]
+
+    @cached_property
+    def spread(self) -> float:
+        """The output's standard deviation over the audited rows."""
+        outputs = self.predict(self.rows)
+        return float(np.ma.masked_invalid(outputs).std() or 0)

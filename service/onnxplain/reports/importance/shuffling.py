@@ -1,0 +1,44 @@
+"""A model's outputs when some of each row's features are taken from another row."""
+
+import numpy as np
+
+from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
+from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.trees.permutation import tree_changes
+
+
+def assign_folds(rows: int, folds: int, repeats: int, seed: int) -> tuple[Ints, Ints]:
+    """Return each row's fold, and its donor in each repeat: another row of its fold, which gives to no other.
+
+    Folds share no rows, so they are independent, and their spread shows the error of both sampling and shuffling.
+    """
+    random = np.random.default_rng([seed, 1])
+    fold = random.permutation(rows) % min(folds, rows // 2)
+    donors = np.empty((rows, repeats), np.intp)
+    for members in (np.flatnonzero(fold == each) for each in range(fold.max() + 1)):
+        for repeat in range(repeats):
+            ring = random.permutation(members)
+            donors[ring, repeat] = np.roll(ring, 1)
+    return fold, donors
+
+
+def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bools) -> Floats:
+    """Return (1 + players, repeats, rows): the rows' own outputs, then those with each player's features replaced.
+
+    `donors` is (rows, repeats, features), and `players` is (players, features).
+    """
+    own, given = function.preprocess(rows), function.preprocess(donors.reshape(-1, rows.shape[1]))
+    given = given.reshape(len(rows), -1, own.shape[1])
+    owned = players[:, function.feature_of_column] & (function.feature_of_column >= 0)
+    outputs = np.tile(function.predict_preprocessed(own), (1 + len(players), given.shape[1], 1))
+    if isinstance(structure := function.structure, Ensemble):
+        outputs[1:] += tree_changes(structure.trees, own, given, owned)
+    elif isinstance(structure, Additive):
+        outputs[1:] += ((given - own[:, None].astype(float)) @ (owned * structure.weights).T).T
+    else:
+        for player, columns in enumerate(owned, 1):
+            row, repeat = np.nonzero((given[:, :, columns] != own[:, None, columns]).any(axis=2))
+            mixed = own[row]
+            mixed[:, columns] = given[:, :, columns][row, repeat]
+            outputs[player, repeat, row] = function.predict_preprocessed(mixed) if len(mixed) else 0
+    return outputs

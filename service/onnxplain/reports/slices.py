@@ -1,0 +1,111 @@
+"""Ways to split rows: by a column, or by what the model predicts for them."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from onnxplain.contract.summaries import MODEL_SLICES
+from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.labels import classes_of, column_for, positive_class, predicts_positive, read_labels
+from onnxplain.engine.model.model import Model
+from onnxplain.errors import InvalidRequest, NotApplicable
+from onnxplain.tables import Table
+
+MISSING, OTHER = "(missing)", "(other)"
+# Enough for the states of a country. More numbers than this fall into bands, and rarer texts into one slice.
+_MAX_SLICES = 60
+_MAX_NUMBERS = 20
+_BANDS = 5
+_MAX_UNREAD_LABELS = 0.05  # More than a few typos means that the column is coded another way.
+_CONFIDENCE_EDGES = [0, 0.6, 0.7, 0.8, 0.9, 1]
+
+
+def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None) -> dict[str, Ints]:
+    """Return each slice's rows, counted through the tables. There must be a table, and no bad row in any."""
+    pieces = []
+    for table in tables:
+        by_model = by in MODEL_SLICES and table.find(by) is None
+        column = by if by_model else column_for(table, by, "by", MODEL_SLICES)
+        pieces.append(_model_keys(model, table, by, label) if by_model else _column_keys(model, table, column))
+    return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation))
+
+
+def slices_of(table: Table) -> dict[str, Ints]:
+    """Split rows by a table's only column."""
+    (column,) = table.columns
+    keys, (numbers, faults) = table.texts(column), table.numbers(column)
+    known = np.isfinite(numbers)
+    is_numeric = known.any() and not faults and not keys.str.contains(r"^0\d").any()  # 007 is a code
+    if is_numeric and keys.n_unique() > _MAX_NUMBERS:
+        edges = np.unique(np.quantile(numbers[known], np.linspace(0, 1, _BANDS + 1), method="lower"))
+        keys = _bands(numbers, edges.tolist()) if len(edges) > 1 else keys
+    frame = pl.DataFrame({"key": keys.fill_null(MISSING), "order": numbers if is_numeric else keys}).with_row_index()
+    groups = frame.group_by("key").agg("index", pl.col("order").min(), size=pl.len())
+    groups = groups.sort("size", "key", descending=[True, False])
+    slices = groups.head(_MAX_SLICES).sort("order", "key", nulls_last=True)
+    found = {key: rows.to_numpy() for key, rows in zip(slices["key"], slices["index"], strict=True)}
+    if groups.height > _MAX_SLICES:
+        found[OTHER] = groups["index"][_MAX_SLICES:].explode().sort().to_numpy()
+    return found
+
+
+def _bands(numbers: Floats, edges: list[float]) -> pl.Series:
+    """Name each number's band. A band holds its lower edge, and the last holds both."""
+    names = [f"[{low:.12g}, {high:.12g}{']' if high == edges[-1] else ')'}" for low, high in pairwise(edges)]
+    return _named(names, np.where(np.isfinite(numbers), np.searchsorted(edges[1:-1], numbers, "right"), np.nan))
+
+
+def _named(names: list[str], places: Floats | Ints) -> pl.Series:
+    return pl.Series(names).gather(pl.Series(places, dtype=pl.Float64).fill_nan(None).cast(pl.UInt32))
+
+
+def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
+    """A category is sliced as the model reads it, however each cell spells it."""
+    for index, feature in enumerate(model.features):
+        if feature.codes and table.find(feature.name) == column:
+            codes = pl.Series(model.encoder.from_table(table)[0][:, index], nan_to_null=True)
+            return codes.replace_strict(list(feature.codes.values()), list(feature.codes), return_dtype=pl.String)
+    return table.cells(column)
+
+
+def _clearance(probability: Floats, threshold: float) -> Floats:
+    """Return 0.5 at the threshold, rising evenly to 1 at either end. At 50%, it is the likelier class's chance."""
+    room = np.where(probability < threshold, threshold, 1 - threshold)
+    return 0.5 + 0.5 * np.divide(np.abs(probability - threshold), room, out=np.zeros(len(room)), where=room > 0)
+
+
+def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
+    info, classes, rows = model.info, classes_of(model.info), model.encoder.from_table(table)[0]
+    if by == "error_type":
+        if label is None:
+            raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
+        truth, faults = read_labels(info, table, label)
+        given = table.texts(column_for(table, label, "label")).is_not_null().to_numpy()
+        if (unread := given & np.isnan(truth)).sum() > given.sum() * _MAX_UNREAD_LABELS:
+            raise InvalidRequest(f"Many of the labels in {label!r} cannot be read. {faults[int(unread.argmax())]}")
+        if not classes:
+            scores = model.function("score", info.class_for(None)).outputs(rows)
+            return _named(["under", "exact", "over"], np.sign(scores - truth) + 1)
+    if not classes:
+        raise NotApplicable(f"This model gives no probabilities, so it has no {by!r}. Slice by a column.")
+    positive = positive_class(info)
+    if len(classes) == 2:
+        probability = model.function("probability", classes[positive]).outputs(rows)
+        predicted = np.where(predicts_positive(info, probability), positive, 1 - positive)
+        confidence = np.maximum(probability, 1 - probability)
+    else:
+        probabilities = np.array([model.function("probability", each).outputs(rows) for each in classes])
+        predicted, confidence = probabilities.argmax(axis=0), probabilities.max(axis=0)
+    if by == "confidence":
+        if cutoff := info.spec.decision:
+            confidence = _clearance(model.decision_outputs(rows), cutoff.threshold)
+        return _bands(confidence, _CONFIDENCE_EDGES)
+    if by == "predicted_class":
+        return _named(list(map(str, classes)), predicted)
+    is_right = np.where(np.isnan(truth), np.nan, predicted == truth)
+    if len(classes) > 2:
+        return _named(["incorrect", "correct"], is_right)
+    kinds = ["false_negative", "false_positive", "true_negative", "true_positive"]
+    return _named(kinds, 2 * is_right + (predicted == positive))

@@ -1,0 +1,1 @@
+"""What a job's results say about its rows as a whole."""

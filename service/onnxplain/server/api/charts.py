@@ -1,0 +1,63 @@
+"""Charts of results and of jobs' summaries."""
+
+from asyncio import to_thread
+from collections.abc import Callable
+from typing import Annotated, Any, cast
+
+import orjson
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from onnxplain.contract import limits
+from onnxplain.contract.base import Input, Locale
+from onnxplain.contract.tasks import TASKS
+from onnxplain.errors import NotFound, listing
+from onnxplain.present.charts import WIDTH, Chart, Report, draw, report_charts, result_charts
+from onnxplain.present.language import language
+from onnxplain.server.api.access import CanRead
+from onnxplain.server.api.jobs import KnownJob
+
+
+class Svg(Response):
+    media_type = "image/svg+xml"
+
+
+class View(Input):
+    part: str | None = Field(None, description="Which chart, where there are several. By default the main one.")
+    min: float | None = Field(None, description="Fixes the low end of the scale, in the axis' unit.")
+    max: float | None = Field(None, description="Fixes the high end.")
+    top: int = Field(20, ge=1, le=limits.FEATURES, description="The most features to draw one by one.")
+    width: int = Field(WIDTH, ge=320, le=2_000, description="In pixels. Text keeps its size, and wraps.")
+
+
+class SummaryView(View):
+    by: str | None = Field(None, description="As for the summary.")
+    label: str | None = Field(None, description="As for the summary.")
+
+
+router = APIRouter(tags=["Charts"], default_response_class=Svg)
+
+
+@router.get("/v1/explanations/{id}/chart.svg")
+async def chart_explanation(caller: CanRead, id: str, view: Annotated[View, Query()]) -> Svg:
+    """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
+    fields = orjson.loads(await caller.result(id))
+    result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
+    return await to_thread(_draw, result_charts, result, result.provenance.request["locale"], view)
+
+
+@router.get("/v1/jobs/{job_id}/chart.svg")
+async def chart_summary(caller: CanRead, job: KnownJob, view: Annotated[SummaryView, Query()]) -> Svg:
+    """Draw a job's summary slice by slice, or an audit's `deletion` or `insertion` curves."""
+    report = cast(Report, await caller.service.jobs.report(job.id, view.by or None, view.label or None))
+    return await to_thread(_draw, report_charts, report, job.request["locale"], view)
+
+
+def _draw(charts_of: Callable[..., dict[str, Chart]], subject: Any, locale: Locale, view: View) -> Svg:
+    words = language(locale)
+    charts = charts_of(subject, words, view.top)
+    if (part := view.part or next(iter(charts), "")) not in charts:
+        there = f"Set `part` to one of {listing(charts)}." if charts else "Nothing has been measured to draw."
+        raise NotFound(f"There is no such chart. {there}", code="chart_not_found")
+    policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+    return Svg(draw(charts[part], words, view.width, view.min, view.max), headers=policy)

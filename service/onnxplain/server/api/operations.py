@@ -1,0 +1,31 @@
+"""Liveness, readiness and metrics."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from onnxplain.errors import Unavailable
+from onnxplain.server.api.access import CanRead, Serving
+
+router = APIRouter(tags=["Operations"])
+
+
+@router.get("/healthz")
+async def liveness() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "alive"}
+
+
+@router.get("/readyz")
+async def readiness(service: Serving) -> dict[str, str]:
+    """A worker is warm and the store can be read."""
+    if not await service.is_ready():
+        raise Unavailable("The service is starting, or has no worker or no store.", code="not_ready")
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(caller: CanRead) -> Response:
+    """Prometheus metrics. They cover every model, so a key that is limited to some cannot read them."""
+    caller.require_names(None)
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,78 @@
+"""The ASGI application, and its OpenAPI document."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi_offline import FastAPIOffline
+from starlette.routing import Route
+
+from onnxplain.contract.problems import ProblemDetails
+from onnxplain.contract.versions import ENGINE
+from onnxplain.errors import InvalidRequest
+from onnxplain.server import console
+from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, problems, results
+from onnxplain.server.keys import Keyring
+from onnxplain.server.middleware import RequestMiddleware, is_loopback
+from onnxplain.server.state import Service
+from onnxplain.settings import Settings
+
+# The busiest first: they are tried in order.
+ROUTERS = [
+    explain.router,
+    models.router,
+    results.router,
+    jobs.router,
+    charts.router,
+    operations.router,
+    console.router,
+]
+
+
+def create_app(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> FastAPI:
+    if settings.keys_file is None and not is_loopback(settings.host):
+        raise InvalidRequest(
+            f"Without API keys, anyone who can reach {settings.host} could read applicants' data. Make a key with "
+            "`onnxplain key NAME --role explain --keys-file keys.json`, and serve with `--keys-file keys.json`."
+        )
+    keyring = Keyring(settings.keys_file, settings.requests_per_second) if settings.keys_file else None
+    service = Service(settings)
+    app = routes_app(lifespan=lambda _: service.running(on_ready))
+    app.state.service = service
+    if settings.demo and not keyring:
+        app.router.routes.insert(0, Route("/openapi.json", openapi.with_live_examples))
+    app.add_middleware(RequestMiddleware, settings=settings, keyring=keyring)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["ETag", "Location", "Retry-After", "X-Request-ID"],
+        )
+    return app
+
+
+def routes_app(**options: Any) -> FastAPI:
+    """Return the routes with no service behind them, which is enough to describe them."""
+    problem = {"description": "An error", "model": ProblemDetails}
+    app = FastAPIOffline(
+        title="onnxplain",
+        version=ENGINE,
+        summary="Attributions, counterfactuals and decisions for ONNX models.",
+        redoc_url=None,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},  # The validator is another site.
+        responses={"4XX": problem, "5XX": problem},
+        exception_handlers=dict.fromkeys(problems.HANDLED, problems.respond),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        # FastAPI's own OpenTelemetry logs would hold request bodies, and its spans the URLs.
+        telemetry={"logs": False, "tracing": False, "metrics": False, "operation_spans": False},
+        **options,
+    )
+    for router in ROUTERS:
+        app.include_router(router)
+    generate = app.openapi
+    app.openapi = lambda: openapi.with_problem_type(generate())  # type: ignore[method-assign]
+    return app

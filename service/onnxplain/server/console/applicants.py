@@ -1,0 +1,57 @@
+"""One applicant, in a form made from the spec. It is posted, so that no URL holds an applicant's data."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+
+from onnxplain.contract import limits
+from onnxplain.contract.base import Record, Value, parse
+from onnxplain.contract.calls import CALLS
+from onnxplain.contract.examples import DEMO_APPLICANT
+from onnxplain.contract.models import FeatureInfo, ModelInfo
+from onnxplain.contract.tasks import TASKS
+from onnxplain.errors import OnnxplainError
+from onnxplain.server.api.access import CanExplain
+from onnxplain.server.console.pages import PageRoute, locale_of, render
+from onnxplain.server.console.questions import ABOUT_A_RECORD, asked
+
+router = APIRouter(route_class=PageRoute)
+
+
+@router.get("/console/models/{model}/applicant")
+async def show_form(caller: CanExplain, request: Request, model: str) -> Response:
+    stored = await caller.describe(model)
+    is_demo = "demo" in stored.names and DEMO_APPLICANT.keys() <= stored.spec.features.keys()
+    form = {f"value.{name}": value for name, value in DEMO_APPLICANT.items()} if is_demo else {}
+    return await render(request, "applicant", model=stored, form=form, result=None)
+
+
+@router.post("/console/models/{model}/applicant")
+async def explain(caller: CanExplain, request: Request, model: str) -> Response:
+    """The form has `value.FEATURE` for each feature and, in a what-if, `was.FEATURE` for each changed one."""
+    stored = await caller.describe(model)
+    form = {name: str(text) for name, text in (await request.form(max_fields=3 * limits.FEATURES)).items()}
+    record, original = _record(stored, form, "value"), _record(stored, form, "was")
+    try:
+        task, options = asked(form, ABOUT_A_RECORD)
+        call = parse(CALLS[task], options | {"locale": locale_of(request), "records": [record]})
+        (answer,) = await caller.service.explanations.answer(stored, call)
+    except OnnxplainError as error:
+        return await render(request, "applicant", error=error, model=stored, form=form, result=None)
+    result = TASKS[task].result.model_validate_json(answer)
+    return await render(request, "applicant", model=stored, form=form, result=result, record=record, original=original)
+
+
+def _record(model: ModelInfo, form: Mapping[str, str], prefix: str) -> Record:
+    fields = ((feature, form.get(f"{prefix}.{feature.name}")) for feature in model.features)
+    return {feature.name: _value(feature, text) for feature, text in fields if text is not None}
+
+
+def _value(feature: FeatureInfo, text: str) -> Value:
+    """A blank is missing, or to be derived. What is no number goes on as text, for the model to refuse."""
+    with suppress(ValueError):
+        if feature.type != "category" and math.isfinite(float(text)):
+            return float(text)
+    return text or None

@@ -1,0 +1,97 @@
+"""What every page shares: its language, its templates, and how it shows an error."""
+
+import json
+import re
+import secrets
+from asyncio import to_thread
+from collections.abc import Callable, Coroutine
+from functools import cache, partial
+from typing import Any, get_args
+
+from babel.dates import format_datetime, format_timedelta
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from onnxplain.contract.base import Locale, in_locale
+from onnxplain.errors import OnnxplainError
+from onnxplain.present import applicant_text
+from onnxplain.present.charts import draw, report_charts, result_charts
+from onnxplain.present.language import language
+from onnxplain.present.units import output_unit
+from onnxplain.server.api.explain import preferred_locale
+from onnxplain.server.console import questions
+
+_QUOTED_NAME = re.compile(r"`([\w. -]+)`")
+_POLICY = (
+    "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+)
+
+
+class PageRoute(APIRoute):
+    """Shows an error as a page, where the API would send JSON."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await handler(request)
+            except OnnxplainError as error:
+                return await render(request, "error", error=error)
+
+        return handle
+
+
+def locale_of(request: Request) -> Locale:
+    """The language link wins, then the one last followed, then the browser's."""
+    wishes = (request.query_params.get("locale"), request.cookies.get("locale"), request.headers.get("accept-language"))
+    return preferred_locale(",".join(filter(None, wishes)))
+
+
+async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
+    locale, nonce = locale_of(request), secrets.token_urlsafe()
+    template = _templates(locale).get_template(f"{page}.html")
+    context |= {"error": error, "nonce": nonce, "roles": request.scope["key"].roles, "query": request.query_params}
+    html = await to_thread(template.render, context)
+    policy = {"Content-Security-Policy": _POLICY.format(nonce=nonce)}
+    response = HTMLResponse(html, error.status if error else 200, policy)
+    if "locale" in request.query_params:
+        response.set_cookie("locale", locale, httponly=True)
+    return response
+
+
+@cache
+def _templates(locale: Locale) -> Environment:
+    words = language(locale, __package__)
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        extensions=["jinja2.ext.do"],
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "words": words,
+        "say": words.say,
+        "questions": questions,
+        "wording": applicant_text,
+        "output_unit": output_unit,
+        "locales": {other: language(other).babel.display_name for other in get_args(Locale)},
+        "result_charts": partial(result_charts, words=words),
+        "report_charts": partial(report_charts, words=words),
+        "draw": lambda chart, width: Markup(draw(chart, words, width)),
+    }
+    templates.filters |= {
+        "local": lambda text: in_locale(text or "", locale),
+        "sentence": lambda text: text[:1].upper() + text[1:],
+        "json": partial(json.dumps, ensure_ascii=False),
+        "with_code": lambda message: Markup(_QUOTED_NAME.sub(r"<code>\1</code>", str(escape(message)))),
+        "moment": lambda moment: f"{format_datetime(moment, 'yyyy-MM-dd HH:mm', locale=locale)} UTC",
+        "duration": partial(format_timedelta, locale=locale),
+    }
+    return templates

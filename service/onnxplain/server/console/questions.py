@@ -1,0 +1,54 @@
+"""The questions that a form offers, and the options that a filled-in form stands for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnxplain.contract.attributions import AttributionOptions
+from onnxplain.contract.base import parse
+from onnxplain.contract.counterfactuals import has_actions
+from onnxplain.contract.job_requests import OPTIONS
+from onnxplain.contract.models import ModelInfo
+from onnxplain.errors import InvalidRequest, listing
+
+ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "predictions")
+ABOUT_A_FILE = (*ABOUT_A_RECORD, "importance", "audit")
+_FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model"}
+
+
+def offered_tasks(model: ModelInfo, tasks: tuple[str, ...]) -> dict[str, set[str]]:
+    """Return the tasks that a model has what it takes for, each with the form's fields that it has no use for."""
+    has_threshold, has_methods = model.spec.decision is not None, bool(offered_methods(model))
+    is_possible = {
+        "decisions": has_threshold and model.background is not None,
+        "attributions": has_methods,
+        "counterfactuals": has_threshold and has_actions(model),
+        "audit": has_methods,
+    }
+    return {task: _FIELDS - _taken(task) for task in tasks if task in OPTIONS and is_possible.get(task, True)}
+
+
+def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
+    """Likewise for attribution methods."""
+    unused = {name: unused_by(name) for name in model.methods}
+    return {name: fields for name, fields in unused.items() if model.background or "baseline" in fields}
+
+
+def unused_by(method: str) -> set[str]:
+    options = parse(AttributionOptions, {"method": {"name": method}}).method
+    return {
+        field
+        for field, is_used in (("baseline", options.needs_baseline), ("grouped", options.in_output_units))
+        if not is_used
+    }
+
+
+def asked(form: Mapping[str, Any], tasks: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+    """Return the task and its options. Without scripts, a browser sends the other tasks' fields too."""
+    if (task := form.get("task")) not in tasks:
+        raise InvalidRequest(f"Choose a question: one of {listing(tasks)}.")
+    options = {name: form[name] for name in _taken(task) if form.get(name)}
+    return task, options | ({"method": {"name": options["method"]}} if "method" in options else {})
+
+
+def _taken(task: str) -> set[str]:
+    return _FIELDS & {field.alias or name for name, field in OPTIONS[task].model_fields.items()}

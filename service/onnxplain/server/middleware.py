@@ -1,0 +1,139 @@
+"""What every request passes through: the checks that need no route, then a log line and a measurement."""
+
+import base64
+import ipaddress
+import os
+import re
+import time
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from fastapi import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from onnxplain import logs
+from onnxplain.errors import Forbidden, TooLarge
+from onnxplain.server import metrics
+from onnxplain.server.api import problems
+from onnxplain.server.keys import LOCAL, Keyring
+from onnxplain.settings import Settings
+
+# These show no data. Everything else needs a key, whether or not it has a route.
+PROBES = ("/healthz", "/readyz")
+PUBLIC = re.compile(r"/(healthz|readyz|docs|openapi\.json|static-offline-docs/[\w.-]+)")
+_REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"}
+_HEADERS = {b"x-content-type-options": b"nosniff", b"x-frame-options": b"SAMEORIGIN", b"cache-control": b"no-store"}
+
+Headers = dict[bytes, bytes]
+
+
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp, settings: Settings, keyring: Keyring | None) -> None:
+        self._app = app
+        self._settings = settings
+        self._keyring = keyring
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
+        if not _REQUEST_ID.fullmatch(request_id := headers.get(b"x-request-id", b"")):
+            request_id = os.urandom(8).hex().encode()
+        logs.request_id.set(request_id.decode())
+
+        async def reply(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, own = message["status"], message.get("headers", [])
+                defaults = _HEADERS.keys() - dict(own)
+                message["headers"] = [
+                    *own,
+                    *((name, _HEADERS[name]) for name in defaults),
+                    (b"x-request-id", request_id),
+                ]
+            await send(message)
+
+        try:
+            if not PUBLIC.fullmatch(scope["path"]):
+                self._check_site(scope, headers)
+                scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
+            await self._app(scope, self._limit(receive, headers), reply)
+        except Exception as failure:
+            if status:
+                raise
+            await (await problems.respond(Request(scope), failure))(scope, receive, reply)
+        finally:
+            _record(scope, status, time.perf_counter() - started)
+
+    def _check_site(self, scope: Scope, headers: Headers) -> None:
+        """Refuse what another site's page makes a browser send: it would come from loopback, or with a saved key."""
+        host = headers.get(b"host", b"").decode("latin-1")
+        if not self._keyring and not _names_loopback(host):
+            raise Forbidden("Without API keys, the service answers only to localhost.", code="foreign_host")
+        origin, site = headers.get(b"origin", b"").decode("latin-1"), headers.get(b"sec-fetch-site")
+        if site:  # Unlike Origin, this comes with an image or a script too, and is right behind any proxy.
+            followed_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
+            foreign = site not in (b"same-origin", b"none") and not followed_link
+        else:
+            foreign = bool(origin) and origin.partition("://")[2] != host
+        if foreign and origin not in self._settings.cors_origins:
+            raise Forbidden(
+                "Requests from another site's page are refused. List its origin in ONNXPLAIN_CORS_ORIGINS.",
+                code="foreign_origin",
+            )
+
+    def _limit(self, receive: Receive, headers: Headers) -> Receive:
+        """Refuse a large body by its stated length or, where it states none, as it arrives."""
+        is_upload = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
+        most = self._settings.upload_mb if is_upload else self._settings.json_mb
+        size = int(headers.get(b"content-length", 0))
+
+        def check() -> None:
+            if size > most << 20:
+                raise TooLarge(f"This kind of body may take {most:,} MB. Send fewer records, or a job's file in parts.")
+
+        async def counted() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            check()
+            return message
+
+        check()
+        return receive if size else counted
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+@lru_cache(64)
+def _names_loopback(host_header: str) -> bool:
+    with suppress(ValueError):
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    return False
+
+
+def _secret(headers: Headers) -> str:
+    scheme, _, credentials = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[2]
+    return credentials.strip() if scheme.lower() == "bearer" else ""
+
+
+_latency = lru_cache(None)(metrics.LATENCY.labels)
+
+
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    """Log the route's pattern and never the URL, which holds whatever the caller put there."""
+    route = getattr(scope.get("route"), "path", "other")
+    method = scope["method"] if scope["method"] in _METHODS else "other"
+    _latency(method, route, status).observe(seconds)
+    if route not in PROBES:
+        key, code = scope["key"].name if "key" in scope else None, scope.get("problem")
+        logs.log("request", method=method, route=route, status=status, code=code, key=key, ms=round(seconds * 1e3, 2))

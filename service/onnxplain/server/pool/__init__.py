@@ -1,0 +1,1 @@
+"""The worker processes, and the queues of work that wait for them."""

@@ -1,0 +1,1 @@
+"""Sending the steps of jobs to workers, on this machine or on others."""

@@ -1,0 +1,1 @@
+"""What the server can do, whether a route or a console page asks."""

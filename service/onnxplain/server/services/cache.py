@@ -1,0 +1,106 @@
+"""The cache of serialised results: in this process, or in Redis and shared between replicas."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+from cachetools import TTLCache
+
+from onnxplain.errors import Unavailable
+from onnxplain.logs import log
+from onnxplain.server import metrics
+
+Reply = TypeVar("Reply")
+
+_ENTRY_OVERHEAD = 500  # bytes: the key, and the links that hold its age and order
+_SEAL_SIZE = 16
+_PATIENCE_SECONDS = 0.5
+_REST_SECONDS = 2
+
+
+class Cache(Protocol):
+    """`get` and `put` never fail: what cannot be reached is a miss. `delete` fails unless the entry is gone."""
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+    async def put(self, entries: Mapping[str, bytes]) -> None: ...
+    async def delete(self, key: str) -> None: ...
+
+
+class MemoryCache:
+    """Drops the least recently used entries, to stay within a size in bytes."""
+
+    def __init__(self, size: int, seconds: float) -> None:
+        self._entries = TTLCache[str, bytes](size, seconds, getsizeof=lambda body: len(body) + _ENTRY_OVERHEAD)
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [self._entries.get(key) for key in keys]
+
+    async def put(self, entries: Mapping[str, bytes]) -> None:
+        for key, body in entries.items():
+            with suppress(ValueError):  # larger than the whole cache
+                self._entries[key] = body
+
+    async def delete(self, key: str) -> None:
+        self._entries.pop(key, None)
+
+
+class RedisCache:
+    """Seals each entry to its key with the store's secret, so one that is damaged, moved or forged is a miss."""
+
+    def __init__(self, url: str, seconds: int, secret: bytes) -> None:
+        # Imported here, as it would add a quarter of a second to every start.
+        from redis.asyncio import BlockingConnectionPool, Redis
+
+        self._redis = Redis(connection_pool=BlockingConnectionPool.from_url(url))
+        self._seconds = seconds
+        self._secret = secret
+        self._resting_until = 0.0
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        if keys and time.monotonic() >= self._resting_until:
+            with suppress(Unavailable):
+                found = await self._ask(self._redis.mget([_name(key) for key in keys]))
+                return [self._unseal(key, entry) for key, entry in zip(keys, found, strict=True)]
+        return [None] * len(keys)
+
+    async def put(self, entries: Mapping[str, bytes]) -> None:
+        if entries and time.monotonic() >= self._resting_until:
+            writes = self._redis.pipeline(transaction=False)
+            for key, body in entries.items():
+                writes.set(_name(key), self._seal(key, body) + body, ex=self._seconds)
+            with suppress(Unavailable):
+                await self._ask(writes.execute())
+
+    async def delete(self, key: str) -> None:
+        await self._ask(self._redis.delete(_name(key)))
+
+    async def _ask(self, call: Awaitable[Reply]) -> Reply:
+        """Wait briefly, and after a failure leave Redis alone for a while, so that few requests wait at all."""
+        from redis import RedisError
+
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await call
+        except (RedisError, OSError) as failure:
+            self._resting_until = time.monotonic() + _REST_SECONDS
+            metrics.CACHE_FAULTS.inc()
+            log("redis_failed", "warning", error=type(failure).__name__)
+            raise Unavailable("The cache is out of reach. Try again later.", code="cache_unavailable") from None
+
+    def _seal(self, key: str, body: bytes) -> bytes:
+        return hashlib.blake2b(key.encode() + body, key=self._secret, digest_size=_SEAL_SIZE).digest()
+
+    def _unseal(self, key: str, entry: bytes | str | None) -> bytes | None:
+        if not isinstance(entry, bytes):
+            return None
+        if entry[:_SEAL_SIZE] == self._seal(key, body := entry[_SEAL_SIZE:]):
+            return body
+        metrics.CACHE_FAULTS.inc()
+        return None
+
+
+def _name(key: str) -> str:
+    return f"onnxplain:result:{key}"

@@ -1,0 +1,20 @@
+"""The function that answers each message."""
+
+from onnxplain.contract import messages
+from onnxplain.worker import requests, warm_up
+from onnxplain.worker.jobs import intake, read_back, steps
+
+HANDLERS = [
+    messages.WarmUp.handled_by(warm_up.warm_up),
+    messages.BuildDemo.handled_by(requests.build_demo),
+    messages.InspectUpload.handled_by(requests.inspect_upload),
+    messages.DescribeStored.handled_by(requests.describe_stored),
+    messages.CheckRecords.handled_by(requests.check_records),
+    messages.Explain.handled_by(requests.explain),
+    messages.TakeIn.handled_by(intake.take_in),
+    messages.RunStep.handled_by(steps.run_step),
+    messages.ReadLines.handled_by(read_back.read_lines),
+    messages.ReadLeftOut.handled_by(read_back.read_left_out),
+    messages.Export.handled_by(read_back.export),
+    messages.ReadSummary.handled_by(read_back.read_summary),
+]

@@ -1,0 +1,44 @@
+"""Answer the pool's messages, one at a time, until the pool is gone."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+
+from onnxplain import logs
+from onnxplain.contract import packets
+from onnxplain.contract.messages import WorkerOptions
+from onnxplain.contract.packets import Envelope, Handler
+from onnxplain.errors import OnnxplainError, OverLimit
+from onnxplain.storage.store import Store
+from onnxplain.worker.model_cache import WarmModels
+
+
+def serve(handlers: Iterable[Handler[WarmModels]], options: WorkerOptions) -> None:
+    by_kind = {handler.kind.__name__: handler for handler in handlers}
+    messages = sys.stdin.buffer
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a library prints must not pass for a reply.
+    models = WarmModels(Store(options.store), options.memory_mb)
+    while header := messages.read(packets.LENGTH.size):
+        (length,) = packets.LENGTH.unpack(header)
+        replies.write(packets.pack(_answer(by_kind, models, packets.unpack(messages.read(length)))))
+        replies.flush()
+
+
+def _answer(handlers: Mapping[str, Handler[WarmModels]], models: WarmModels, parts: list[bytes]) -> list[bytes]:
+    envelope = Envelope.from_parts(parts[:1])
+    logs.request_id.set(envelope.request_id)
+    try:
+        handler = handlers[envelope.kind]
+        return packets.answered(handler.function(models, handler.kind.from_parts(parts[1:])))
+    except OnnxplainError as error:
+        return packets.failed(error)
+    except MemoryError:
+        models.clear()
+        cause = f"The work needs more than a worker's {models.memory_mb:,} MB."
+        advice = "Ask for less, or have ONNXPLAIN_WORKER_MEMORY_MB raised."
+        return packets.failed(OverLimit(f"{cause} {advice}", code="memory_limit"))
+    except Exception as failure:
+        logs.log("task_failed", "error", task=envelope.kind, **logs.trace(failure))
+        cause = f"The work failed with {type(failure).__name__}. The service's log says where."
+        return packets.failed(OnnxplainError(cause))

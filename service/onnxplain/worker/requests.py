@@ -1,0 +1,57 @@
+"""What workers do for interactive requests."""
+
+from dataclasses import replace
+
+from pydantic_core import to_json
+
+from onnxplain import demo
+from onnxplain.contract import messages
+from onnxplain.contract.base import parse
+from onnxplain.contract.checks import Accepted, CheckFailed, Refused
+from onnxplain.contract.results import PER_CALL_FIELDS
+from onnxplain.contract.tasks import TASKS
+from onnxplain.engine.model.onnx.files import hash_files
+from onnxplain.errors import InvalidRecords
+from onnxplain.storage.models import ModelFiles
+from onnxplain.worker.model_cache import WarmModels
+
+
+def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messages.Inspection:
+    files = ModelFiles.unpack(message.archive)
+    try:
+        explainer = models.add(files, "refuse")
+    except CheckFailed as error:
+        model_hash = hash_files(files.model, files.weights)
+        return messages.Inspection(outcome=Refused(model_hash=model_hash, failure=error.failure, faults=error.faults))
+    return messages.Inspection(outcome=Accepted(info=explainer.info, coverage=explainer.model.check_coverage))
+
+
+def describe_stored(models: WarmModels, message: messages.DescribeStored) -> messages.Description:
+    files = ModelFiles.unpack(message.archive)
+    try:
+        info = models.add(files, "warn").info
+    except CheckFailed as error:
+        info = models.add(replace(files, check=None), "warn").info.with_failed_check(error.detail)
+    return messages.Description(info=info)
+
+
+def check_records(models: WarmModels, message: messages.CheckRecords) -> messages.Done:
+    _, faults = models.get(message.model_id).encode(message.records)
+    if faults:
+        raise InvalidRecords(faults)
+    return messages.Done()
+
+
+def explain(models: WarmModels, message: messages.Explain) -> messages.Explained:
+    options = parse(TASKS[message.task].options, message.options)
+    results = list(models.get(message.model_id).run(options, message.records))
+    residuals = (getattr(result, "completeness_residual", None) for result in results)
+    return messages.Explained(
+        results=[to_json(result, exclude=set(PER_CALL_FIELDS)) for result in results],
+        residuals=[residual for residual in residuals if residual is not None],
+    )
+
+
+def build_demo(models: WarmModels, message: messages.BuildDemo) -> messages.Content:
+    files = demo.build()
+    return messages.Content(data=ModelFiles(files.model, files.background, files.spec).pack())

@@ -1,0 +1,73 @@
+"""Run every kernel once, so that no request waits for one to be compiled or loaded."""
+
+import gc
+from typing import Any
+
+import numpy as np
+import polars as pl
+from onnx import NodeProto, TensorProto, helper
+
+from onnxplain import demo
+from onnxplain.contract.messages import Done, WarmUp
+from onnxplain.contract.tasks import TASKS
+from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.trees.path_masks import SLOTS
+from onnxplain.reports.importance.report import importance
+from onnxplain.worker.model_cache import WarmModels
+
+_SAMPLING = {"algorithm": "sampling", "budget": 5_000}
+_WIDTH = SLOTS + 1
+_BACKGROUND, _RECORD = pl.DataFrame(np.tri(_WIDTH)), np.full((1, _WIDTH), 2.0)
+
+
+def warm_up(models: WarmModels, message: WarmUp) -> Done:
+    for_requests()
+    return Done()
+
+
+def for_requests() -> None:
+    loans = Explainer(*demo.build())
+    for task in TASKS.values():
+        list(loans.run(task.options(), [demo.APPLICANT]))
+    loans.attribute([demo.APPLICANT] * 32)  # Blocks of records have a kernel of their own.
+    for explainer, record in ((loans, demo.APPLICANT), (_staircase(), _RECORD)):
+        for method in (_SAMPLING, {"interactions": True}):
+            explainer.attribute(record, method=method, baseline="median")
+    smooth = _load(helper.make_node("ReduceLogSumExp", ["X"], ["y"], axes=[1]), TensorProto.FLOAT)
+    for name in smooth.info.methods:
+        list(smooth.attribute(_RECORD, method={"name": name}, baseline="median"))
+    gc.collect()
+    gc.freeze()  # What is left stays for good, so the collector need never walk it.
+
+
+def for_jobs() -> None:
+    importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
+
+
+def _staircase() -> Explainer:
+    """Load what the demo is not: a model in float64, with more features on one path than a mask has bits."""
+    splits, leaves = list(range(_WIDTH)), list(range(_WIDTH, 2 * _WIDTH + 1))
+    unused = [0] * len(leaves)
+    tree: dict[str, Any] = {
+        "nodes_treeids": [0] * _WIDTH + unused,
+        "nodes_nodeids": splits + leaves,
+        "nodes_featureids": splits + unused,
+        "nodes_modes": ["BRANCH_LEQ"] * _WIDTH + ["LEAF"] * len(leaves),
+        "nodes_values": [0.5] * len(splits + leaves),
+        "nodes_truenodeids": leaves[:-1] + unused,
+        "nodes_falsenodeids": splits[1:] + leaves[-1:] + unused,
+        "target_treeids": unused,
+        "target_nodeids": leaves,
+        "target_ids": unused,
+        "target_weights": [float(leaf) for leaf in leaves],
+    }
+    node = helper.make_node("TreeEnsembleRegressor", ["X"], ["y"], domain="ai.onnx.ml", n_targets=1, **tree)
+    return _load(node, TensorProto.DOUBLE)
+
+
+def _load(node: NodeProto, input_type: int) -> Explainer:
+    inputs = [helper.make_tensor_value_info("X", input_type, [None, _WIDTH])]
+    outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, 1])]
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
+    model = helper.make_model(helper.make_graph([node], "warm", inputs, outputs), opset_imports=opsets, ir_version=8)
+    return Explainer(model.SerializeToString(), _BACKGROUND)

@@ -1,0 +1,128 @@
+import asyncio
+import math
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from onnxplain import errors
+from onnxplain.contract import messages
+from onnxplain.errors import Fault, OnnxplainError
+from onnxplain.server.pool.pool import Pool
+from onnxplain.settings import Settings
+from onnxplain.worker.handlers import HANDLERS
+from tests.worker import tasks
+
+
+@pytest.fixture
+def with_pool(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
+
+    def run(scenario, size=1, first=None, seconds=30):
+        settings = Settings(data_dir=tmp_path, worker_memory_mb=512, task_seconds=seconds)
+
+        async def main():
+            async with Pool(settings, "test", size, first=first or tasks.AskPid(), program=tasks.__name__) as pool:
+                await scenario(pool)
+
+        asyncio.run(main())
+
+    return run
+
+
+async def pid_of(pool, seconds=0):
+    return (await pool.run(tasks.AskPid(seconds=seconds))).pid
+
+
+def test_bytes_arguments_and_errors_cross_unchanged(with_pool, capfd):
+    async def scenario(pool):
+        blobs = [b"", os.urandom(5_000_000)]
+        arguments = {"big": 10**30, "infinite": math.inf, "text": "贷款"}
+        echoed = await pool.run(tasks.Echo(blobs=blobs, arguments=arguments))
+        assert (echoed.blobs, echoed.arguments) == (blobs, arguments)
+        for kind in vars(errors).values():
+            if isinstance(kind, type) and issubclass(kind, OnnxplainError):
+                with pytest.raises(kind) as refused:
+                    await pool.run(tasks.Refuse(error=kind.__name__))
+                assert (type(refused.value), refused.value.code, refused.value.status) == (
+                    kind,
+                    "a_code_of_its_own",
+                    418,
+                )
+                assert refused.value.faults == [Fault("Wrong.", 3, "debt")]
+        with pytest.raises(OnnxplainError, match="ValueError") as failed:
+            await pool.run(tasks.Leak(value="an applicant's income"))
+        logged = capfd.readouterr().err
+        assert "task_failed" in logged
+        assert "income" not in logged + str(failed.value)
+
+    with_pool(scenario)
+
+
+def test_a_task_that_crashes_hangs_or_hogs_fails_alone(with_pool):
+    async def scenario(pool):
+        for task, code in {tasks.Crash: "worker_crashed", tasks.Hang: "time_limit", tasks.Hog: "memory_limit"}.items():
+            bystander = asyncio.create_task(pid_of(pool, 0.2))
+            with pytest.raises(OnnxplainError) as failed:
+                await pool.run(task())
+            assert failed.value.code == code
+            assert await bystander
+
+    with_pool(scenario, size=2, seconds=3)
+
+
+def test_a_worker_killed_while_idle_or_busy_costs_no_task(with_pool):
+    async def scenario(pool):
+        os.kill(idle := await pid_of(pool), signal.SIGKILL)
+        busy = await pid_of(pool)
+        task = asyncio.create_task(pid_of(pool, 0.3))
+        await asyncio.sleep(0.1)
+        os.kill(busy, signal.SIGKILL)
+        assert len({idle, busy, await task}) == 3
+
+    with_pool(scenario)
+
+
+def test_a_caller_with_many_tasks_does_not_starve_another(with_pool):
+    async def scenario(pool):
+        order = []
+
+        async def call(name, times):
+            for _ in range(times):
+                await pid_of(pool)
+                order.append(name)
+
+        await asyncio.gather(call("many", 5), call("one", 1))
+        assert order.index("one") == 1
+
+    with_pool(scenario)
+
+
+def test_a_cancelled_task_never_answers_the_next_one(with_pool):
+    async def scenario(pool):
+        await pid_of(pool)
+        running, queued = (asyncio.create_task(pid_of(pool, 5)) for _ in range(2))
+        await asyncio.sleep(0.05)
+        queued.cancel()
+        running.cancel()
+        assert (await pool.run(tasks.Echo(arguments={"mine": 1}))).arguments == {"mine": 1}
+
+    with_pool(scenario)
+
+
+def test_callers_are_told_when_no_worker_can_start(with_pool):
+    async def scenario(pool):
+        with pytest.raises(OnnxplainError, match="No worker could be started"):
+            await pid_of(pool)
+        assert not pool.ready
+
+    with_pool(scenario, first=tasks.Crash())
+
+
+def test_every_message_has_one_handler():
+    kinds = [kind for kind in vars(messages).values() if isinstance(kind, type) and issubclass(kind, messages.Message)]
+    concrete = {
+        kind for kind in kinds if not kind.__pydantic_generic_metadata__["parameters"] and "[" not in kind.__name__
+    }
+    assert sorted(handler.kind.__name__ for handler in HANDLERS) == sorted(kind.__name__ for kind in concrete)
