@@ -20,10 +20,11 @@ def with_pool(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
 
     def run(scenario, size=1, first=None, seconds=30):
-        settings = Settings(data_dir=tmp_path, worker_memory_mb=512, task_seconds=seconds)
+        settings = Settings(data_dir=tmp_path, worker_memory_mb=512)
+        options = {"seconds": seconds, "seconds_variable": "LIMIT", "first": first or tasks.AskPid()}
 
         async def main():
-            async with Pool(settings, "test", size, first=first or tasks.AskPid(), program=tasks.__name__) as pool:
+            async with Pool(settings, "test", size, program=tasks.__name__, **options) as pool:
                 await scenario(pool)
 
         asyncio.run(main())

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from onnxplain.contract.options import Options
 from onnxplain.contract.problems import ProblemDetails
+from onnxplain.contract.raw_json import merge_objects
 from onnxplain.engine.arrays import Rows
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.labels import classes_of, read_labels
@@ -93,7 +94,7 @@ class TableResults:
             else:
                 result = next(results)
                 result.reference = reference
-                yield to_json(head, inf_nan_mode="null")[:-1] + b"," + to_json(result)[1:]
+                yield merge_objects(to_json(head, inf_nan_mode="null"), to_json(result))
 
     def _set_aside(self, failure: OnnxplainError) -> None:
         """Give each record that a fault names its own copy of the error."""

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from onnxplain.contract.messages import BuildDemo, WarmUp
+from onnxplain.contract.messages import BuildDemo
 from onnxplain.errors import OnnxplainError
 from onnxplain.logs import log
-from onnxplain.server.pool.pool import Pool
+from onnxplain.server.pool.pool import interactive_pool
 from onnxplain.server.services.cache import MemoryCache, RedisCache
 from onnxplain.server.services.explanations import Explanations
 from onnxplain.server.services.jobs import Jobs
@@ -22,7 +22,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = Store(settings.store)
-        self.pool = Pool(settings, "interactive", settings.workers, first=WarmUp())
+        self.pool = interactive_pool(settings)
         self.registry = Registry(self.store, self.pool)
         self.retention = Retention(self.store)
         cache = (

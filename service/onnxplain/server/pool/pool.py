@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from onnxplain.contract import packets
-from onnxplain.contract.messages import WorkerOptions
+from onnxplain.contract.messages import WarmUp, WorkerOptions
 from onnxplain.contract.packets import Envelope, Message, Reply
 from onnxplain.errors import Busy, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log, request_id
@@ -36,22 +36,31 @@ class Pool:
         name: str,
         size: int,
         *,
+        seconds: float,
+        seconds_variable: str,
+        lazy: bool = False,
         niceness: int = 0,
         first: Message[Any] | None = None,
         program: str = "onnxplain.worker",
-        time_setting: str = "task_seconds",
     ):
-        """`first` is a message that each new worker gets before any other. `program` is the module that it runs."""
+        """Describe a pool. Its workers start with `async with` or, if it is `lazy`, with its first message.
+
+        A message may take `seconds`, and the error for one that takes longer names `seconds_variable` as the remedy.
+        `first` is a message that each new worker gets before any other. `program` is the module that a worker runs.
+        """
         self.size = size
         self._name = name
         self._first = first
-        self._seconds, self._time_variable = getattr(settings, time_setting), f"ONNXPLAIN_{time_setting.upper()}"
+        self._seconds = seconds
+        self._seconds_variable = seconds_variable
+        self._lazy = lazy
         options = WorkerOptions(
             store=settings.store, memory_mb=settings.worker_memory_mb, niceness=niceness, parent_pid=os.getpid()
         )
         # -P keeps the working directory off the module path.
         self._command = [sys.executable, "-P", "-m", program, options.model_dump_json()]
-        self._admitted, self._most_admitted = 0, settings.queued_requests
+        self._admitted = 0
+        self._max_admitted = settings.queued_requests
         self._idle: list[Process] = []
         self._waiting: deque[asyncio.Future[Process]] = deque()
         self._started: set[Process] = set()
@@ -61,7 +70,8 @@ class Pool:
         metrics.WORKER_RESTARTS.labels(name)
 
     async def __aenter__(self) -> Self:
-        self._supervisors = [asyncio.create_task(self._supervise(leads=index == 0)) for index in range(self.size)]
+        if not self._lazy:
+            self._start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -73,6 +83,10 @@ class Pool:
     def ready(self) -> bool:
         return bool(self._started)
 
+    def _start(self) -> None:
+        if not self._supervisors:
+            self._supervisors = [asyncio.create_task(self._supervise(leads=index == 0)) for index in range(self.size)]
+
     def _queue_depth(self) -> int:
         """Count the requests too, since many may wait to be joined into one task."""
         return max(len(self._waiting), self._admitted - (len(self._started) - len(self._idle)))
@@ -80,7 +94,7 @@ class Pool:
     @contextmanager
     def admitted(self) -> Iterator[None]:
         """Count a request for as long as it needs workers, or shed it if too many do."""
-        if self._admitted >= self._most_admitted:
+        if self._admitted >= self._max_admitted:
             raise Busy(f"{self._admitted} requests are waiting for workers. Try again in a second.")
         self._admitted += 1
         try:
@@ -90,6 +104,7 @@ class Pool:
 
     async def run(self, message: Message[Reply]) -> Reply:
         """Return a worker's reply, or raise what it raised. Cancelling this kills the worker that has the message."""
+        self._start()
         packed = _packed(message)
         with suppress(WorkerKilled):
             return message.read_reply(await self._run_once(packed))
@@ -103,7 +118,7 @@ class Pool:
         except TimeoutError:
             raise OverLimit(
                 f"The work was stopped after {self._seconds:g} seconds. Ask for less (a lower `budget`, a smaller "
-                f"baseline), or have {self._time_variable} raised.",
+                f"baseline), or have {self._seconds_variable} raised.",
                 code="time_limit",
             ) from None
         self._release(worker)
@@ -123,11 +138,18 @@ class Pool:
         """Hand a worker straight to the longest waiter, or a caller with many tasks would take it back first."""
         if worker not in self._started:
             return
+        if turn := self._next_turn():
+            turn.set_result(worker)
+        else:
+            self._idle.append(worker)
+
+    def _next_turn(self) -> asyncio.Future[Process] | None:
+        """Take the caller that has waited longest, of those that still wait."""
         while self._waiting:
-            if not (turn := self._waiting.popleft()).cancelled():
-                turn.set_result(worker)
-                return
-        self._idle.append(worker)
+            turn = self._waiting.popleft()
+            if not turn.cancelled():
+                return turn
+        return None
 
     async def _supervise(self, *, leads: bool) -> None:
         # One worker starts alone: it is ready sooner, and compiles the kernels that the others then read.
@@ -138,8 +160,8 @@ class Pool:
                 await self._keep_one_worker()
             except (OnnxplainError, OSError) as failure:
                 log("worker_did_not_start", "error", pool=self._name, cause=str(failure))
-                while self._waiting and not self._started and not isinstance(failure, WorkerKilled):
-                    if not (turn := self._waiting.popleft()).cancelled():
+                if not self._started and not isinstance(failure, WorkerKilled):
+                    while turn := self._next_turn():
                         turn.set_exception(Unavailable("No worker could be started. The service's log says why."))
                 await asyncio.sleep(1)
             metrics.WORKER_RESTARTS.labels(self._name).inc()
@@ -155,12 +177,38 @@ class Pool:
             self._started.add(worker)
             self.one_started.set()
             self._release(worker)
-            log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=await worker.wait())
+            status = await worker.wait()
+            log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=status)
         finally:
             self._started.discard(worker)
             self._idle = [other for other in self._idle if other is not worker]
             _kill(worker)
             await worker.wait()
+
+
+def interactive_pool(settings: Settings) -> Pool:
+    """Return the workers that a client waits for. They are warmed up before their first request."""
+    return Pool(
+        settings,
+        "interactive",
+        settings.workers,
+        seconds=settings.task_seconds,
+        seconds_variable="ONNXPLAIN_TASK_SECONDS",
+        first=WarmUp(),
+    )
+
+
+def job_pool(settings: Settings, name: str = "jobs", size: int | None = None) -> Pool:
+    """Return workers that yield the processor to interactive ones. By default, those that run jobs' steps."""
+    return Pool(
+        settings,
+        name,
+        size or settings.job_workers or settings.workers,
+        seconds=settings.chunk_seconds,
+        seconds_variable="ONNXPLAIN_CHUNK_SECONDS",
+        lazy=True,
+        niceness=19,
+    )
 
 
 def _packed(message: Message[Any]) -> bytes:
@@ -178,8 +226,9 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
             (length,) = packets.LENGTH.unpack(await worker.stdout.readexactly(packets.LENGTH.size))
             return packets.unpack(await worker.stdout.readexactly(length))
     except (asyncio.IncompleteReadError, ConnectionError):
-        killed = -await worker.wait() in (signal.SIGKILL, signal.SIGTERM)
-        raise (WorkerKilled if killed else Unavailable)(
+        status = await worker.wait()
+        error = WorkerKilled if status in (-signal.SIGKILL, -signal.SIGTERM) else Unavailable
+        raise error(
             "The worker process ended while it ran this model: it crashed, or ran out of memory.", code="worker_crashed"
         ) from None
     except (TimeoutError, asyncio.CancelledError):

@@ -14,7 +14,8 @@ from redis.asyncio import Redis
 
 from onnxplain.errors import NotFound
 from onnxplain.logs import log
-from onnxplain.server.scheduler.leases import JobPool, attempt
+from onnxplain.server.pool.pool import job_pool
+from onnxplain.server.scheduler.leases import attempt
 from onnxplain.settings import Settings
 from onnxplain.storage.jobs import JobFolder
 from onnxplain.storage.store import Store
@@ -75,7 +76,7 @@ class RemoteWorkers:
 def work(settings: Settings, url: str) -> None:
     """Take steps until told to stop. Celery's threads only wait: models run in the same confined pool as ever."""
     store = Store(settings.store, create=False)
-    app, pool = _celery(url, store), JobPool.for_steps(settings)
+    app, pool = _celery(url, store), job_pool(settings)
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
 

@@ -13,7 +13,8 @@ from datetime import UTC, datetime, timedelta
 from onnxplain.errors import InvalidTable, NotFound
 from onnxplain.logs import log, trace
 from onnxplain.server import metrics
-from onnxplain.server.scheduler.leases import JobPool, attempt, leased
+from onnxplain.server.pool.pool import Pool
+from onnxplain.server.scheduler.leases import attempt, leased
 from onnxplain.storage.jobs import JobFolder, job_ids, purge, queue_path, queued_runs
 from onnxplain.storage.store import Store
 
@@ -29,7 +30,7 @@ _ABANDONED_SECONDS = 6 * 60 * 60
 
 
 class LocalWorkers:
-    def __init__(self, pool: JobPool) -> None:
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._room = asyncio.Semaphore(pool.size)
         self._running: set[asyncio.Task[None]] = set()

@@ -4,14 +4,11 @@ import asyncio
 import time
 from asyncio import to_thread
 from contextlib import suppress
-from typing import Self
 
 from onnxplain.contract.messages import RunStep
-from onnxplain.contract.packets import Message, Reply
 from onnxplain.errors import NotFound, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log
 from onnxplain.server.pool.pool import Pool
-from onnxplain.settings import Settings
 from onnxplain.storage.jobs import JobFolder, ranges
 
 MAX_ATTEMPTS = 5
@@ -20,34 +17,13 @@ _LEASE_SECONDS = 5
 _RENEW_SECONDS = 1
 
 
-class JobPool(Pool):
-    """Workers that yield the processor to interactive requests, and are started when they are first needed."""
-
-    def __init__(self, settings: Settings, name: str, size: int) -> None:
-        super().__init__(settings, name, size, niceness=19, time_setting="chunk_seconds")
-        self._needed = False
-
-    @classmethod
-    def for_steps(cls, settings: Settings) -> Self:
-        return cls(settings, "jobs", settings.job_workers or settings.workers)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def run(self, message: Message[Reply]) -> Reply:
-        if not self._needed:
-            self._needed = True
-            await super().__aenter__()
-        return await super().run(message)
-
-
 def leased(folder: JobFolder, *step: str) -> set[str]:
     """Return the steps that some worker is running: of all, or of the one given."""
     paths = folder.store.paths(folder.path("attempts", *step))
     return {path.split("/")[-2] for path in paths if float(folder.store.get(path) or 0) > time.time()}
 
 
-async def attempt(pool: JobPool, folder: JobFolder, step: str) -> None:
+async def attempt(pool: Pool, folder: JobFolder, step: str) -> None:
     """Run a step unless it is finished or leased. If it is left unfinished, the driver will send it again."""
     with suppress(Unavailable, NotFound):
         try:
@@ -73,7 +49,7 @@ def _take(folder: JobFolder, step: str) -> str | None:
     return lease if folder.store.create(lease, _until()) else None
 
 
-async def _run(pool: JobPool, folder: JobFolder, step: str, lease: str) -> None:
+async def _run(pool: Pool, folder: JobFolder, step: str, lease: str) -> None:
     work = asyncio.create_task(pool.run(RunStep(job_id=folder.manifest.id, run=folder.manifest.run, step=step)))
     crashed = False
     try:

@@ -19,11 +19,12 @@ from onnxplain.contract.jobs import Job
 from onnxplain.contract.messages import Export, ReadLeftOut, ReadLines, ReadSummary, TakeIn
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Reply
+from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.contract.stored_jobs import Contents, Manifest
 from onnxplain.contract.summaries import Summary
 from onnxplain.errors import Busy, Conflict, NotApplicable, NotFound
+from onnxplain.server.pool.pool import job_pool
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
-from onnxplain.server.scheduler.leases import JobPool
 from onnxplain.settings import Settings
 from onnxplain.storage.jobs import REPORT, VERSIONS, JobFolder, gone, job_ids, new_run, purge, queued_runs
 from onnxplain.storage.store import Store
@@ -38,7 +39,7 @@ class Jobs:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._lifetime = timedelta(seconds=settings.job_expiry_seconds)
-        self._files = JobPool(settings, "job_files", _FILE_WORKERS)
+        self._files = job_pool(settings, "job_files", _FILE_WORKERS)
         self._statuses: TTLCache[str, Job] = TTLCache(1_000, _STATUS_SECONDS)
 
     @asynccontextmanager
@@ -50,7 +51,7 @@ class Jobs:
 
                 workers = RemoteWorkers(url, self._store)
             else:
-                workers = LocalWorkers(await stack.enter_async_context(JobPool.for_steps(self._settings)))
+                workers = LocalWorkers(await stack.enter_async_context(job_pool(self._settings)))
             stack.push_async_callback(workers.aclose)
             self._driver = Driver(self._store, workers.send, self._lifetime)
             stack.push_async_callback(self._driver.aclose)
@@ -229,7 +230,7 @@ class Jobs:
 
 
 def _page(lines: list[bytes], next_row: int | None) -> bytes:
-    return b'{"results":[%s],"next":%s}' % (b",".join(lines), to_json(next_row))
+    return merge_objects(results_object(lines), to_json({"next": next_row}))
 
 
 def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None:
