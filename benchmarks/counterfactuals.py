@@ -54,7 +54,7 @@ class Case:
 
 def ocean_model(case):
     """Give OCEAN the same trees, with each feature in units of cost, so that its L1 distance is the spec's cost."""
-    ensemble = case.explainer.model.function("logit", 1).structure
+    ensemble = case.explainer.model.function("logit", 1).body
     trees, ends = ensemble.trees, np.outer([-1e6, 0, 1e7], case.rates)
     mapper = ocean.feature.parse_features(pd.DataFrame(ends, columns=case.names), scale=False)[1]
 

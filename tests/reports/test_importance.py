@@ -131,7 +131,7 @@ def test_the_walk_down_trees_equals_onnxruntime_on_the_mixed_rows(seed):
     players = np.vstack([np.eye(4, dtype=bool), random.random((4, 4)) < 0.5])
     mixed = [np.where(player, donors, rows[:, None]).transpose(1, 0, 2) for player in [np.zeros(4, bool), *players]]
     truth = graphs.onnxruntime_function(graph)(np.reshape(mixed, (-1, 4)))
-    assert function.structure is not None
+    assert function.body is not None
     np.testing.assert_allclose(shuffled_outputs(function, rows, donors, players).ravel(), truth, atol=1e-5)
 
 

@@ -33,7 +33,7 @@ def occlusion(question: Question, options: Occlusion) -> Estimate:
     judged = max(1, min(_ROWS_TO_JUDGE, _CELLS_TO_JUDGE // game.players.members.size))
     if options.replacement == "conditional":
         return _conditional(question, _samples(game, options.budget, _MAX_DRAWS), judged)
-    samples, errors, structure = len(game.baseline), None, game.function.structure
+    samples, errors, structure = len(game.baseline), None, game.function.body
     if structure is not None:
         (algorithm, values), spent = _from_structure(question, structure), 0
     else:

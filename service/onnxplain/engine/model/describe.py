@@ -8,18 +8,19 @@ import numpy as np
 from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
 from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo
 from onnxplain.contract.results import Notice
-from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.model.function import Additive, Ensemble
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.errors import listing
 
 _STEADY_BACKGROUND_ROWS = 100
+_STRUCTURE_NAMES: dict[type, str] = {Ensemble: "trees", Additive: "additive"}
 
 
 def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
     head, rows = model.head, model.background
     label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
     formed = [scale for scale in head.scales if model.engine.has_form(head.reading(scale, label))]
-    structures = {scale: found for scale in formed if (found := model.function(scale, label).structure) is not None}
+    structures = {scale: found for scale in formed if (found := model.function(scale, label).body) is not None}
     default = structures.get(head.scales[0])
     if len(structures) < len(formed):
         message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
@@ -35,7 +36,7 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
         model_hash=model_hash,
         warnings=warnings + _advice(model, checked=checked),
         export_check="passed" if checked else "not_run",
-        structure="general" if default is None else "trees" if isinstance(default, Ensemble) else "additive",
+        structure=_STRUCTURE_NAMES.get(type(default), "general"),
         methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
         scales=head.scales,
         exact_scales=list(structures),

@@ -1,4 +1,8 @@
-"""A model on one scale for one class, as the methods see it."""
+"""A model on one scale for one class, as the methods see it.
+
+Where the graph shows that the output is a sum of trees or of weighted columns, that sum is the function's body. Each
+method keeps a table from a body's type to its exact algorithm, and treats a body that is not there as a black box.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,6 +49,9 @@ class Additive(NamedTuple):
         return np.asarray(abs(self.offset) + np.abs(columns * self.weights).sum(axis=1))
 
 
+Body = Ensemble | Additive
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """`predict` runs the uploaded graph. Cut in two, that is `preprocess` and then `predict_preprocessed`.
@@ -57,7 +64,7 @@ class Function:
     preprocess: Callable[[Rows], Columns]
     predict_preprocessed: Callable[[Columns], Floats]
     feature_of_column: Ints
-    structure: Ensemble | Additive | None = None
+    body: Body | None = None  # None for an opaque function, and behind a link: see `Head.body_and_link`
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from onnxplain.engine.arrays import Columns, Floats, Predict, Rows
 from onnxplain.engine.model.features.features import Features
-from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.function import Body, Function
 from onnxplain.engine.model.onnx.graph import Graph, Port
 from onnxplain.engine.model.onnx.lineage import ADDITIVE, CONSTANT, TREES, Lineage
 from onnxplain.engine.model.onnx.monotone import monotone_features
@@ -74,7 +74,7 @@ class SubgraphRunner:
             if not _splits_cleanly(split, probes):
                 return opaque
             monotone = monotone_features(self.lineage, [port.name for port in cut.ports], len(self.features))
-            return replace(split, structure=self._structure(reading, cut, split, probes), monotone=monotone)
+            return replace(split, body=self._structure(reading, cut, split, probes), monotone=monotone)
         except ModelFailed:
             return opaque
 
@@ -85,7 +85,7 @@ class SubgraphRunner:
 
     def _structure(
         self, reading: OutputReader, cut: PreprocessingBoundary, split: Function, probes: Rows
-    ) -> Ensemble | Additive | None:
+    ) -> Body | None:
         if not self.has_form(reading):
             return None
         after = self.graph.ancestors([reading.tensor], stop=[port.name for port in cut.ports])

@@ -31,7 +31,7 @@ def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bool
     given = given.reshape(len(rows), -1, own.shape[1])
     owned = players[:, function.feature_of_column] & (function.feature_of_column >= 0)
     outputs = np.tile(function.predict_preprocessed(own), (1 + len(players), given.shape[1], 1))
-    if isinstance(structure := function.structure, Ensemble):
+    if isinstance(structure := function.body, Ensemble):
         outputs[1:] += tree_changes(structure.trees, own, given, owned)
     elif isinstance(structure, Additive):
         outputs[1:] += ((given - own[:, None].astype(float)) @ (owned * structure.weights).T).T

@@ -103,7 +103,7 @@ def test_a_chain_of_equalities_is_one_set_test(missing_true):
     graph, random = graphs.model([node], 2), np.random.default_rng(0)
     background, rows = small_values(random, 40, 2), small_values(random, 30, 2)
     explainer = explainer_for(graph, background)
-    assert len(explainer.model.function("score", None).structure.trees.depth) == 5
+    assert len(explainer.model.function("score", None).body.trees.depth) == 5
     assert_equals_brute_force(graph, background, rows, explainer.attribute(rows))
 
 
@@ -167,7 +167,7 @@ def test_an_ensemble_that_takes_the_maximum_is_not_treated_as_a_sum():
 
 def test_values_that_disagree_with_onnxruntime_are_never_returned():
     explainer = explainer_for(graphs.ensemble([(0, "GT", 0.5, 1.0, 0.0)], 1), np.zeros((1, 1)))
-    explainer.model.function("score", None).structure.trees.value[:] *= 2
+    explainer.model.function("score", None).body.trees.value[:] *= 2
     with pytest.raises(InvalidRecords, match="disagree with onnxruntime"):
         explainer.attribute(np.ones(1))
 
@@ -178,7 +178,7 @@ def test_occlusions_shares_give_the_drop_when_one_player_is_replaced(monkeypatch
     random = np.random.default_rng(2)
     graph = graphs.ensemble([graphs.random_tree(random, 6, depth) for depth in range(1, 8)], 6)
     background, rows = small_values(random, 40, 6), small_values(random, 12, 6)
-    ensemble = explainer_for(graph, background).model.function("score", None).structure
+    ensemble = explainer_for(graph, background).model.function("score", None).body
     predict, players = graphs.onnxruntime_function(graph), np.array([0, 1, 2, 1, 3, 4])
     values = shap.TreeExplainer(ensemble.trees, players, 5, background, weights.occlusion_shares)(rows)
     replaced = [[predict(np.where(players == at, background, row)).mean() for at in range(5)] for row in rows]

@@ -17,7 +17,7 @@ from onnxplain.engine.trees.weights import shapley_shares
 
 
 def shapley(question: Question, options: Shapley) -> Estimate:
-    game, structure, count = question.game, question.game.function.structure, len(question.rows)
+    game, structure, count = question.game, question.game.function.body, len(question.rows)
     if options.replacement == "conditional":
         return explain_conditionally(question, options.budget, may_enumerate=options.algorithm == "auto")
     if structure is None or options.algorithm == "sampling" or count == 0:

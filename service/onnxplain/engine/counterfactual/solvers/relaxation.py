@@ -38,7 +38,7 @@ class Form:
                 return None
             scale, aim = "logit", math.log(eased / (1 - eased))
         function, record = model.function(scale, problem.label), problem.record[None]
-        if (structure := function.structure) is None:
+        if (structure := function.body) is None:
             return None
         own, drift = function.preprocess(record), model.cached(("drift", function), lambda: _drift(model, function))
         slack = drift * float(np.max(structure.size(own))) + 1e-7
@@ -54,7 +54,7 @@ def _drift(model: Model, function: Function) -> float:
 
     It is twice the most that float32 can lose in a dot product, and far more than the graph was seen to lose.
     """
-    if not isinstance(structure := function.structure, Additive):
+    if not isinstance(structure := function.body, Additive):
         return TOLERANCE
     columns = function.preprocess(model.probes)
     seen = np.abs(structure.predict(columns) - function.predict(model.probes)) / (structure.size(columns) + 1e-7)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,10 +11,11 @@ from onnx import helper
 from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.spec import OutputKind, OutputSpec
 from onnxplain.engine.arrays import Floats
+from onnxplain.engine.model.links import IDENTITY, SIGMOID, Link, logit
 from onnxplain.engine.model.onnx.graph import Graph, attributes, reads
 from onnxplain.errors import InvalidSpec, listing, suggestion
 
-Link = Literal["sigmoid", "softmax"]
+Activation = Literal["sigmoid", "softmax"]
 
 # Our own names for the tensors that scales are read from.
 OUTPUT = "onnxplain/output"
@@ -52,11 +53,18 @@ class OutputReader:
     is_linear: bool = True
 
 
+class LinkedScale(NamedTuple):
+    """A scale, written as a link applied to the scale on which the model may have a body."""
+
+    body_scale: Scale
+    link: Link
+
+
 @dataclass(frozen=True)
 class Head:
     tensors: Tensors
     kind: OutputKind
-    link: Link | None
+    link: Activation | None
     classes: list[Label] | None
     scales: list[Scale]  # the default first
     is_reversed: bool = False  # the graph files each of two classes' scores under the other
@@ -68,6 +76,12 @@ class Head:
             if self.classes and positive in spelling and set(spelling) <= {negative, positive}:
                 return self.classes[spelling.index(positive)]
         return None
+
+    def body_and_link(self, scale: Scale) -> LinkedScale:
+        """Return the scale on which to look for a body, and the link that leads from there to `scale`."""
+        if scale == "probability" and self.link is not None:
+            return LinkedScale("logit", SIGMOID)
+        return LinkedScale(scale, IDENTITY)
 
     def _column(self, label: Label | None) -> int:
         return self.classes.index(label) if self.classes and label is not None else 0
@@ -82,7 +96,7 @@ class Head:
         if self.kind == scale != "logit":
             return own
         if self.link is None or self.classes is None:
-            return OutputReader(own.tensor, lambda table: _logit(own.read(table)), is_linear=False)
+            return OutputReader(own.tensor, lambda table: logit(own.read(table)), is_linear=False)
         raw = self.tensors.raw if self.kind == "probability" and self.tensors.raw else own.tensor
         link, count, column = self.link, len(self.classes), self._column(label)
         if scale == "score":
@@ -91,7 +105,7 @@ class Head:
             return OutputReader(
                 raw, lambda table: _log_odds(link, table, column, count), link == "sigmoid" or count == 2
             )
-        return OutputReader(raw, lambda table: _sigmoid(_log_odds(link, table, column, count)), is_linear=False)
+        return OutputReader(raw, lambda table: SIGMOID.value(_log_odds(link, table, column, count)), is_linear=False)
 
 
 def find_tensors(graph: Graph, spec: OutputSpec) -> Tensors:
@@ -189,30 +203,21 @@ def _labels(graph: Graph, labelled: list[onnx.NodeProto]) -> list[Label] | None:
     return None
 
 
-def _matching_link(raw: Floats, output: Floats, tolerance: float) -> Link | None:
+def _matching_link(raw: Floats, output: Floats, tolerance: float) -> Activation | None:
     count = output.shape[1]
-    links: list[Link] = ["sigmoid"] if raw.shape[1] == count or max(count, raw.shape[1]) <= 2 else []
+    links: list[Activation] = ["sigmoid"] if raw.shape[1] == count or max(count, raw.shape[1]) <= 2 else []
     links += ["softmax"] if raw.shape[1] == count > 1 else []
     for link in links:
-        implied = np.column_stack([_sigmoid(_log_odds(link, raw, column, count)) for column in range(count)])
+        implied = np.column_stack([SIGMOID.value(_log_odds(link, raw, column, count)) for column in range(count)])
         if np.allclose(implied, output, rtol=0, atol=tolerance):
             return link
     return None
 
 
-def _log_odds(link: Link, raw: Floats, column: int, classes: int) -> Floats:
+def _log_odds(link: Activation, raw: Floats, column: int, classes: int) -> Floats:
     if link == "softmax":
         return np.asarray(raw[:, column] - np.logaddexp.reduce(np.delete(raw, column, axis=1), axis=1))
     if classes > 2:
         return raw[:, column]
     # Of two classes, the last column is the second's logit, whatever the exporter put in the first.
     return raw[:, -1] if column == classes - 1 else -raw[:, -1]
-
-
-def _sigmoid(logit: Floats) -> Floats:
-    return np.asarray(np.exp(-np.logaddexp(0, -logit)))
-
-
-def _logit(probability: Any) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.log(probability) - np.log1p(-probability))
