@@ -1,7 +1,7 @@
 """The one Python entry point, used by workers, the command line and notebooks."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any, Self, cast
 
 import numpy as np
@@ -17,14 +17,14 @@ from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.spec import Spec
 from onnxplain.engine import python_inputs
 from onnxplain.engine.arrays import Rows
-from onnxplain.engine.attribution.task import Attributions
+from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.background.baselines import sound_baseline_rows
-from onnxplain.engine.counterfactual.task import Counterfactuals
-from onnxplain.engine.decision.task import Decisions
+from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
+from onnxplain.engine.decision.task import Decisions, decide
 from onnxplain.engine.model.features.columns import settled
 from onnxplain.engine.model.load import load_model
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.prediction import Predictions
+from onnxplain.engine.prediction import Predictions, predict
 from onnxplain.engine.task import Batch
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
 from onnxplain.tables import DecimalMark, Source, few_records, read_table
@@ -33,11 +33,12 @@ File = str | os.PathLike[str] | bytes | IO[Any]
 # One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
 Records = Mapping[str, Any] | Iterable[Any] | pl.LazyFrame | Source
 
-_BATCHES: dict[str, type[Batch[Any, Any]]] = {
-    PredictionOptions.task: Predictions,
-    AttributionOptions.task: Attributions,
-    CounterfactualOptions.task: Counterfactuals,
-    DecisionOptions.task: Decisions,
+# Each task is a function of a model, the task's resolved options and valid rows.
+_TASKS: dict[str, Callable[[Model, Any, Rows], Batch[Any, Any]]] = {
+    PredictionOptions.task: predict,
+    AttributionOptions.task: attribute,
+    CounterfactualOptions.task: find_counterfactuals,
+    DecisionOptions.task: decide,
 }
 
 
@@ -99,7 +100,7 @@ class Explainer:
         for name in options.per_record:
             if (given := getattr(options, name)) is not None and len(given) != len(rows):
                 raise InvalidRequest(f"`{name}` needs one entry for each of the {len(rows)} records, not {len(given)}.")
-        return _BATCHES[options.task](self.model, options, rows)
+        return _TASKS[options.task](self.model, options, rows)
 
     def encode(self, records: Records, decimal_mark: DecimalMark | None = None) -> tuple[Rows, list[Fault]]:
         """Return a row for every record, and the faults of those whose rows must not be used."""

@@ -2,16 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
 
-from onnxplain.contract import versions
 from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance, Result
 from onnxplain.engine.arrays import Rows
 from onnxplain.engine.background.ranges import Ranges
 from onnxplain.engine.model.model import Model
+from onnxplain.engine.provenance import build_provenance
 from onnxplain.present.alt_text import alt_text
 from onnxplain.present.units import output_unit
 
@@ -19,12 +20,13 @@ AnyOptions = TypeVar("AnyOptions", bound=Options)
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
-    """A task subclasses this: it computes in `__init__`, and words the answers in `result` and `columns`."""
+    """What a task's function returns. A subclass holds the numbers, and presents them in `result` and `columns`."""
 
-    def __init__(self, model: Model, options: AnyOptions, rows: Rows) -> None:
-        """`options` are resolved, and `rows` are valid."""
-        self.model, self.options, self.rows = model, options, rows
+    model: Model
+    options: AnyOptions  # resolved
+    rows: Rows  # valid
 
     @abstractmethod
     def result(self, index: int) -> AnyResult:
@@ -59,18 +61,28 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
         """Return the warnings that a record gets whatever the task."""
         return self.ranges.warnings(self.rows[index])
 
-    def provenance(self, index: int, *, model_rows: int, **details: Any) -> Provenance:
+    def provenance(
+        self,
+        index: int,
+        *,
+        model_rows: int,
+        method: dict[str, Any] | None = None,
+        algorithm: str | None = None,
+        seed: int | None = None,
+    ) -> Provenance:
+        """Return one record's provenance, whose request asks for that record alone."""
         request = self._request | {"records": [self.model.features.record(self.rows[index])]}
-        request |= {name: [request[name][index]] for name in self.options.per_record if request[name] is not None}
-        return Provenance(
-            task=self.options.task,
-            model_id=self.model.info.id,
-            model_hash=self.model.info.model_hash,
+        for name in self.options.per_record:
+            if request[name] is not None:
+                request[name] = [request[name][index]]
+        return build_provenance(
+            self.model.info,
+            self.options,
             model_rows=model_rows,
-            version=versions.ENGINE,
-            libraries=versions.LIBRARIES,
+            method=method,
+            algorithm=algorithm,
+            seed=seed,
             request=request,
-            **details,
         )
 
     @cached_property

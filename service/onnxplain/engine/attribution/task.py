@@ -1,16 +1,20 @@
 """Attributions for a batch of records, as arrays, as a flat table and as results."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from onnxplain.contract.attributions import Attribution, AttributionOptions, Comparison, Interaction, Probe, Shift
-from onnxplain.contract.base import Locale, in_locale
+from onnxplain.contract.base import Locale, Scale, in_locale
 from onnxplain.contract.results import Notice, Quantity
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.attribution.answer import Answer
+from onnxplain.engine.attribution.question import Estimate
 from onnxplain.engine.attribution.ranks import leaders_kept, ranks
+from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.background.support import support_of
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
@@ -20,6 +24,7 @@ from onnxplain.present.units import slope_unit
 _OFTEN_OUTSIDE = 0.25
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Attributions(Batch[AttributionOptions, Attribution]):
     """`values` and `std_errors` are (records, players), in the order of `players`; a value is NaN for no gradient.
 
@@ -27,21 +32,24 @@ class Attributions(Batch[AttributionOptions, Attribution]):
     the method found, such as `interactions`.
     """
 
-    def __init__(self, model: Model, options: AttributionOptions, rows: Rows) -> None:
-        super().__init__(model, options, rows)
-        self.answer = answer = Answer(model, options, rows, options.baseline)
-        self._others = [Answer(model, options, rows, choice) for choice in options.compare_baselines]
-        self.scale, self.players, self.estimate = answer.scale, answer.game.players.names, answer.estimate
-        self.baseline = answer.baseline
-        self.outputs, self.baseline_values, self.residuals = answer.outputs, answer.baseline_values, answer.residuals
-        self.values, self.exact, errors = self.estimate.values, self.estimate.exact, self.estimate.std_errors
-        self.std_errors = np.zeros(self.values.shape) if errors is None else errors
+    answer: Answer
+    others: list[Answer]  # from each of `compare_baselines`
+    scale: Scale
+    players: Sequence[str]
+    estimate: Estimate
+    baseline: Baseline | None
+    outputs: Floats
+    baseline_values: Floats
+    residuals: Floats
+    values: Floats
+    std_errors: Floats
+    exact: Bools
 
     def result(self, index: int) -> Attribution:
         estimate, unit, residual = self.estimate, self.unit(self.scale, self.options.class_), self.residuals[index]
         provenance = self.provenance(
             index,
-            model_rows=estimate.model_rows[index] + sum(other.estimate.model_rows[index] for other in self._others),
+            model_rows=estimate.model_rows[index] + sum(other.estimate.model_rows[index] for other in self.others),
             method=self._request["method"],
             algorithm=estimate.algorithms[index],
             seed=self.options.seed,
@@ -58,7 +66,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
             completeness_residual=None if residual != residual else residual,
             diagnostics=diagnostics or None,
             interactions=self._interactions(index),
-            comparisons=[self._comparison(other, index) for other in self._others] or None,
+            comparisons=[self._comparison(other, index) for other in self.others] or None,
             warnings=self.warnings(index) + self._notices(index, outside),
             provenance=provenance,
         )
@@ -80,7 +88,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
                 codes[index] = " ".join(dict.fromkeys(filter(None, raised)))
         columns["warnings"] = codes
         tables = {"attribution": self.values, "std_error": estimate.std_errors, **estimate.details}
-        for number, other in enumerate(self._others, 1):
+        for number, other in enumerate(self.others, 1):
             tables[f"comparison.{number}"] = other.estimate.values
         for kind, table in tables.items():
             columns |= {f"{kind}.{name}": table[:, at] for at, name in enumerate(self.players) if table is not None}
@@ -148,7 +156,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
 
     def _notices(self, index: int, outside: Floats | None) -> list[Notice]:
         notices, features = [], self.model.features.names
-        for answer in (self.answer, *self._others):
+        for answer in (self.answer, *self.others):
             start = "" if answer is self.answer else "In a comparison: "
             for code, message, raised in answer.estimate.flags:
                 if raised.ndim == 1:
@@ -178,6 +186,28 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         spec = self.model.spec.features[name]
         unit = spec.unit and in_locale(spec.unit, locale)
         return name, {"feature": name, "label": in_locale(spec.label or name, locale), "value_unit": unit}
+
+
+def attribute(model: Model, options: AttributionOptions, rows: Rows) -> Attributions:
+    answer = Answer(model, options, rows, options.baseline)
+    estimate = answer.estimate
+    return Attributions(
+        model=model,
+        options=options,
+        rows=rows,
+        answer=answer,
+        others=[Answer(model, options, rows, choice) for choice in options.compare_baselines],
+        scale=answer.scale,
+        players=answer.game.players.names,
+        estimate=estimate,
+        baseline=answer.baseline,
+        outputs=answer.outputs,
+        baseline_values=answer.baseline_values,
+        residuals=answer.residuals,
+        values=estimate.values,
+        std_errors=np.zeros(estimate.values.shape) if estimate.std_errors is None else estimate.std_errors,
+        exact=estimate.exact,
+    )
 
 
 def _listed(numbers: Floats) -> list[float | None]:

@@ -1,30 +1,31 @@
 """Counterfactuals for a batch of records, as arrays, as a flat table and as results."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from onnxplain.contract.base import Text, in_locale
-from onnxplain.contract.counterfactuals import Change, Counterfactual, CounterfactualOptions, Option
+from onnxplain.contract.base import Scale, Text, in_locale
+from onnxplain.contract.counterfactuals import Change, Counterfactual, CounterfactualOptions, Option, Status
 from onnxplain.contract.results import Notice, Quantity
-from onnxplain.engine.arrays import Rows
-from onnxplain.engine.counterfactual.advice import Way, advise
+from onnxplain.contract.spec import Cutoff
+from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.counterfactual.advice import Advice, Way, advise
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
     """`outputs`, `statuses` and `costs` have an entry for each record. A cost is the first option's, or NaN."""
 
-    def __init__(self, model: Model, options: CounterfactualOptions, rows: Rows) -> None:
-        super().__init__(model, options, rows)
-        assert options.target
-        self.target, self.scale = options.target, model.decision_scale
-        self.outputs = model.function(self.scale, options.class_).outputs(rows)
-        self.advice = [advise(model, options, self.target, *case) for case in zip(rows, self.outputs, strict=True)]
-        self.statuses = [advice.status for advice in self.advice]
-        self.costs = np.array([advice.ways[0].cost if advice.ways else np.nan for advice in self.advice])
+    target: Cutoff
+    scale: Scale
+    outputs: Floats
+    advice: list[Advice]
+    statuses: list[Status]
+    costs: Floats
 
     def result(self, index: int) -> Counterfactual:
         advice = self.advice[index]
@@ -112,6 +113,23 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
 
     def _quantity(self, output: float) -> Quantity:
         return Quantity(value=output, scale=self.scale, unit=self.unit(self.scale, self.options.class_))
+
+
+def find_counterfactuals(model: Model, options: CounterfactualOptions, rows: Rows) -> Counterfactuals:
+    assert options.target
+    outputs = model.function(model.decision_scale, options.class_).outputs(rows)
+    advice = [advise(model, options, options.target, row, output) for row, output in zip(rows, outputs, strict=True)]
+    return Counterfactuals(
+        model=model,
+        options=options,
+        rows=rows,
+        target=options.target,
+        scale=model.decision_scale,
+        outputs=outputs,
+        advice=advice,
+        statuses=[each.status for each in advice],
+        costs=np.array([each.ways[0].cost if each.ways else np.nan for each in advice]),
+    )
 
 
 def _shorthand(change: Change) -> str:

@@ -1,5 +1,6 @@
 """Decisions for a batch of records, as arrays, as a flat table and as results."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,12 @@ from onnxplain.contract.base import Scale
 from onnxplain.contract.counterfactuals import AdviceOptions, CounterfactualOptions, has_actions
 from onnxplain.contract.decisions import ComparedWith, Decision, DecisionOptions, Reason
 from onnxplain.contract.results import Notice, Quantity
-from onnxplain.engine.arrays import Rows
-from onnxplain.engine.attribution.task import Attributions
-from onnxplain.engine.counterfactual.task import Counterfactuals
-from onnxplain.engine.decision.ranking import rank_reasons
-from onnxplain.engine.decision.wording import word_reason
+from onnxplain.contract.spec import Cutoff
+from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
+from onnxplain.engine.attribution.task import Attributions, attribute
+from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
+from onnxplain.engine.decision.ranking import Ranking, rank_reasons
+from onnxplain.engine.decision.wording import Wording, word_reason
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
 from onnxplain.errors import Conflict, Fault
@@ -26,39 +28,32 @@ _SCORE_TOLERANCE = 1e-4
 _ROUNDING = 1e-6
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Decisions(Batch[DecisionOptions, Decision]):
     """`outputs`, `approved` and `needs_review` have an entry for each record, and `attributions` a result for each.
 
     `counterfactuals` holds the declined records alone, in order, or is None where no advice is given.
     """
 
-    def __init__(self, model: Model, options: DecisionOptions, rows: Rows) -> None:
-        super().__init__(model, options, rows)
-        assert model.spec.decision
-        self.cutoff, self.scale = model.spec.decision, model.decision_scale
-        self.outputs = model.decision_outputs(rows)
-        self.approved = self.cutoff.approves(self.outputs)
-        self._check_scores()
-        self.attributions = found = Attributions(model, self._attribution_options(), rows)
-        self._wordings = model.cached(
-            ("reasons", options.locale), lambda: [word_reason(model.spec, p, options.locale) for p in found.players]
-        )
-        sizes = np.abs(found.outputs) + np.abs(found.baseline_values) + np.abs(found.values).sum(axis=1)
-        floors = np.where(self.approved, np.inf, _ROUNDING * sizes)
-        self._ranking = ranking = rank_reasons(-self.cutoff.sign * found.values, found.std_errors, floors)
-        protected = np.array([wording.protected for wording in self._wordings])[ranking.players] & ranking.given
-        self.needs_review = protected.any(axis=1) | ~(self.approved | ranking.given[:, 0])
-        self.counterfactuals = None
-        if options.count and has_actions(model.info):
-            asked = CounterfactualOptions(**{name: getattr(options, name) for name in AdviceOptions.model_fields})
-            self.counterfactuals = Counterfactuals(model, asked.resolve(model.info), rows[~self.approved])
-        self._among_declined = np.cumsum(~self.approved) - 1
+    cutoff: Cutoff
+    scale: Scale
+    outputs: Floats
+    approved: Bools
+    needs_review: Bools
+    attributions: Attributions
+    counterfactuals: Counterfactuals | None
+    wordings: list[Wording]  # for each player
+    ranking: Ranking
+
+    @cached_property
+    def _among_declined(self) -> Ints:
+        return np.cumsum(~self.approved) - 1
 
     def reasons(self, index: int) -> list[Reason]:
         reasons = []
-        for player, push, is_given, near_tie, in_doubt in zip(*(a[index].tolist() for a in self._ranking), strict=True):
+        for player, push, is_given, near_tie, in_doubt in zip(*(a[index].tolist() for a in self.ranking), strict=True):
             if is_given:
-                wording = self._wordings[player]._asdict()
+                wording = self.wordings[player]._asdict()
                 reasons.append(Reason(**wording, attribution=push, near_tie=near_tie, in_doubt=in_doubt))
         return reasons
 
@@ -84,12 +79,12 @@ class Decisions(Batch[DecisionOptions, Decision]):
     def columns(self) -> dict[str, Any]:
         outcomes = pl.Series(["decline", "approve"]).gather(self.approved.astype(int))
         columns: dict[str, Any] = {"output": self.outputs, "outcome": outcomes, "needs_review": self.needs_review}
-        ranking = self._ranking
+        ranking = self.ranking
         for place in range(ranking.players.shape[1]):
             players, is_given = ranking.players[:, place], pl.Series(ranking.given[:, place])
             parts = {
-                "code": pl.Series([wording.code for wording in self._wordings]).gather(players),
-                "text": pl.Series([wording.text for wording in self._wordings]).gather(players),
+                "code": pl.Series([wording.code for wording in self.wordings]).gather(players),
+                "text": pl.Series([wording.text for wording in self.wordings]).gather(players),
                 "attribution": pl.Series(ranking.pushes[:, place]),
                 "near_tie": pl.Series(ranking.near_tie[:, place]),
             }
@@ -105,35 +100,10 @@ class Decisions(Batch[DecisionOptions, Decision]):
         values = {name: column for name, column in attributed.items() if name.startswith("attribution.")}
         return columns | {"warnings": codes} | values
 
-    def _check_scores(self) -> None:
-        if self.options.scores is None:
-            return
-        scores = np.array(self.options.scores)
-        is_far = np.abs(scores - self.outputs) > _SCORE_TOLERANCE * np.abs(self.outputs).clip(min=1)
-        faults = [
-            Fault(
-                f"The score sent is {scores[index]:.8g}, but this model's {self.scale} is {self.outputs[index]:.8g}"
-                + ("." if is_far[index] else ", on the other side of the threshold."),
-                index,
-            )
-            for index in np.flatnonzero(is_far | (self.cutoff.approves(scores) != self.approved)).tolist()
-        ]
-        if faults:
-            detail = "This model disagrees with the scores sent, so its reasons would not be those of your decision."
-            raise Conflict(f"{detail} Check the model's version and the record.", faults, code="score_mismatch")
-
-    def _attribution_options(self) -> AttributionOptions:
-        options, info = self.options, self.model.info
-        # A class's raw score can rise while its probability falls, so it would not say what is adverse.
-        scale: Scale = "logit" if self.scale == "probability" and info.scales[0] == "score" else info.scales[0]
-        return AttributionOptions(
-            locale=options.locale, scale=scale, baseline=options.baseline, grouped=True, seed=options.seed
-        ).resolve(info)
-
     def _notices(self, index: int) -> list[Notice]:
         notices = []
-        for player in self._ranking.players[index][self._ranking.given[index]].tolist():
-            if self._wordings[player].is_vague:
+        for player in self.ranking.players[index][self.ranking.given[index]].tolist():
+            if self.wordings[player].is_vague:
                 name = self.attributions.players[player]
                 message = f"The spec has no words for {name}, so its text says nothing specific. Give it a `reason`."
                 notices.append(Notice(code="reason_not_worded", message=message, feature=name))
@@ -151,3 +121,64 @@ class Decisions(Batch[DecisionOptions, Decision]):
             return ComparedWith(kind=baseline.kind, rows=len(outputs), output_range=(outputs.min(), outputs.max()))
 
         return self.model.cached(("compared with", baseline.kind, baseline.hash), describe)
+
+
+def decide(model: Model, options: DecisionOptions, rows: Rows) -> Decisions:
+    cutoff = model.spec.decision
+    assert cutoff
+    outputs = model.decision_outputs(rows)
+    approved = cutoff.approves(outputs)
+    _check_scores(model, options, cutoff, outputs)
+    found = attribute(model, _attribution_options(model, options), rows)
+    wordings = model.cached(
+        ("reasons", options.locale), lambda: [word_reason(model.spec, p, options.locale) for p in found.players]
+    )
+    sizes = np.abs(found.outputs) + np.abs(found.baseline_values) + np.abs(found.values).sum(axis=1)
+    floors = np.where(approved, np.inf, _ROUNDING * sizes)
+    ranking = rank_reasons(-cutoff.sign * found.values, found.std_errors, floors)
+    protected = np.array([wording.protected for wording in wordings])[ranking.players] & ranking.given
+    counterfactuals = None
+    if options.count and has_actions(model.info):
+        asked = CounterfactualOptions(**{name: getattr(options, name) for name in AdviceOptions.model_fields})
+        counterfactuals = find_counterfactuals(model, asked.resolve(model.info), rows[~approved])
+    return Decisions(
+        model=model,
+        options=options,
+        rows=rows,
+        cutoff=cutoff,
+        scale=model.decision_scale,
+        outputs=outputs,
+        approved=approved,
+        needs_review=protected.any(axis=1) | ~(approved | ranking.given[:, 0]),
+        attributions=found,
+        counterfactuals=counterfactuals,
+        wordings=wordings,
+        ranking=ranking,
+    )
+
+
+def _check_scores(model: Model, options: DecisionOptions, cutoff: Cutoff, outputs: Floats) -> None:
+    if options.scores is None:
+        return
+    scores = np.array(options.scores)
+    is_far = np.abs(scores - outputs) > _SCORE_TOLERANCE * np.abs(outputs).clip(min=1)
+    faults = [
+        Fault(
+            f"The score sent is {scores[index]:.8g}, but this model's {model.decision_scale} is {outputs[index]:.8g}"
+            + ("." if is_far[index] else ", on the other side of the threshold."),
+            index,
+        )
+        for index in np.flatnonzero(is_far | (cutoff.approves(scores) != cutoff.approves(outputs))).tolist()
+    ]
+    if faults:
+        detail = "This model disagrees with the scores sent, so its reasons would not be those of your decision."
+        raise Conflict(f"{detail} Check the model's version and the record.", faults, code="score_mismatch")
+
+
+def _attribution_options(model: Model, options: DecisionOptions) -> AttributionOptions:
+    info = model.info
+    # A class's raw score can rise while its probability falls, so it would not say what is adverse.
+    scale: Scale = "logit" if model.decision_scale == "probability" and info.scales[0] == "score" else info.scales[0]
+    return AttributionOptions(
+        locale=options.locale, scale=scale, baseline=options.baseline, grouped=True, seed=options.seed
+    ).resolve(info)

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -45,8 +46,8 @@ class Model:
     probes: Rows  # the sample on which structure is held against onnxruntime
     info: ModelInfo = field(init=False)
     check_coverage: Coverage | None = field(init=False, default=None)  # of the check file that it passed
-    _functions: dict[tuple[Scale, Label | None], Function] = field(default_factory=dict)
-    _kept: LRUCache[Hashable, Any] = field(default_factory=lambda: LRUCache(_MEMORY_BYTES, _weight))
+    _functions: dict[tuple[Scale, Label | None], Function] = field(init=False, default_factory=dict)
+    _kept: LRUCache[Hashable, Any] = field(init=False, default_factory=lambda: LRUCache(_MEMORY_BYTES, _weight))
 
     @property
     def features(self) -> Features:
@@ -69,6 +70,23 @@ class Model:
     def decision_outputs(self, rows: Rows) -> Floats:
         """Return the numbers that a threshold is compared with: the spec's class's probability, or the score."""
         return self.function(self.decision_scale, self.spec.output.class_).outputs(rows)
+
+    def with_background(self, background: Rows | None) -> "Model":
+        """Return the same model with other background rows. It keeps this one's `info`, and none of its caches."""
+        model = replace(self, background=background)
+        model.info = self.info
+        return model
+
+    def with_graph(self, engine: SubgraphRunner, head: Head | None = None) -> "Model":
+        """Return a model that runs another graph on this one's rows. `head` reads its outputs, if they differ.
+
+        The other graph must take the same features, but may number their categories differently.
+        """
+        engine = copy(engine)
+        engine.features = Features(self.features, engine.features.ports)
+        model = replace(self, engine=engine, head=head or self.head)
+        model.info = self.info
+        return model
 
     def cached(self, key: Hashable, build: Callable[[], Kept]) -> Kept:
         """Keep something that is worked out once for a model. Those used least are dropped, weighed by `nbytes`."""

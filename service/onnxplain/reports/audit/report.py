@@ -12,7 +12,7 @@ from onnxplain.contract import versions
 from onnxplain.contract.audit import AuditOptions, AuditReport, Check, Curves
 from onnxplain.contract.base import parse
 from onnxplain.contract.results import Notice, Provenance
-from onnxplain.engine.attribution.task import Attributions
+from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.model import hash_rows
 from onnxplain.errors import InvalidRequest, OnnxplainError, listing
@@ -135,7 +135,7 @@ class Audit:
     @cached_property
     def _first(self) -> Attributions:
         """One record's answer. It shows what the method costs, and a request that cannot work fails here."""
-        return Attributions(self.model, self.subject.request, self.sample.rows[:1])
+        return attribute(self.model, self.subject.request, self.sample.rows[:1])
 
     @cached_property
     def _pieces(self) -> list[tuple[int, str | int, range]]:

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from onnxplain.contract.audit import AuditOptions
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.attribution.players import Players
-from onnxplain.engine.attribution.task import Attributions
+from onnxplain.engine.attribution.task import attribute
 from onnxplain.engine.background.baselines import choose_baseline
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.model import Model
@@ -51,7 +51,7 @@ class Subject:
     def explain(self, rows: Rows, variant: Model | None = None, **changes: Any) -> Explained:
         """Ask with some options changed. A variant of the model is explained from its own background."""
         request = self.request.replace(**changes, **({"baseline": "background"} if variant else {}))
-        batch = Attributions(variant or self.model, request, rows)
+        batch = attribute(variant or self.model, request, rows)
         values = batch.values
         if (
             not request.method.in_output_units

@@ -1,0 +1,33 @@
+"""Say what a result or a report was computed from, so that it can be computed again."""
+
+from typing import Any
+
+from onnxplain.contract import versions
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.options import Options
+from onnxplain.contract.results import Provenance
+
+
+def build_provenance(
+    model: ModelInfo,
+    options: Options,
+    *,
+    model_rows: int,
+    method: dict[str, Any] | None = None,
+    algorithm: str | None = None,
+    seed: int | None = None,
+    request: dict[str, Any] | None = None,
+) -> Provenance:
+    """`request` is the JSON that would ask for the same answer. By default it is the options alone."""
+    return Provenance(
+        task=options.task,
+        model_id=model.id,
+        model_hash=model.model_hash,
+        method=method,
+        algorithm=algorithm,
+        seed=seed,
+        model_rows=model_rows,
+        version=versions.ENGINE,
+        libraries=versions.LIBRARIES,
+        request=options.model_dump(mode="json") if request is None else request,
+    )
