@@ -14,8 +14,9 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, NuSVC
 
 from onnxplain import Explainer
@@ -72,6 +73,16 @@ def test_an_svms_scores_are_the_librarys_and_agree_with_its_label(svm, classes):
         assert (predictions.approved == (pipeline.predict(rows) == classes[0])).all()
     exact = graphs.brute_force_shapley(pipeline.decision_function, rows[0], LOANS[:30].to_numpy())
     np.testing.assert_allclose(Explainer(graph, LOANS[:30], spec).attribute(rows[0]).values[0], exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("cuts", [[0.7], [0.3, 0.7]])
+def test_an_svm_that_a_wrapper_reverses_is_refused_and_the_fix_works(cuts):
+    grades = np.digitize(RISK[:300], np.quantile(RISK, cuts))
+    wrapped = make_pipeline(StandardScaler(), OneVsRestClassifier(SVC()))
+    assert "ranks applicants backwards" in refusal(export(wrapped, LOANS[:300], grades), LOANS[:300]).detail
+    wrapped = make_pipeline(StandardScaler(), OneVsRestClassifier(SVC(probability=True, random_state=0)))
+    outputs = Explainer(export(wrapped, LOANS[:300], grades), LOANS[:300]).predict(LOANS[:50], class_=1).outputs
+    np.testing.assert_allclose(outputs, wrapped.predict_proba(LOANS[:50].to_numpy())[:, 1], atol=1e-3)
 
 
 def labelled_graph(label_nodes, name="label"):
@@ -158,6 +169,17 @@ def test_a_small_or_one_sided_background_is_no_evidence(wide):
         assert "wrong_column_order" not in warning_codes(Explainer(wide, background))
 
 
+def test_amounts_that_trade_ranges_among_the_declined_are_no_clear_evidence():
+    random = np.random.default_rng(2)
+    is_bad = random.random(4_000) < 0.07
+    savings = random.lognormal(8, 1, 4_000) * np.where(is_bad, 0.03, 1)
+    arrears = random.lognormal(5, 1, 4_000) * np.where(is_bad, 25, 1)
+    frame = pd.DataFrame({"savings": savings, "arrears": arrears}).astype("float32")
+    graph = export(make_pipeline(RobustScaler(), LogisticRegression()), frame, is_bad.astype(int))
+    assert "column_order_unconfirmed" in warning_codes(Explainer(graph, frame[is_bad]))
+    assert "column_order_unconfirmed" not in warning_codes(Explainer(graph, frame))
+
+
 def categorical(levels, effects=(0, 2, -2)):
     """Return a LightGBM model of a pandas category, its export, and its training frame with the levels as values."""
     random = np.random.default_rng(1)
@@ -169,7 +191,7 @@ def categorical(levels, effects=(0, 2, -2)):
     return booster.predict_proba(frame)[:, 1], graph, frame.astype({"housing": type(levels[0])})
 
 
-@pytest.mark.parametrize("levels", [[1, 2, 3], [12, 36, 60], [0.5, 1.0, 1.5], [36, 60]])
+@pytest.mark.parametrize("levels", [[1, 2, 3], [12, 36, 60], [0.5, 1.0, 1.5], [36, 60], [0, 30, 60], [-1, 0, 1]])
 def test_a_category_with_numbers_for_levels_needs_codes_and_then_scores_as_the_library(levels):
     expected, graph, frame = categorical(levels, effects=(1, -1, 0))
     error = refusal(graph, frame)
@@ -180,8 +202,8 @@ def test_a_category_with_numbers_for_levels_needs_codes_and_then_scores_as_the_l
     for records in (frame, frame.to_dict("records"), by_text.to_dict("records"), frame.to_csv(index=False).encode()):
         np.testing.assert_allclose(explainer.predict(records).outputs, expected, atol=1e-5)
     np.testing.assert_allclose(explainer.predict(frame.to_numpy()).outputs, expected, atol=1e-5)
-    with pytest.raises(InvalidRecords, match="housing has no category 0"):
-        explainer.predict({"income": 0, "housing": 0})
+    with pytest.raises(InvalidRecords, match="housing has no category"):
+        explainer.predict({"income": 0, "housing": min({0, 1, 2} - set(levels))})
 
 
 def test_codes_that_start_at_one_are_refused_too():

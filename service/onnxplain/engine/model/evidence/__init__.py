@@ -1,6 +1,6 @@
 """What an upload shows against itself, with no check file: each module holds one part of it against another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 import onnx
@@ -23,27 +23,24 @@ def vet(model: Model, uploaded: onnx.ModelProto, inputs: Inputs, vetting: Vettin
     """Raise the first clear evidence against a model, or return it all as warnings."""
     if vetting == "skip":
         return []
-    refuses = vetting == "refuse"
     landmarks = find_landmarks(model.engine, model.probes[0])
-    warnings = _weigh(changed_outputs(model, uploaded, inputs), refuses=refuses)
+    proved = list(changed_outputs(model, uploaded, inputs))
+    inferred = list(_inferred(model, landmarks))
+    errors = [found for found in inferred if isinstance(found, InvalidModel)]
     # The training library's own predictions outweigh what is only inferred.
-    warnings += _weigh(_inferred(model, landmarks), refuses=refuses and not checked)
-    if not checked:
-        warnings += unconfirmed_codes(model, landmarks)
-    return warnings
+    refusals = proved if checked else proved + errors
+    if refusals and vetting == "refuse":
+        raise refusals[0]
+    doubts = [] if checked else [found for found in inferred if isinstance(found, Notice)]
+    return [*map(_as_warning, proved + errors), *doubts]
 
 
-def _inferred(model: Model, landmarks: list[Landmarks]) -> Iterator[InvalidModel]:
+def _inferred(model: Model, landmarks: list[Landmarks]) -> Iterator[InvalidModel | Notice]:
     yield from contradicted_scores(model)
     yield from misplaced_columns(model, landmarks)
     yield from miscoded_categories(model, landmarks)
+    yield from unconfirmed_codes(model, landmarks)
 
 
-def _weigh(evidence: Iterable[InvalidModel], *, refuses: bool) -> list[Notice]:
-    warnings = []
-    for found in evidence:
-        if refuses:
-            raise found
-        message = " ".join([found.detail, *(fault.message for fault in found.faults)])
-        warnings.append(Notice(code=found.code, message=message))
-    return warnings
+def _as_warning(error: InvalidModel) -> Notice:
+    return Notice(code=error.code, message=" ".join([error.detail, *(fault.message for fault in error.faults)]))

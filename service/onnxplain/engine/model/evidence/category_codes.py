@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxplain.contract.results import Notice
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.model.evidence.landmarks import Landmarks, find_landmarks
 from onnxplain.engine.model.features.features import Feature, Features
 from onnxplain.engine.model.model import Model
@@ -21,6 +21,8 @@ from onnxplain.errors import Fault, InvalidModel, listing
 # A level that is this common in the background would be in some set, had the trees been trained on it.
 _COMMON_SHARE = 0.05
 _MIN_TESTS = 5
+_MIN_GAPS = 3
+_ABSENT_SHARE = 0.15  # of the tests: a rare code is seldom tested
 # Among this many rows a tested code would have come up: with a common level that is never tested, and with a rare one.
 _ROWS_IF_COMMON = 20
 _ROWS_IF_RARE = 300
@@ -66,24 +68,28 @@ def miscoded_categories(model: Model, landmarks: list[Landmarks]) -> Iterator[In
 
 
 def unconfirmed_codes(model: Model, landmarks: list[Landmarks]) -> Iterator[Notice]:
-    """Warn of a category whose values lack the code 0, where the tests fit both them and their ranks."""
+    """Warn of a category whose values are not 0, 1, 2..., where the tests fit both them and their ranks."""
     if model.background is None:
         return
     for feature, own, column in zip(model.features, landmarks, model.background.T, strict=True):
         levels = np.unique(column[~np.isnan(column)])
-        if (
-            _is_coded(own)
-            and not feature.codes
-            and len(levels) > 1
-            and levels[0] > 0
-            and levels[-1] > own.members.max()
-        ):
+        if _is_coded(own) and not feature.codes and _could_be_levels(levels, own.members):
             message = (
-                f"The graph treats {feature.name} as a category, and the background holds {_shown(levels)} but never "
-                "0. If it was a pandas category, the graph takes its codes 0, 1, 2... and the answers are wrong: give "
-                "each level's code in the spec's `codes`. A `check` file settles it."
+                f"The graph treats {feature.name} as a category, and the background holds {_shown(levels)}. If it was "
+                "a pandas category, the graph takes its codes 0, 1, 2... and the answers are wrong: give each level's "
+                "code in the spec's `codes`. A `check` file settles it."
             )
             yield Notice(code="category_codes_unconfirmed", message=message, feature=feature.name)
+
+
+def _could_be_levels(levels: Floats, members: Floats) -> bool:
+    are_codes = np.array_equal(levels, np.arange(len(levels)))
+    return len(levels) > 1 and not are_codes and members.max() < len(levels) and _untested(levels, members).any().item()
+
+
+def _untested(values: Floats, members: Floats) -> Bools:
+    """Mark the values that lie beyond every tested code."""
+    return (values < 0) | (values > members.max())
 
 
 def _listed_wrongly(feature: Feature, members: Floats) -> str | None:
@@ -114,14 +120,18 @@ def _sent_wrongly(model: Model, index: int, members: Floats) -> str | None:
 
 
 def _is_shifted(model: Model, rows: Rows, index: int, members: Floats) -> bool:
-    """Do the levels start above 0 and end above every tested code, and neither chance nor selection account for it?"""
+    """Is a tested code absent and a value never tested, in a way that neither chance nor selection accounts for?"""
     levels = np.unique(rows[:, index])
-    untested_share = np.mean(rows[:, index] > members.max())
-    if levels[0] <= 0 or not untested_share or not _fit_by_rank(levels, members):
+    untested_share = _untested(rows[:, index], members).mean()
+    # Codes start at 0, and leave few gaps among those that are seen or tested.
+    gaps = levels[-1] + 1 - len(np.union1d(levels[levels >= 0], members))
+    look_like_codes = levels[0] == 0 and gaps < _MIN_GAPS
+    if look_like_codes or not untested_share or not _fit_by_rank(levels, members):
         return False
-    is_common = untested_share >= _COMMON_SHARE and len(members) >= _MIN_TESTS
-    absent = np.setdiff1d(members, levels)[0]
-    return _rows_that_could_hold(model, rows, index, absent) >= (_ROWS_IF_COMMON if is_common else _ROWS_IF_RARE)
+    absent = members[~np.isin(members, levels)]
+    is_well_tested = len(members) >= _MIN_TESTS and (levels[0] > 0 or len(absent) >= _ABSENT_SHARE * len(members))
+    needed = _ROWS_IF_COMMON if is_well_tested and untested_share >= _COMMON_SHARE else _ROWS_IF_RARE
+    return any(_rows_that_could_hold(model, rows, index, code) >= needed for code in np.unique(absent)[:_MIN_TESTS])
 
 
 def _rows_that_could_hold(model: Model, rows: Rows, index: int, code: float) -> int:

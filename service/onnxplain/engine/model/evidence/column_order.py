@@ -5,13 +5,15 @@ proves nothing, since a background may be small or hold declined applicants alon
 cycle of places that each fit the next one's column, far better in all than they fit their own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxplain.contract.results import Notice
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.model.evidence.landmarks import Landmarks
+from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import Fault, InvalidModel
 
@@ -27,6 +29,9 @@ _BLIND_MOVE_COST = 3.5  # A place with no landmarks would take any column, so it
 # A column with fewer rows than this off its commonest value may have a range that the background does not show.
 _MIN_VARYING_ROWS = 10
 _MAX_GAIN_IF_UNVARYING = 3.0
+# Savings and arrears may trade ranges among declined applicants, but not by more than this.
+_MAX_GAIN_FROM_SELECTION = 7.0
+_SCORED_ROWS = 200
 
 
 class Rearrangement(NamedTuple):
@@ -34,19 +39,43 @@ class Rearrangement(NamedTuple):
     column_of: dict[int, int]  # by place: the column that fits it better, where its own clearly does not
 
 
-def misplaced_columns(model: Model, landmarks: list[Landmarks]) -> Iterator[InvalidModel]:
+def misplaced_columns(model: Model, landmarks: list[Landmarks]) -> Iterator[InvalidModel | Notice]:
+    """Yield an error for clear evidence, and a warning where the choice of applicants could account for it."""
     if model.background is None or len(model.background) < _MIN_ROWS:
         return
     clear_gain = 0.6 + 14 / len(model.background) ** 0.5  # A small background strays further by chance.
+    columns = [column[~np.isnan(column)] for column in model.background.T]
     start = 0
     for port in model.features.ports:
         places = slice(start, start + port.width)
+        moves: dict[int, int] = {}
+        is_clear = False
+        for found in rearrangements(landmarks[places], columns[places]):
+            if found.gain > clear_gain:
+                own_moves = {start + place: start + column for place, column in found.column_of.items()}
+                moves |= own_moves
+                is_clear |= found.gain > _MAX_GAIN_FROM_SELECTION or not _push_one_way(model, landmarks, own_moves)
+        faults = _faults(model.features.names, landmarks, columns, moves)
+        if is_clear:
+            yield _refusal(port.name, faults)
+        elif moves:
+            yield _warning(port.name, faults)
         start += port.width
-        columns = [column[~np.isnan(column)] for column in model.background[:, places].T]
-        clear = [found for found in rearrangements(landmarks[places], columns) if found.gain > clear_gain]
-        if clear:
-            moves = {place: column for found in clear for place, column in found.column_of.items()}
-            yield _refusal(port.name, model.features.names[places], landmarks[places], columns, moves)
+
+
+def _push_one_way(model: Model, landmarks: list[Landmarks], places: Iterable[int]) -> bool:
+    """Does each place's column, against its landmarks, move the output the same way, as selection by outcome would?"""
+    assert model.background is not None
+    rows = model.background[:_SCORED_ROWS]
+    outputs = model.engine.table(model.head.tensors.output)
+    own = outputs(rows)[:, -1].mean()
+    pushes = []
+    for place in places:
+        if not model.features[place].codes:
+            typical = rows.copy()
+            typical[:, place] = np.resize(np.quantile(landmarks[place].all, _QUANTILES), len(rows))
+            pushes.append(own - np.nanmean(predict_or_nan(lambda some: outputs(some)[:, -1], typical)))
+    return len(set(np.sign(pushes))) == 1
 
 
 def rearrangements(landmarks: list[Landmarks], columns: list[Floats]) -> Iterator[Rearrangement]:
@@ -128,23 +157,33 @@ def _cycles(assigned: Ints) -> Iterator[list[int]]:
         yield cycle
 
 
-def _refusal(
-    tensor: str, names: list[str], landmarks: list[Landmarks], columns: list[Floats], moves: dict[int, int]
-) -> InvalidModel:
-    faults = [
+def _faults(names: list[str], landmarks: list[Landmarks], columns: list[Floats], moves: dict[int, int]) -> list[Fault]:
+    return [
         Fault(
-            f"Column {place + 1} of the input was trained on values around {_span(landmarks[place].all)}. It is named "
-            f"{names[place]!r}, which runs over {_span(columns[place])}. Those values fit {names[column]!r}.",
+            f"The column named {names[place]!r} runs over {_span(columns[place])}, but its place was trained on "
+            f"values around {_span(landmarks[place].all)}. Those values fit {names[column]!r}.",
             feature=names[place],
         )
         for place, column in sorted(moves.items())[:_LISTED_PLACES]
     ]
+
+
+def _refusal(tensor: str, faults: list[Fault]) -> InvalidModel:
     return InvalidModel(
         f"The columns of the input {tensor!r} are not named in the training order: the graph's split points or scaling "
         "fit other columns than their own. Put the background's columns, or the spec's `inputs`, in the training "
         "order. If they are in it, show that with a `check` file.",
         faults,
         code="wrong_column_order",
+    )
+
+
+def _warning(tensor: str, faults: list[Fault]) -> Notice:
+    finding = " ".join(fault.message for fault in faults)
+    return Notice(
+        code="column_order_unconfirmed",
+        message=f"Either the columns of the input {tensor!r} are not in the training order, and every answer is wrong, "
+        f"or the background holds one kind of applicant. {finding} A `check` file settles it.",
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxplain.engine.arrays import Floats, Ints, Rows
+from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.model.onnx.graph import Graph, attributes
 from onnxplain.engine.model.onnx.outputs import CLASSIFIERS, Head
@@ -59,6 +59,32 @@ def contradicted_scores(model: Model) -> Iterator[InvalidModel]:
                 "file of the training library's predictions.",
                 code="wrong_export",
             )
+    if not head.is_reversed and _opposes_its_svms(model, rows):
+        yield InvalidModel(
+            f"The graph's output {head.tensors.name!r} falls where the SVMs inside it give the class, so it ranks "
+            "applicants backwards. scikit-learn's export reverses an SVC without probabilities inside another "
+            "estimator, such as OneVsRestClassifier. Train it with `probability=True`, and export again.",
+            code="wrong_export",
+        )
+
+
+def _opposes_its_svms(model: Model, rows: Rows) -> bool:
+    """A wrapper works its label out from the reversed scores too, so only the SVMs' own labels show the fault."""
+    svms = [node for node in model.engine.graph.nodes if node.op_type == "SVMClassifier"]
+    svms = [node for node in svms if attributes(node, "classlabels_ints").get("classlabels_ints") == [0, 1]]
+    if not svms:
+        return False
+    scores = model.engine.table(model.head.tensors.output)(rows)
+    classes = scores.shape[1]
+    if classes > 2 and len(svms) != classes:
+        return False
+    columns = range(classes) if classes > 2 else [-1] * len(svms)  # one against the rest, or all for the second class
+    aucs = [
+        _auc(scores[:, column], model.engine.values(svm.output[0])(rows)[:, 0] == 1)
+        for svm, column in zip(svms, columns, strict=True)
+    ]
+    measured = [auc for auc in aucs if auc is not None]
+    return bool(measured) and max(measured) < _MAX_REVERSED_AUC
 
 
 def _spread_out(model: Model) -> Rows:
@@ -95,9 +121,15 @@ def _contradiction(scores: Floats, labels: Ints) -> str | None:
         share = np.mean(scores.argmax(axis=1) != labels)
         has_variety = len(np.unique(labels)) > 1
         return f"another class scores highest in {share:.0%} of sample rows" if has_variety and share > 0.5 else None
-    with_label = scores[labels == 1, -1]
-    without = scores[labels == 0, -1]
-    if min(len(with_label), len(without)) < _MIN_ROWS:
+    auc = _auc(scores[:, -1], labels == 1)
+    is_reversed = auc is not None and auc < _MAX_REVERSED_AUC
+    return "a class scores lower where it is the label than where it is not" if is_reversed else None
+
+
+def _auc(scores: Floats, is_labelled: Bools) -> float | None:
+    """Return how often a labelled row outscores another, or None if there are too few of either."""
+    labelled = scores[is_labelled]
+    others = scores[~is_labelled]
+    if min(len(labelled), len(others)) < _MIN_ROWS:
         return None
-    auc = (np.sign(with_label[:, None] - without).mean() + 1) / 2
-    return "a class scores lower where it is the label than where it is not" if auc < _MAX_REVERSED_AUC else None
+    return float(np.nanmean(np.sign(labelled[:, None] - others)) + 1) / 2
