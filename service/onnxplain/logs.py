@@ -22,14 +22,15 @@ def log(event: str, level: str = "info", **fields: object) -> None:
 
 def trace(error: BaseException) -> dict[str, object]:
     """Say what was raised and where, but not its message, which may quote a record."""
-    frames = traceback.extract_tb(error.__traceback__)
-    return {"error": type(error).__name__, "frames": [f"{at.filename}:{at.lineno} {at.name}" for at in frames]}
+    frames = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
+    return {"error": type(error).__name__, "frames": frames}
 
 
 class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        log(record.getMessage().strip(), record.levelname.lower(), logger=record.name, **trace(error) if error else {})
+        where = trace(error) if error else {}
+        log(record.getMessage().strip(), record.levelname.lower(), logger=record.name, **where)
 
 
 def capture_libraries() -> None:

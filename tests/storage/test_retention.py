@@ -14,13 +14,18 @@ def results(count):
 
 @pytest.mark.parametrize("count", [6, 7])
 def test_pages_hold_every_result_once(tmp_path, count):
-    (store := Store(str(tmp_path))).put(archive_path("m"), b"")
-    (retention := Retention(store)).keep("m", kept := results(count))
-    found, after = [], ""
+    store = Store(str(tmp_path))
+    store.put(archive_path("m"), b"")
+    retention = Retention(store)
+    kept = results(count)
+    retention.keep("m", kept)
+    found = []
+    after = ""
     while after is not None:
-        page, after = retention.search(None, "m", after, 3)
-        assert 1 <= len(page) <= 3
-        found += [orjson.dumps(entry["result"]) for entry in page]
+        page = retention.search(None, "m", after, 3)
+        after = page.next
+        assert 1 <= len(page.entries) <= 3
+        found += [orjson.dumps(entry.result) for entry in page.entries]
     assert sorted(found) == sorted(kept)
 
 

@@ -11,8 +11,9 @@ from starlette.routing import Route
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import InvalidRequest
-from onnxplain.server import console
-from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, problems, results
+from onnxplain.server import console, problems
+from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, results
+from onnxplain.server.api.direct import check_direct_routes
 from onnxplain.server.keys import Keyring
 from onnxplain.server.middleware import RequestMiddleware, is_loopback
 from onnxplain.server.state import Service
@@ -73,6 +74,7 @@ def routes_app(**options: Any) -> FastAPI:
     )
     for router in ROUTERS:
         app.include_router(router)
+    check_direct_routes(app)
     generate = app.openapi
     app.openapi = lambda: openapi.with_problem_type(generate())  # type: ignore[method-assign]
     return app

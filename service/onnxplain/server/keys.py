@@ -6,6 +6,7 @@ import shutil
 import time
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field, PositiveInt
 
@@ -34,7 +35,7 @@ class KeysFile(Input):
     keys: list[Key]
 
 
-# The caller where no keys are set, and so the service is on loopback.
+# The key of every request where no keys are set, and so the service is on loopback.
 LOCAL = Key(name="local", sha256="0" * 64, roles=list(Role))
 
 
@@ -51,26 +52,39 @@ def add_key(path: Path, name: str, roles: list[Role], models: list[str] | None) 
     return secret
 
 
+class _TokenBucket(NamedTuple):
+    """The requests that a key had left at some time. It fills at the key's rate, and holds one second's worth."""
+
+    tokens: float
+    time: float
+
+
 class Keyring:
     def __init__(self, path: Path, requests_per_second: int) -> None:
         self._path = path
         self._rate = requests_per_second
         self._keys = {key.sha256: key for key in _read(path)}
         self._read_at = time.monotonic()
-        self._allowances: dict[str, tuple[float, float]] = {}  # by key: the requests left, and as of when
+        self._buckets: dict[str, _TokenBucket] = {}
 
     def admit(self, secret: str) -> Key:
         """Return the key for a secret, and count one request against it."""
-        if (now := time.monotonic()) > self._read_at + _REREAD_SECONDS:
+        now = time.monotonic()
+        if now > self._read_at + _REREAD_SECONDS:
             self._reread(now)
-        if (key := self._keys.get(_hash(secret))) is None:
+        key = self._keys.get(_hash(secret))
+        if key is None:
             raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`; in a browser, as the password.")
-        rate = key.requests_per_second or self._rate
-        left, then = self._allowances.get(key.sha256, (rate, now))
-        if (left := min(rate, left + (now - then) * rate)) < 1:
-            raise Busy(f"This key may make {rate:,} requests a second. Try again in a second.", code="rate_limited")
-        self._allowances[key.sha256] = left - 1, now
+        self._take_token(key, now)
         return key
+
+    def _take_token(self, key: Key, now: float) -> None:
+        rate = key.requests_per_second or self._rate
+        bucket = self._buckets.get(key.sha256) or _TokenBucket(rate, now)
+        tokens = min(rate, bucket.tokens + (now - bucket.time) * rate)
+        if tokens < 1:
+            raise Busy(f"This key may make {rate:,} requests a second. Try again in a second.", code="rate_limited")
+        self._buckets[key.sha256] = _TokenBucket(tokens - 1, now)
 
     def _reread(self, now: float) -> None:
         self._read_at = now

@@ -14,8 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxplain import logs
 from onnxplain.errors import Forbidden, TooLarge
-from onnxplain.server import metrics
-from onnxplain.server.api import problems
+from onnxplain.server import metrics, problems
 from onnxplain.server.keys import LOCAL, Keyring
 from onnxplain.settings import Settings
 
@@ -38,32 +37,29 @@ class RequestMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
-        if not _REQUEST_ID.fullmatch(request_id := headers.get(b"x-request-id", b"")):
-            request_id = os.urandom(8).hex().encode()
+        started = time.perf_counter()
+        status = 0  # Until the response starts.
+        headers = dict(scope["headers"])
+        request_id = _request_id(headers)
         logs.request_id.set(request_id.decode())
 
         async def reply(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, own = message["status"], message.get("headers", [])
-                defaults = _HEADERS.keys() - dict(own)
-                message["headers"] = [
-                    *own,
-                    *((name, _HEADERS[name]) for name in defaults),
-                    (b"x-request-id", request_id),
-                ]
+                status = message["status"]
+                message["headers"] = _with_standard_headers(message.get("headers", []), request_id)
             await send(message)
 
         try:
             if not PUBLIC.fullmatch(scope["path"]):
                 self._check_site(scope, headers)
                 scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
-            await self._app(scope, self._limit(receive, headers), reply)
+            await self._app(scope, self._limit_body(receive, headers), reply)
         except Exception as failure:
             if status:
                 raise
-            await (await problems.respond(Request(scope), failure))(scope, receive, reply)
+            response = await problems.respond(Request(scope), failure)
+            await response(scope, receive, reply)
         finally:
             _record(scope, status, time.perf_counter() - started)
 
@@ -72,7 +68,8 @@ class RequestMiddleware:
         host = headers.get(b"host", b"").decode("latin-1")
         if not self._keyring and not _names_loopback(host):
             raise Forbidden("Without API keys, the service answers only to localhost.", code="foreign_host")
-        origin, site = headers.get(b"origin", b"").decode("latin-1"), headers.get(b"sec-fetch-site")
+        origin = headers.get(b"origin", b"").decode("latin-1")
+        site = headers.get(b"sec-fetch-site")
         if site:  # Unlike Origin, this comes with an image or a script too, and is right behind any proxy.
             followed_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
             foreign = site not in (b"same-origin", b"none") and not followed_link
@@ -84,15 +81,17 @@ class RequestMiddleware:
                 code="foreign_origin",
             )
 
-    def _limit(self, receive: Receive, headers: Headers) -> Receive:
+    def _limit_body(self, receive: Receive, headers: Headers) -> Receive:
         """Refuse a large body by its stated length or, where it states none, as it arrives."""
         is_upload = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
-        most = self._settings.upload_mb if is_upload else self._settings.json_mb
+        max_mb = self._settings.upload_mb if is_upload else self._settings.json_mb
         size = int(headers.get(b"content-length", 0))
 
         def check() -> None:
-            if size > most << 20:
-                raise TooLarge(f"This kind of body may take {most:,} MB. Send fewer records, or a job's file in parts.")
+            if size > max_mb << 20:
+                raise TooLarge(
+                    f"This kind of body may take {max_mb:,} MB. Send fewer records, or a job's file in parts."
+                )
 
         async def counted() -> Message:
             nonlocal size
@@ -103,6 +102,17 @@ class RequestMiddleware:
 
         check()
         return receive if size else counted
+
+
+def _request_id(headers: Headers) -> bytes:
+    """Return the client's own id for the request if it is safe to log, or else a new one."""
+    given = headers.get(b"x-request-id", b"")
+    return given if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex().encode()
+
+
+def _with_standard_headers(own: list[tuple[bytes, bytes]], request_id: bytes) -> list[tuple[bytes, bytes]]:
+    missing = _HEADERS.keys() - dict(own)
+    return [*own, *((name, _HEADERS[name]) for name in missing), (b"x-request-id", request_id)]
 
 
 def is_loopback(host: str) -> bool:
@@ -135,5 +145,6 @@ def _record(scope: Scope, status: int, seconds: float) -> None:
     method = scope["method"] if scope["method"] in _METHODS else "other"
     _latency(method, route, status).observe(seconds)
     if route not in PROBES:
-        key, code = scope["key"].name if "key" in scope else None, scope.get("problem")
+        key = scope["key"].name if "key" in scope else None
+        code = scope.get("problem")
         logs.log("request", method=method, route=route, status=status, code=code, key=key, ms=round(seconds * 1e3, 2))

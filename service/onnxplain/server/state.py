@@ -4,16 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from prometheus_client import generate_latest
+
 from onnxplain.contract.messages import BuildDemo
 from onnxplain.errors import OnnxplainError
 from onnxplain.logs import log
+from onnxplain.server.auth import Principal
+from onnxplain.server.keys import LOCAL
+from onnxplain.server.names import Names
 from onnxplain.server.pool.pool import interactive_pool
-from onnxplain.server.services.cache import MemoryCache, RedisCache
+from onnxplain.server.services.cache import Cache, MemoryCache, RedisCache
 from onnxplain.server.services.explanations import Explanations
+from onnxplain.server.services.job_access import JobAccess
 from onnxplain.server.services.jobs import Jobs
-from onnxplain.server.services.models import Registry
+from onnxplain.server.services.models import ModelRegistry
 from onnxplain.settings import Settings
-from onnxplain.storage.models import ModelFiles
 from onnxplain.storage.retained import Retention
 from onnxplain.storage.store import Store
 
@@ -23,21 +28,21 @@ class Service:
         self.settings = settings
         self.store = Store(settings.store)
         self.pool = interactive_pool(settings)
-        self.registry = Registry(self.store, self.pool)
-        self.retention = Retention(self.store)
-        cache = (
-            RedisCache(settings.redis_url, settings.cache_seconds, self.store.secret)
-            if settings.redis_url
-            else MemoryCache(settings.cache_mb << 20, settings.cache_seconds)
-        )
-        self.explanations = Explanations(self.pool, cache, self.store.secret, self.retention)
-        self.jobs = Jobs(settings, self.store)
         self.started = asyncio.Event()
+        self.names = Names(self.store)
+        retention = Retention(self.store)
+        cache = _cache(settings, self.store)
+        self.models = ModelRegistry(
+            self.store, self.pool, self.names, retention, max_mb=settings.model_mb, started=self.started
+        )
+        self.explanations = Explanations(self.models, self.pool, cache, retention, secret=self.store.secret)
+        self._jobs = Jobs(settings, self.store)
+        self.jobs = JobAccess(self._jobs, self.models)
 
     @asynccontextmanager
     async def running(self, on_ready: Callable[[], None]) -> AsyncIterator[None]:
         """Start up in the background, so that the service is alive while its workers are still warming."""
-        async with self.pool, self.jobs.running():
+        async with self.pool, self._jobs.running():
             starting = asyncio.create_task(self._start(on_ready))
             yield
             starting.cancel()
@@ -46,14 +51,25 @@ class Service:
         """Redis has no say: without it, requests are computed."""
         return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self.store.exists, "store.json")
 
+    def read_metrics(self, principal: Principal) -> bytes:
+        """Return the metrics in Prometheus's format. They cover every model."""
+        principal.require_every_model()
+        return generate_latest()
+
     async def _start(self, on_ready: Callable[[], None]) -> None:
         try:
-            if self.settings.demo and not await self.registry.current("demo"):
+            if self.settings.demo and not await self.names.current("demo"):
                 archive = (await self.pool.run(BuildDemo())).data
-                await self.registry.upload(ModelFiles.unpack(archive), "demo", limit=None)
+                await self.models.add_demo(Principal(LOCAL, self.names), archive)
         except OnnxplainError as failure:
             log("demo_failed", "error", cause=str(failure))
         finally:
             self.started.set()
         await self.pool.one_started.wait()
         on_ready()
+
+
+def _cache(settings: Settings, store: Store) -> Cache:
+    if settings.redis_url:
+        return RedisCache(settings.redis_url, settings.cache_seconds, store.secret)
+    return MemoryCache(settings.cache_mb << 20, settings.cache_seconds)

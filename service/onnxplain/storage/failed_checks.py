@@ -51,10 +51,9 @@ class FailedChecks:
         stored = _Stored(**dict(failure), name=name)
         scopes = {_EVERYONE} if limit is None else set(map(_scope, limit))
         repeated = [entry for entry in self._entries(graph) if entry.scope in scopes and entry.failure == stored]
+        content = stored.model_dump_json().encode()
         for scope in scopes:
-            self._store.put(
-                f"{_FOLDER}/{graph}/{scope}/{secrets.token_hex(16)}.json", stored.model_dump_json().encode()
-            )
+            self._store.put(f"{_FOLDER}/{graph}/{scope}/{secrets.token_hex(16)}.json", content)
         self._remove(graph, repeated)
 
     def standing(self, graph: str, names: Collection[str], limit: Limit) -> list[Failure]:
@@ -79,9 +78,10 @@ class FailedChecks:
             return
         scopes = set(map(_scope, limit))
         self._remove(graph, [entry for entry in outweighed if entry.scope in scopes])
-        for entry in (entry for entry in outweighed if entry.scope == _EVERYONE):
-            for scope in scopes:
-                self._store.put(_waiver(entry, scope), b"")
+        for entry in outweighed:
+            if entry.scope == _EVERYONE:
+                for scope in scopes:
+                    self._store.put(_waiver(entry, scope), b"")
 
     def _is_waived(self, entry: _Entry, scopes: set[str]) -> bool:
         return bool(scopes) and all(self._store.exists(_waiver(entry, scope)) for scope in scopes)
@@ -98,7 +98,8 @@ class FailedChecks:
 
     def _remove(self, graph: str, entries: list[_Entry]) -> None:
         """Delete failures, with their waivers."""
-        if ids := {entry.path.stem for entry in entries}:
+        ids = {entry.path.stem for entry in entries}
+        if ids:
             paths = self._store.paths(f"{_FOLDER}/{graph}")
             self._store.delete(*(path for path in paths if PurePosixPath(path).stem in ids))
 

@@ -5,6 +5,7 @@ import zipfile
 from dataclasses import dataclass, field
 from typing import Self
 
+from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import NotFound
 from onnxplain.storage.store import Store
 
@@ -28,7 +29,8 @@ class ModelFiles:
         return parts | {f"weights/{name}": content for name, content in self.weights.items()}
 
     def pack(self) -> bytes:
-        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
             for name, content in self._entries().items():
                 archive.writestr(name, content)
         return packed.getvalue()
@@ -45,7 +47,19 @@ def archive_path(model_id: str) -> str:
     return f"models/{model_id}/files.zip"
 
 
+def description_path(model_id: str) -> str:
+    return f"models/{model_id}/described-by-{ENGINE}.json"
+
+
+def model_ids(store: Store) -> list[str]:
+    """Return the ids of the models whose archive is stored, in order."""
+    paths = set(store.paths("models"))
+    folders = {path.split("/")[1] for path in paths}
+    return sorted(model_id for model_id in folders if archive_path(model_id) in paths)
+
+
 def read_archive(store: Store, model_id: str) -> bytes:
-    if (packed := store.get(archive_path(model_id))) is None:
+    packed = store.get(archive_path(model_id))
+    if packed is None:
         raise NotFound(f"The model {model_id} has been deleted. Upload it again.", code="model_not_found")
     return packed

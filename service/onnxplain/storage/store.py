@@ -28,8 +28,9 @@ class Store:
     def __init__(self, location: str, *, create: bool = True) -> None:
         """Open a folder or a URL. If it holds no store, make one there or refuse."""
         self.location = location
-        self.folder = None if "://" in location.removeprefix("file://") else Path(location.removeprefix("file://"))
-        with _reported():
+        path = location.removeprefix("file://")
+        self.folder = None if "://" in path else Path(path)
+        with _errors_as_unavailable():
             if self.folder:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.objects: ObjectStore = LocalStore(self.folder) if self.folder else from_url(location)
@@ -37,9 +38,12 @@ class Store:
             raise NotFound(
                 f"There is no store at {location}. Start the service first, and name the same store as it does."
             )
-        self.secret = self._open()
+        self.secret = self._read_secret()
+        if self.folder:
+            _tidy(self.folder)
 
-    def _open(self) -> bytes:
+    def _read_secret(self) -> bytes:
+        """Read the store's header, which the first process to open the store writes."""
         if not self.exists("store.json"):
             self.create("store.json", json.dumps({"format": FORMAT, "secret": secrets.token_hex(32)}).encode())
         try:
@@ -53,44 +57,37 @@ class Store:
                 "left as it is. Run the version that wrote it, or choose another folder.",
                 code="unknown_store_format",
             )
-        if self.folder:
-            if self.folder.stat().st_uid == os.getuid():
-                self.folder.chmod(0o700)
-            for staged in self.folder.glob("staging/*"):
-                with suppress(FileNotFoundError):
-                    if staged.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                        staged.unlink()
         return secret
 
     def get(self, path: str) -> bytes | None:
-        with _reported(), suppress(FileNotFoundError):
+        with _errors_as_unavailable(), suppress(FileNotFoundError):
             return bytes(obstore.get(self.objects, path).bytes())
         return None
 
     def exists(self, path: str) -> bool:
-        with _reported(), suppress(FileNotFoundError):
+        with _errors_as_unavailable(), suppress(FileNotFoundError):
             return bool(obstore.head(self.objects, path))
         return False
 
     def paths(self, folder: str) -> Iterator[str]:
         """Yield the path of everything under a folder, at any depth and in no order."""
-        with _reported():
+        with _errors_as_unavailable():
             for found in obstore.list(self.objects, folder):
                 yield from (entry["path"] for entry in found)
 
     def children(self, folder: str) -> list[str]:
         """Return the names of the folders directly under one. A name may outlast its last file."""
-        with _reported():
+        with _errors_as_unavailable():
             found = obstore.list_with_delimiter(self.objects, folder)["common_prefixes"]
         return sorted(path.rpartition("/")[2] for path in found)
 
     def put(self, path: str, data: Data) -> None:
-        with _reported():
+        with _errors_as_unavailable():
             self._write(path, data, overwrite=True)
 
     def create(self, path: str, data: Data) -> bool:
         """Write unless the path is taken, and say whether it was written. Of several who race, one wins."""
-        with _reported(), suppress(AlreadyExistsError):
+        with _errors_as_unavailable(), suppress(AlreadyExistsError):
             self._write(path, data, overwrite=False)
             return True
         return False
@@ -98,7 +95,7 @@ class Store:
     def delete(self, *paths: str) -> None:
         """Remove the paths that exist, in order."""
         for path in paths:
-            with _reported(), suppress(FileNotFoundError):
+            with _errors_as_unavailable(), suppress(FileNotFoundError):
                 obstore.delete(self.objects, path)
                 self._sync_folders(path)
 
@@ -123,6 +120,16 @@ class Store:
                 _sync(self.folder / parent)
 
 
+def _tidy(folder: Path) -> None:
+    """Keep the folder private, and remove the staged files that a crash left behind."""
+    if folder.stat().st_uid == os.getuid():
+        folder.chmod(0o700)
+    for staged in folder.glob("staging/*"):
+        with suppress(FileNotFoundError):
+            if staged.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                staged.unlink()
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -132,7 +139,7 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _errors_as_unavailable() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as failure:

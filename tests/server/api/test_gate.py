@@ -12,8 +12,8 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from onnx import helper
 
-from onnxplain.server.api.access import RequireRole
 from onnxplain.server.app import routes_app
+from onnxplain.server.dependencies import RequireRole
 from onnxplain.server.keys import Role, add_key
 from tests import graphs
 from tests.server.api.samples import BACKGROUND, RECORD, call, keep_busy, linear, problem, result, spinning
@@ -53,9 +53,9 @@ def server(tmp_path_factory):
 
 
 def needs(dependant):
-    return [dependant.call] * isinstance(dependant.call, RequireRole) + [
-        one for d in dependant.dependencies for one in needs(d)
-    ]
+    if isinstance(dependant.call, RequireRole):
+        return [dependant.call]
+    return [need for dependency in dependant.dependencies for need in needs(dependency)]
 
 
 def test_every_route_declares_a_role_and_checks_it(server):

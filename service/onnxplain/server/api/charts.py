@@ -14,8 +14,8 @@ from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import NotFound, listing
 from onnxplain.present.charts import WIDTH, Chart, Report, draw, report_charts, result_charts
 from onnxplain.present.language import language
-from onnxplain.server.api.access import CanRead
-from onnxplain.server.api.jobs import KnownJob
+from onnxplain.server.api.parameters import KnownJob
+from onnxplain.server.dependencies import CanRead, Serving
 
 
 class Svg(Response):
@@ -39,24 +39,27 @@ router = APIRouter(tags=["Charts"], default_response_class=Svg)
 
 
 @router.get("/v1/explanations/{id}/chart.svg")
-async def chart_explanation(caller: CanRead, id: str, view: Annotated[View, Query()]) -> Svg:
+async def chart_explanation(service: Serving, principal: CanRead, id: str, view: Annotated[View, Query()]) -> Svg:
     """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
-    fields = orjson.loads(await caller.result(id))
+    fields = orjson.loads(await service.explanations.get(principal, id))
     result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
     return await to_thread(_draw, result_charts, result, result.provenance.request["locale"], view)
 
 
 @router.get("/v1/jobs/{job_id}/chart.svg")
-async def chart_summary(caller: CanRead, job: KnownJob, view: Annotated[SummaryView, Query()]) -> Svg:
+async def chart_summary(
+    service: Serving, principal: CanRead, job: KnownJob, view: Annotated[SummaryView, Query()]
+) -> Svg:
     """Draw a job's summary slice by slice, or an audit's `deletion` or `insertion` curves."""
-    report = cast(Report, await caller.service.jobs.report(job.id, view.by or None, view.label or None))
+    report = cast(Report, await service.jobs.report(principal, job.id, view.by or None, view.label or None))
     return await to_thread(_draw, report_charts, report, job.request["locale"], view)
 
 
 def _draw(charts_of: Callable[..., dict[str, Chart]], subject: Any, locale: Locale, view: View) -> Svg:
     words = language(locale)
     charts = charts_of(subject, words, view.top)
-    if (part := view.part or next(iter(charts), "")) not in charts:
+    part = view.part or next(iter(charts), "")
+    if part not in charts:
         there = f"Set `part` to one of {listing(charts)}." if charts else "Nothing has been measured to draw."
         raise NotFound(f"There is no such chart. {there}", code="chart_not_found")
     policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}

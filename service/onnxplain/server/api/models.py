@@ -1,31 +1,23 @@
 """Upload, list, describe, name and delete models."""
 
-from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Body, File, Form, Path, Request, Response, UploadFile
-from fastapi.openapi.models import Example
 
 from onnxplain.contract.calls import Models, NameTarget, StoredModel
-from onnxplain.errors import InvalidRequest, listing, suggestion
-from onnxplain.server.api.access import Anyone, CanManage
+from onnxplain.server.api.parameters import ModelPath, check_parts, example
+from onnxplain.server.dependencies import Anyone, CanManage, Serving
 from onnxplain.storage.models import ModelFiles
 
 router = APIRouter(tags=["Models"])
 
-
-def example(value: object) -> dict[str, Example]:
-    """Return what /docs fills a field with, which must run against the demo."""
-    return {"demo": Example(value=value)}
-
-
-ModelPath = Annotated[str, Path(description="An id or a name.", openapi_examples=example("demo"))]
 _PARTS = ["model", "background", "spec", "weights", "check", "name"]
 
 
 @router.post("/v1/models", status_code=201, responses={200: {"model": StoredModel, "description": "Already held"}})
 async def upload_model(
-    caller: CanManage,
+    service: Serving,
+    principal: CanManage,
     request: Request,
     response: Response,
     model: Annotated[UploadFile, File(description="The ONNX file.")],
@@ -43,49 +35,42 @@ async def upload_model(
     """
     check_parts(await request.form(), _PARTS)  # A misspelt `check` would otherwise let a wrong export in.
     files = ModelFiles(
-        await model.read(),
-        await _read(background),
-        await _read(spec),
-        await _read(check),
-        {file.filename or "": await file.read() for file in weights or []},
+        model=await model.read(),
+        background=await _read(background),
+        spec=await _read(spec),
+        check=await _read(check),
+        weights={file.filename or "": await file.read() for file in weights or []},
     )
-    stored, created = await caller.upload(files, name)
-    response.status_code = 201 if created else 200
-    return stored
+    upload = await service.models.upload(principal, files, name)
+    response.status_code = 201 if upload.is_new else 200
+    return upload.model
 
 
 @router.get("/v1/models")
-async def list_models(caller: Anyone) -> Models:
-    return Models(models=await caller.models())
+async def list_models(service: Serving, principal: Anyone) -> Models:
+    return Models(models=await service.models.describe_all(principal))
 
 
 @router.get("/v1/models/{model}")
-async def describe_model(caller: Anyone, model: ModelPath) -> StoredModel:
-    return await caller.describe(model)
+async def describe_model(service: Serving, principal: Anyone, model: ModelPath) -> StoredModel:
+    return await service.models.describe(principal, model)
 
 
 @router.delete("/v1/models/{model}", status_code=204)
-async def delete_model(caller: CanManage, model: ModelPath) -> None:
+async def delete_model(service: Serving, principal: CanManage, model: ModelPath) -> None:
     """Remove a model and its names. While retained results need it, the answer is 409."""
-    stored = await caller.describe(model)
-    caller.require_names(*stored.names)
-    await caller.service.registry.delete(stored.id, caller.service.retention.needing)
+    await service.models.delete(principal, model)
 
 
 @router.put("/v1/names/{name}")
 async def point_name(
-    caller: CanManage,
+    service: Serving,
+    principal: CanManage,
     name: Annotated[str, Path(openapi_examples=example("loans"))],
     target: Annotated[NameTarget, Body(openapi_examples=example({"id": "demo"}))],
 ) -> StoredModel:
     """Promote a model, or roll back to one. Once this answers, every replica uses the new model."""
-    caller.require_names(name)
-    return await caller.service.registry.point(name, (await caller.model(target.id)).id, caller.key.models)
-
-
-def check_parts(form: Iterable[str], known: list[str]) -> None:
-    for part in sorted(set(form).difference(known)):
-        raise InvalidRequest(f"Unknown part {part!r}.{suggestion(part, known) or f' The parts are {listing(known)}.'}")
+    return await service.models.point(principal, name, target.id)
 
 
 async def _read(part: UploadFile | str | None) -> bytes | None:

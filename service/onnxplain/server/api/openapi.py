@@ -9,12 +9,14 @@ import orjson
 from fastapi import Request, Response
 
 from onnxplain.contract.base import parse
-from onnxplain.contract.calls import CALLS
+from onnxplain.contract.calls import DecisionRequest
 from onnxplain.contract.examples import DEMO_APPLICANT
 from onnxplain.errors import OnnxplainError
-from onnxplain.server.api import jobs, problems
-from onnxplain.server.api.access import Caller
+from onnxplain.server import problems
+from onnxplain.server.auth import Principal
+from onnxplain.server.dependencies import current_service
 from onnxplain.server.keys import LOCAL
+from onnxplain.server.state import Service
 
 Document = dict[str, Any]
 
@@ -32,19 +34,25 @@ async def with_live_examples(request: Request) -> Response:
     """Make a decision and a job on the demo, or find them made. The document needs no key, so this is for no keys."""
     document = copy.deepcopy(request.app.openapi())
     with suppress(OnnxplainError):  # The demo may have been deleted.
-        caller = Caller(request.app.state.service, LOCAL)
-        call = parse(CALLS["decisions"], {"records": [DEMO_APPLICANT]})
-        result = orjson.loads(*await caller.service.explanations.answer(await caller.model("demo"), call))
-        records = [DEMO_APPLICANT | {"card_use": percent} for percent in range(0, 100, 5)]
-        job, _ = await jobs.send(caller, "demo", io.BytesIO(orjson.dumps(records)), {"task": "attributions"})
-        ids = {"id": result["id"], "job_id": job.id}
-        for operation in _operations(document):
-            for parameter in operation.get("parameters", []):
-                if parameter["name"] in ids:
-                    parameter["examples"] = {"demo": {"value": ids[parameter["name"]]}}
-        verification = document["paths"]["/v1/verifications"]["post"]["requestBody"]["content"]["application/json"]
-        verification["examples"] = {"demo": {"value": result}}
+        await _add_live_examples(document, await current_service(request))
     return Response(orjson.dumps(document), media_type="application/json")
+
+
+async def _add_live_examples(document: Document, service: Service) -> None:
+    principal = Principal(LOCAL, service.names)
+    call = parse(DecisionRequest, {"records": [DEMO_APPLICANT]})
+    (answer,) = await service.explanations.answer(principal, "demo", call)
+    result = orjson.loads(answer)
+    records = [DEMO_APPLICANT | {"card_use": percent} for percent in range(0, 100, 5)]
+    file = io.BytesIO(orjson.dumps(records))
+    submission = await service.jobs.submit(principal, "demo", file, {"task": "attributions"})
+    ids = {"id": result["id"], "job_id": submission.job.id}
+    for operation in _operations(document):
+        for parameter in operation.get("parameters", []):
+            if parameter["name"] in ids:
+                parameter["examples"] = {"demo": {"value": ids[parameter["name"]]}}
+    verification = document["paths"]["/v1/verifications"]["post"]["requestBody"]["content"]["application/json"]
+    verification["examples"] = {"demo": {"value": result}}
 
 
 def _operations(document: Document) -> list[dict[str, Any]]:

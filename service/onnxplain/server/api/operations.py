@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from onnxplain.errors import Unavailable
-from onnxplain.server.api.access import CanRead, Serving
+from onnxplain.server.dependencies import CanRead, Serving
 
 router = APIRouter(tags=["Operations"])
 
@@ -25,7 +25,6 @@ async def readiness(service: Serving) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(caller: CanRead) -> Response:
+async def metrics(service: Serving, principal: CanRead) -> Response:
     """Prometheus metrics. They cover every model, so a key that is limited to some cannot read them."""
-    caller.require_names(None)
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    return Response(service.read_metrics(principal), media_type=CONTENT_TYPE_LATEST)

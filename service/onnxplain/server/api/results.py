@@ -4,40 +4,38 @@ from functools import reduce
 from operator import or_
 from typing import Annotated
 
-import orjson
 from fastapi import APIRouter, Body, Response
 
 from onnxplain.contract.calls import RetainedPage, Search
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Verification
-from onnxplain.server.api.access import CanExplain, CanManage, CanRead
-from onnxplain.server.api.models import example
-from onnxplain.server.services.verification import verify
+from onnxplain.server.api.parameters import example
+from onnxplain.server.dependencies import CanExplain, CanManage, CanRead, Serving
 
 router = APIRouter(tags=["Results"])
 
 
 @router.post("/v1/explanations/search")
 async def search_explanations(
-    caller: CanRead, search: Annotated[Search, Body(openapi_examples=example({"model": "demo"}))]
+    service: Serving, principal: CanRead, search: Annotated[Search, Body(openapi_examples=example({"model": "demo"}))]
 ) -> RetainedPage:
     """Find retained results by the caller's reference, or by model."""
-    return await caller.search(search)
+    return await service.explanations.search(principal, search)
 
 
 @router.get("/v1/explanations/{id}", response_model=reduce(or_, (task.result for task in TASKS.values())))
-async def read_explanation(caller: CanRead, id: str) -> Response:
+async def read_explanation(service: Serving, principal: CanRead, id: str) -> Response:
     """Return a result by its `id`, while it is cached, or by its `retained_id`."""
-    return Response(await caller.result(id), media_type="application/json")
+    return Response(await service.explanations.get(principal, id), media_type="application/json")
 
 
 @router.delete("/v1/explanations/{id}", status_code=204)
-async def erase_explanation(caller: CanManage, id: str) -> None:
+async def erase_explanation(service: Serving, principal: CanManage, id: str) -> None:
     """Erase a cached result by its `id`; or by its `retained_id`, a retained one and its cached copy."""
-    await caller.service.explanations.erase(orjson.loads(await caller.result(id)))
+    await service.explanations.erase(principal, id)
 
 
 @router.post("/v1/verifications")
-async def verify_explanation(caller: CanExplain, claim: Claim) -> Verification:
+async def verify_explanation(service: Serving, principal: CanExplain, claim: Claim) -> Verification:
     """Recompute a result, without the cache, and name what differs."""
-    return await verify(caller.service.explanations, await caller.model(claim.provenance.model_id), claim)
+    return await service.explanations.verify(principal, claim)

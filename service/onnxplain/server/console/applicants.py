@@ -13,31 +13,32 @@ from onnxplain.contract.examples import DEMO_APPLICANT
 from onnxplain.contract.models import FeatureInfo, ModelInfo
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import OnnxplainError
-from onnxplain.server.api.access import CanExplain
 from onnxplain.server.console.pages import PageRoute, locale_of, render
 from onnxplain.server.console.questions import ABOUT_A_RECORD, asked
+from onnxplain.server.dependencies import CanExplain, Serving
 
 router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/console/models/{model}/applicant")
-async def show_form(caller: CanExplain, request: Request, model: str) -> Response:
-    stored = await caller.describe(model)
+async def show_form(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
+    stored = await service.models.describe(principal, model)
     is_demo = "demo" in stored.names and DEMO_APPLICANT.keys() <= stored.spec.features.keys()
     form = {f"value.{name}": value for name, value in DEMO_APPLICANT.items()} if is_demo else {}
     return await render(request, "applicant", model=stored, form=form, result=None)
 
 
 @router.post("/console/models/{model}/applicant")
-async def explain(caller: CanExplain, request: Request, model: str) -> Response:
+async def explain(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
     """The form has `value.FEATURE` for each feature and, in a what-if, `was.FEATURE` for each changed one."""
-    stored = await caller.describe(model)
+    stored = await service.models.describe(principal, model)
     form = {name: str(text) for name, text in (await request.form(max_fields=3 * limits.FEATURES)).items()}
-    record, original = _record(stored, form, "value"), _record(stored, form, "was")
+    record = _record(stored, form, "value")
+    original = _record(stored, form, "was")
     try:
         task, options = asked(form, ABOUT_A_RECORD)
         call = parse(CALLS[task], options | {"locale": locale_of(request), "records": [record]})
-        (answer,) = await caller.service.explanations.answer(stored, call)
+        (answer,) = await service.explanations.answer(principal, stored.id, call)
     except OnnxplainError as error:
         return await render(request, "applicant", error=error, model=stored, form=form, result=None)
     result = TASKS[task].result.model_validate_json(answer)

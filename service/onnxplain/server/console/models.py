@@ -4,45 +4,41 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
-from onnxplain.errors import InvalidRequest, OnnxplainError
-from onnxplain.server.api.access import Anyone, CanManage
+from onnxplain.errors import OnnxplainError
+from onnxplain.server.console.forms import chosen_files, required_file
 from onnxplain.server.console.pages import PageRoute, render
+from onnxplain.server.dependencies import Anyone, CanManage, Serving
 from onnxplain.storage.models import ModelFiles
 
 router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/")
-async def show_models(caller: Anyone, request: Request) -> Response:
-    return await render(request, "models", models=await caller.models(), form={})
+async def show_models(service: Serving, principal: Anyone, request: Request) -> Response:
+    return await render(request, "models", models=await service.models.describe_all(principal), form={})
 
 
 @router.post("/")
-async def upload(caller: CanManage, request: Request) -> Response:
+async def upload(service: Serving, principal: CanManage, request: Request) -> Response:
     async with request.form() as form:
         try:
-            parts = {part: await file.read() for part in ("background", "spec", "check") for file in chosen(form, part)}
-            weights = {file.filename or "": await file.read() for file in chosen(form, "weights")}
-            files = ModelFiles(await required_file(form, "model").read(), **parts, weights=weights)
-            model, _ = await caller.upload(files, str(form.get("name", "")).strip() or None)
+            name = str(form.get("name", "")).strip() or None
+            model = (await service.models.upload(principal, await _model_files(form), name)).model
         except OnnxplainError as error:
-            return await render(request, "models", error=error, models=await caller.models(), form=form)
+            models = await service.models.describe_all(principal)
+            return await render(request, "models", error=error, models=models, form=form)
     return RedirectResponse(f"/console/models/{quote(model.name or model.id)}", 303)
 
 
 @router.get("/console/models/{model}")
-async def show_model(caller: Anyone, request: Request, model: str) -> Response:
-    return await render(request, "model", model=await caller.describe(model))
+async def show_model(service: Serving, principal: Anyone, request: Request, model: str) -> Response:
+    return await render(request, "model", model=await service.models.describe(principal, model))
 
 
-def chosen(form: FormData, field: str) -> list[UploadFile]:
-    """A browser sends a nameless part for a file field that was left alone."""
-    return [file for file in form.getlist(field) if isinstance(file, UploadFile) and file.filename]
-
-
-def required_file(form: FormData, field: str) -> UploadFile:
-    if not (files := chosen(form, field)):
-        raise InvalidRequest(f"Choose a file for {field!r}.")
-    return files[0]
+async def _model_files(form: FormData) -> ModelFiles:
+    model = await required_file(form, "model").read()
+    parts = {part: await file.read() for part in ("background", "spec", "check") for file in chosen_files(form, part)}
+    weights = {file.filename or "": await file.read() for file in chosen_files(form, "weights")}
+    return ModelFiles(model, **parts, weights=weights)

@@ -21,8 +21,8 @@ from onnxplain.present import applicant_text
 from onnxplain.present.charts import draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
-from onnxplain.server.api.explain import preferred_locale
 from onnxplain.server.console import questions
+from onnxplain.server.locales import preferred_locale
 
 _QUOTED_NAME = re.compile(r"`([\w. -]+)`")
 _POLICY = (
@@ -53,7 +53,8 @@ def locale_of(request: Request) -> Locale:
 
 
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
-    locale, nonce = locale_of(request), secrets.token_urlsafe()
+    locale = locale_of(request)
+    nonce = secrets.token_urlsafe()
     template = _templates(locale).get_template(f"{page}.html")
     context |= {"error": error, "nonce": nonce, "roles": request.scope["key"].roles, "query": request.query_params}
     html = await to_thread(template.render, context)

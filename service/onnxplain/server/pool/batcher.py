@@ -1,9 +1,14 @@
-"""Turn waiting records into pieces for the workers: a long request is cut up, and short ones are joined."""
+"""Turn waiting items into batches for the workers.
+
+A long call is cut up and short ones are joined. An item that several calls want at once is computed once, and one
+that no call wants any more is not computed.
+"""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -11,83 +16,123 @@ from onnxplain import logs
 
 Item = TypeVar("Item")
 Work = Callable[[list[Item]], Awaitable[list[bytes]]]
+Outcome = bytes | Exception
 
-_PIECE_SECONDS = 0.05
-# Records differ: an approval takes no search and a decline may take seconds. So no piece is long, however fast
+_BATCH_SECONDS = 0.05
+# Records differ: an approval takes no search and a decline may take seconds. So no batch is long, however fast
 # the last one was. At this size a round trip is already a small part of the cheapest task.
 _MAX_ITEMS = 32
 _GROWTH = 4
 
 
 @dataclass(slots=True)
-class Ticket(Generic[Item]):
-    """One item's place in a queue. It is passed over once nobody wants it."""
+class _Ticket(Generic[Item]):
+    """One item's place in a queue."""
 
     item: Item
-    wanted_by: int = 1
-    outcome: asyncio.Future[bytes | Exception] = field(default_factory=asyncio.Future)
+    wanted_by: int = 0  # The number of calls that wait for it.
+    outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
     request_id: str | None = field(default_factory=logs.request_id.get)
 
 
 @dataclass(slots=True)
 class _Queue(Generic[Item]):
     work: Work[Item]
-    calls: deque[deque[Ticket[Item]]] = field(default_factory=deque)
+    calls: deque[deque[_Ticket[Item]]] = field(default_factory=deque)
     lanes: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def take(self, most: int) -> list[Ticket[Item]]:
+    def take(self, limit: int) -> list[_Ticket[Item]]:
         """Take from each call in turn, so that a long one holds up no other."""
-        piece: list[Ticket[Item]] = []
-        while self.calls and len(piece) < most:
+        batch: list[_Ticket[Item]] = []
+        while self.calls and len(batch) < limit:
             call = self.calls.popleft()
-            if (ticket := call.popleft()).wanted_by:
-                piece.append(ticket)
+            ticket = call.popleft()
+            if ticket.wanted_by:
+                batch.append(ticket)
             if call:
                 self.calls.append(call)
-        return piece
+        return batch
+
+
+@dataclass(slots=True)
+class Computation:
+    """One call's items, while they are computed."""
+
+    own_keys: list[str]  # Those that no other call had asked for already.
+    _outcomes: dict[str, asyncio.Future[Outcome]]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._outcomes
+
+    async def outcome(self, key: str) -> Outcome:
+        """Wait for an item's result or error. Cancelling this does not disturb the other calls that wait for it."""
+        return await asyncio.shield(self._outcomes[key])
 
 
 class Batcher(Generic[Item]):
-    """Nothing waits to be joined: items share a piece only when they were queued behind busy workers anyway."""
+    """Nothing waits to be joined: items share a batch only when they were queued behind busy workers anyway."""
 
     def __init__(self, lanes: int) -> None:
+        """At most `lanes` batches with one batch key are worked on at a time."""
         self._lanes = lanes
         self._queues: dict[Hashable, _Queue[Item]] = {}
+        self._in_flight: dict[str, _Ticket[Item]] = {}
 
-    def submit(self, kind: Hashable, work: Work[Item], tickets: list[Ticket[Item]]) -> None:
-        """Queue one call's tickets. Calls of one `kind` must have the same `work`."""
-        if not tickets:
-            return
-        queue = self._queues.setdefault(kind, _Queue(work))
-        queue.calls.append(deque(tickets))
-        for _ in range(min(len(tickets), self._lanes - len(queue.lanes))):
-            queue.lanes.add(asyncio.create_task(self._drain(kind, queue)))
+    @contextmanager
+    def compute(self, batch_key: Hashable, work: Work[Item], items: Mapping[str, Item]) -> Iterator[Computation]:
+        """Compute items for as long as the `with` block lasts. Items with the same key have the same result.
 
-    async def _drain(self, kind: Hashable, queue: _Queue[Item]) -> None:
+        Calls with the same `batch_key` may share a batch, so they must have the same `work`. A result is shared with
+        later calls until the block ends, so a caller that caches it inside the block leaves no gap.
+        """
+        own = {key: _Ticket(item) for key, item in items.items() if key not in self._in_flight}
+        self._in_flight |= own
+        tickets = {key: self._in_flight[key] for key in items}
+        for ticket in tickets.values():
+            ticket.wanted_by += 1
+        try:
+            if own:
+                self._enqueue(batch_key, work, deque(own.values()))
+            yield Computation(list(own), {key: ticket.outcome for key, ticket in tickets.items()})
+        finally:
+            for key, ticket in tickets.items():
+                ticket.wanted_by -= 1
+                if not ticket.wanted_by:
+                    del self._in_flight[key]
+
+    def _enqueue(self, batch_key: Hashable, work: Work[Item], tickets: deque[_Ticket[Item]]) -> None:
+        queue = self._queues.setdefault(batch_key, _Queue(work))
+        queue.calls.append(tickets)
+        free_lanes = self._lanes - len(queue.lanes)
+        for _ in range(min(len(tickets), free_lanes)):
+            queue.lanes.add(asyncio.create_task(self._drain(batch_key, queue)))
+
+    async def _drain(self, batch_key: Hashable, queue: _Queue[Item]) -> None:
+        """Work through a queue, sizing each batch by the time that the last one took."""
         size = 1
-        while piece := queue.take(size):
+        while batch := queue.take(size):
             started = time.perf_counter()
-            await _settle(queue.work, piece)
-            fits = int(len(piece) * _PIECE_SECONDS / (time.perf_counter() - started))
+            await _run_batch(queue.work, batch)
+            fits = int(len(batch) * _BATCH_SECONDS / (time.perf_counter() - started))
             size = max(1, min(fits, size * _GROWTH, _MAX_ITEMS))
         queue.lanes.discard(asyncio.current_task())
         if not queue.lanes:
-            del self._queues[kind]
+            del self._queues[batch_key]
 
 
-async def _settle(work: Work[Item], piece: list[Ticket[Item]]) -> None:
-    """When a piece fails, try its items one by one, so that an error falls only on the item that caused it."""
-    logs.request_id.set(piece[0].request_id)
+async def _run_batch(work: Work[Item], batch: list[_Ticket[Item]]) -> None:
+    """When a batch fails, try its items one by one, so that an error falls only on the item that caused it."""
+    logs.request_id.set(batch[0].request_id)
     try:
-        bodies = await work([ticket.item for ticket in piece])
+        results = await work([ticket.item for ticket in batch])
     except Exception as error:
-        if len(piece) == 1:
-            piece[0].outcome.set_result(error)
+        if len(batch) == 1:
+            batch[0].outcome.set_result(error)
             return
-        for ticket in piece:
+        for ticket in batch:
             await asyncio.sleep(0)  # A call that has just had an error gives up its other tickets.
             if ticket.wanted_by:
-                await _settle(work, [ticket])
+                await _run_batch(work, [ticket])
     else:
-        for ticket, body in zip(piece, bodies, strict=True):
-            ticket.outcome.set_result(body)
+        for ticket, result in zip(batch, results, strict=True):
+            ticket.outcome.set_result(result)

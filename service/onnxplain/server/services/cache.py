@@ -16,9 +16,9 @@ from onnxplain.server import metrics
 Reply = TypeVar("Reply")
 
 _ENTRY_OVERHEAD = 500  # bytes: the key, and the links that hold its age and order
-_SEAL_SIZE = 16
-_PATIENCE_SECONDS = 0.5
-_REST_SECONDS = 2
+_MAC_SIZE = 16
+_TIMEOUT_SECONDS = 0.5
+_BACKOFF_SECONDS = 2
 
 
 class Cache(Protocol):
@@ -48,7 +48,7 @@ class MemoryCache:
 
 
 class RedisCache:
-    """Seals each entry to its key with the store's secret, so one that is damaged, moved or forged is a miss."""
+    """Each entry starts with a MAC of its key and body, so one that is damaged, moved or forged is a miss."""
 
     def __init__(self, url: str, seconds: int, secret: bytes) -> None:
         # Imported here, as it would add a quarter of a second to every start.
@@ -57,20 +57,20 @@ class RedisCache:
         self._redis = Redis(connection_pool=BlockingConnectionPool.from_url(url))
         self._seconds = seconds
         self._secret = secret
-        self._resting_until = 0.0
+        self._retry_at = 0.0
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        if keys and time.monotonic() >= self._resting_until:
+        if keys and time.monotonic() >= self._retry_at:
             with suppress(Unavailable):
                 found = await self._ask(self._redis.mget([_name(key) for key in keys]))
-                return [self._unseal(key, entry) for key, entry in zip(keys, found, strict=True)]
+                return [self._verified(key, entry) for key, entry in zip(keys, found, strict=True)]
         return [None] * len(keys)
 
     async def put(self, entries: Mapping[str, bytes]) -> None:
-        if entries and time.monotonic() >= self._resting_until:
+        if entries and time.monotonic() >= self._retry_at:
             writes = self._redis.pipeline(transaction=False)
             for key, body in entries.items():
-                writes.set(_name(key), self._seal(key, body) + body, ex=self._seconds)
+                writes.set(_name(key), self._mac(key, body) + body, ex=self._seconds)
             with suppress(Unavailable):
                 await self._ask(writes.execute())
 
@@ -82,21 +82,22 @@ class RedisCache:
         from redis import RedisError
 
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await call
         except (RedisError, OSError) as failure:
-            self._resting_until = time.monotonic() + _REST_SECONDS
+            self._retry_at = time.monotonic() + _BACKOFF_SECONDS
             metrics.CACHE_FAULTS.inc()
             log("redis_failed", "warning", error=type(failure).__name__)
             raise Unavailable("The cache is out of reach. Try again later.", code="cache_unavailable") from None
 
-    def _seal(self, key: str, body: bytes) -> bytes:
-        return hashlib.blake2b(key.encode() + body, key=self._secret, digest_size=_SEAL_SIZE).digest()
+    def _mac(self, key: str, body: bytes) -> bytes:
+        return hashlib.blake2b(key.encode() + body, key=self._secret, digest_size=_MAC_SIZE).digest()
 
-    def _unseal(self, key: str, entry: bytes | str | None) -> bytes | None:
+    def _verified(self, key: str, entry: bytes | str | None) -> bytes | None:
         if not isinstance(entry, bytes):
             return None
-        if entry[:_SEAL_SIZE] == self._seal(key, body := entry[_SEAL_SIZE:]):
+        body = entry[_MAC_SIZE:]
+        if entry[:_MAC_SIZE] == self._mac(key, body):
             return body
         metrics.CACHE_FAULTS.inc()
         return None

@@ -1,12 +1,8 @@
-"""The models that the service holds, and their names."""
+"""The models that the service holds."""
 
 import asyncio
-import hashlib
-import json
-import re
-import time
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from cachetools import LRUCache
 
@@ -15,19 +11,17 @@ from onnxplain.contract.checks import Accepted, CheckFailed, Refused
 from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Reply
-from onnxplain.contract.versions import ENGINE
-from onnxplain.errors import Conflict, InvalidModel, InvalidRequest, NotFound, OnnxplainError, listing
+from onnxplain.errors import Conflict, InvalidModel, NotFound, OnnxplainError, TooLarge, listing
+from onnxplain.server.auth import Principal
+from onnxplain.server.names import TRUST_SECONDS, History, Names, check_name
 from onnxplain.server.pool.pool import Pool
 from onnxplain.storage.failed_checks import FailedChecks, Limit
-from onnxplain.storage.models import ModelFiles, archive_path, read_archive
+from onnxplain.storage.models import ModelFiles, archive_path, description_path, model_ids, read_archive
+from onnxplain.storage.retained import Retention
 from onnxplain.storage.store import Store
 
-_ID = re.compile(r"[0-9a-f]{32,64}")
-_NAME = re.compile(r"\w[\w .-]{0,99}")
-# A replica trusts what it read of a name for this long. Whoever changes one waits as long before answering, so
-# after a promotion or a deletion is acknowledged, no replica starts a request on the old model.
-_TRUST_SECONDS = 0.25
-_CONTAINED = {
+# The errors that, while a worker loads a model, are the model's fault.
+_UNSAFE_CAUSES = {
     "worker_crashed": "it crashed the process that loaded it",
     "time_limit": "loading and checking it went past the time limit",
     "memory_limit": "it needs more memory than a worker has",
@@ -36,99 +30,123 @@ _CONTAINED = {
 _ADVICE = "Export it again, and check that its background and check files are not damaged."
 
 
-class Registry:
-    """A `limit` is that of the caller's key, which settles whose failed checks it sees, adds and clears."""
+@dataclass(frozen=True)
+class Upload:
+    model: StoredModel
+    is_new: bool
 
-    def __init__(self, store: Store, pool: Pool) -> None:
+
+class ModelRegistry:
+    """A principal's limit also settles whose failed checks it sees, adds and clears.
+
+    Looking a model up waits for `started`, so that a request that arrives during start-up finds the demo.
+    """
+
+    def __init__(
+        self, store: Store, pool: Pool, names: Names, retention: Retention, *, max_mb: int, started: asyncio.Event
+    ) -> None:
         self._store = store
         self._pool = pool
+        self._names = names
+        self._retention = retention
+        self._max_mb = max_mb
+        self._started = started
         self._failed_checks = FailedChecks(store)
         self._infos = LRUCache[str, ModelInfo](256)
-        self._trusted = LRUCache[str, tuple[float, list[str]]](4096)
 
-    async def get(self, model: str) -> ModelInfo:
-        """Return the model that has this id or name."""
-        if not (model_id := await self.current(model)):
-            raise NotFound(f"There is no model {model[:100]!r}. GET /v1/models lists them.", code="model_not_found")
+    async def get(self, principal: Principal, model: str) -> ModelInfo:
+        """Return a model by its id or name. A limited key learns nothing of the others, not even which exist."""
+        model_id = await self._find(principal, model)
         return self._infos.get(model_id) or await self._read_info(model_id)
 
-    async def current(self, model: str) -> str | None:
-        return next(reversed(await self.history(model)), None)
+    async def describe(self, principal: Principal, model: str) -> StoredModel:
+        """Return a model with its names, and with any failed check that the principal may see."""
+        return await self._describe(await self._find(principal, model), model, principal.limit)
 
-    async def history(self, model: str) -> list[str]:
-        """Return the ids that an id or a name has stood for, the present one last: "" if that was deleted."""
-        until, ids = self._trusted.get(model) or (0.0, [])
-        if until < (now := time.monotonic()):
-            ids = await to_thread(self._read_history, model)
-            if ids and ids[-1]:  # A model that is absent may be uploaded at any moment.
-                self._trusted[model] = now + _TRUST_SECONDS, ids
-        return ids
+    async def describe_all(self, principal: Principal) -> list[StoredModel]:
+        """Describe the models that the principal may use, in the order of their names, and the nameless last."""
+        await self._started.wait()
+        histories = await to_thread(self._names.histories)
+        failed_graphs = await to_thread(self._failed_checks.graphs)
+        models = []
+        for model_id in await to_thread(model_ids, self._store):
+            if not await principal.may_use(model_id):
+                continue
+            info = await self._latest_info(model_id)
+            if info.model_hash in failed_graphs:
+                info = await to_thread(self._with_failed_check, info, histories, principal.limit)
+            models.append(_with_names(info, histories))
+        return sorted(models, key=lambda model: (not model.names, model.names))
 
-    async def describe(self, model: str, limit: Limit) -> StoredModel:
-        info = await self._latest_info((await self.get(model)).id)
-        names = await to_thread(self._read_names)
-        return _named(await to_thread(self._with_failed_check, info, names, limit), names, model)
-
-    async def describe_all(self, limit: Limit) -> list[StoredModel]:
-        names, paths = await to_thread(lambda: (self._read_names(), set(self._store.paths("models"))))
-        ids = sorted(model_id for path in paths if path == archive_path(model_id := path.split("/")[1]))
-        infos = [await self._latest_info(model_id) for model_id in ids]
-        failed = await to_thread(self._failed_checks.graphs)
-        infos = [
-            await to_thread(self._with_failed_check, info, names, limit) if info.model_hash in failed else info
-            for info in infos
-        ]
-        return sorted((_named(info, names) for info in infos), key=lambda model: (not model.names, model.names))
-
-    async def upload(
-        self,
-        files: ModelFiles,
-        name: str | None,
-        limit: Limit,
-        if_held: Callable[[str], Awaitable[None]] | None = None,
-    ) -> tuple[StoredModel, bool]:
-        """Check a model in a worker and store it. Also say whether it is new. `if_held` may refuse one that is not."""
+    async def upload(self, principal: Principal, files: ModelFiles, name: str | None) -> Upload:
+        """Check a model in a worker, store it, and point a name at it."""
+        principal.require_names(name)
+        if files.size > self._max_mb << 20:
+            raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
         if name is not None:
-            _check_name(name)
-        archive = await to_thread(files.pack)
+            check_name(name)
+        return await self._add(principal, await to_thread(files.pack), name)
+
+    async def add_demo(self, principal: Principal, archive: bytes) -> None:
+        """Store the demo model, to which the limit on uploads does not apply."""
+        await self._add(principal, archive, "demo")
+
+    async def point(self, principal: Principal, name: str, model: str) -> StoredModel:
+        """Point a name at the model that has this id or name."""
+        principal.require_names(name)
+        info = await self.get(principal, model)
+        await self._names.point(name, info.id)
+        return await self._describe(info.id, name, principal.limit)
+
+    async def delete(self, principal: Principal, model: str) -> None:
+        """Remove a model and the names that point at it, unless retained results need it."""
+        stored = await self.describe(principal, model)
+        principal.require_names(*stored.names)
+        await to_thread(self._delete, stored.id)
+        self._infos.pop(stored.id, None)
+        await asyncio.sleep(TRUST_SECONDS)
+
+    async def _find(self, principal: Principal, model: str) -> str:
+        await self._started.wait()
+        await principal.require_model(model)
+        model_id = await self._names.current(model)
+        if model_id is None:
+            raise NotFound(f"There is no model {model[:100]!r}. GET /v1/models lists them.", code="model_not_found")
+        return model_id
+
+    async def _describe(self, model_id: str, asked_as: str | None, limit: Limit) -> StoredModel:
+        info = await self._latest_info(model_id)
+        histories = await to_thread(self._names.histories)
+        info = await to_thread(self._with_failed_check, info, histories, limit)
+        return _with_names(info, histories, asked_as)
+
+    async def _add(self, principal: Principal, archive: bytes, name: str | None) -> Upload:
+        limit = principal.limit
         with self._pool.admitted():
             inspection = (await self._load(InspectUpload(archive=archive))).outcome
         if isinstance(inspection, Refused):
             await to_thread(self._failed_checks.add, inspection.model_hash, inspection.failure, name, limit)
             raise CheckFailed(inspection.failure, inspection.faults)
         info = inspection.info
-        created = not await to_thread(self._store.exists, archive_path(info.id))
-        if if_held and not created:
-            await if_held(info.id)
-        await to_thread(self._settle_failed_checks, inspection, name, limit)
-        if created or info.export_check == "passed":
+        is_new = not await to_thread(self._store.exists, archive_path(info.id))
+        if not is_new:
+            await principal.require_model(info.id)
+        await to_thread(self._apply_failed_checks, inspection, name, limit)
+        if is_new or info.export_check == "passed":
             await to_thread(self._store.put, archive_path(info.id), archive)
             await self._keep_info(info)
         if name is not None:
-            return await self.point(name, info.id, limit), created
-        return await self.describe(info.id, limit), created
+            await self._names.point(name, info.id)
+        return Upload(await self._describe(info.id, name, limit), is_new)
 
-    async def point(self, name: str, model_id: str, limit: Limit) -> StoredModel:
-        _check_name(name)
-        before = await to_thread(self._read_history, name)
-        if before[-1:] != [model_id]:
-            ids = [*(earlier for earlier in before if earlier not in (model_id, "")), model_id]
-            await to_thread(self._write_history, name, ids)
-            await asyncio.sleep(_TRUST_SECONDS if before else 0)
-        return await self.describe(name, limit)
-
-    async def delete(self, model_id: str, needed_by: Callable[[str], list[str]]) -> None:
-        """Remove a model and the names that point at it, unless `needed_by` finds retained results."""
-        await to_thread(self._delete, model_id, needed_by)
-        self._infos.pop(model_id, None)
-        await asyncio.sleep(_TRUST_SECONDS)
-
-    def _delete(self, model_id: str, needed_by: Callable[[str], list[str]]) -> None:
-        if not (retained := needed_by(model_id)):
+    def _delete(self, model_id: str) -> None:
+        retained = self._retention.needing(model_id)
+        if not retained:
             archive = read_archive(self._store, model_id)
             self._store.delete(archive_path(model_id))
             # Retention writes and then looks for the model; this deletes and then looks again. One sees the other.
-            if retained := needed_by(model_id):
+            retained = self._retention.needing(model_id)
+            if retained:
                 self._store.put(archive_path(model_id), archive)
         if retained:
             raise Conflict(
@@ -136,12 +154,10 @@ class Registry:
                 "POST /v1/explanations/search, and erase them first.",
                 code="model_in_use",
             )
-        # A name keeps its past, so that a key limited to it can still read older results and roll back.
-        for name in [name for name, ids in self._read_names().items() if ids[-1] == model_id]:
-            self._write_history(name, [*self._read_history(name), ""])
+        self._names.mark_deleted(model_id)
         self._store.delete(*self._store.paths(f"models/{model_id}"))
 
-    def _settle_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
+    def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
         """Refuse an upload of a graph that failed a check, unless its own check outweighs that one."""
         graph = upload.info.model_hash
         for failure in self._failed_checks.standing(graph, [name] if name else [], limit):
@@ -150,8 +166,8 @@ class Registry:
         if upload.coverage is not None:
             self._failed_checks.clear(graph, upload.coverage, limit)
 
-    def _with_failed_check(self, info: ModelInfo, histories: dict[str, list[str]], limit: Limit) -> ModelInfo:
-        known_as = [info.id, *(name for name, ids in histories.items() if info.id in ids)]
+    def _with_failed_check(self, info: ModelInfo, histories: dict[str, History], limit: Limit) -> ModelInfo:
+        known_as = [info.id, *(name for name, history in histories.items() if info.id in history)]
         visible = [name for name in known_as if limit is None or name in limit]
         failures = self._failed_checks.standing(info.model_hash, visible, limit)
         return info.with_failed_check(failures[0].detail) if failures else info
@@ -161,7 +177,7 @@ class Registry:
         try:
             return await self._pool.run(message)
         except OnnxplainError as failure:
-            if cause := _CONTAINED.get(failure.code):
+            if cause := _UNSAFE_CAUSES.get(failure.code):
                 raise InvalidModel(f"The model was refused: {cause}. {_ADVICE}", code="unsafe_model") from None
             raise
 
@@ -172,51 +188,23 @@ class Registry:
 
     async def _read_info(self, model_id: str) -> ModelInfo:
         """A description is derived from the uploaded files, once for each version of the engine."""
-        if stored := await to_thread(self._store.get, _info_path(model_id)):
-            self._infos[model_id] = info = ModelInfo.model_validate_json(stored)
+        if stored := await to_thread(self._store.get, description_path(model_id)):
+            info = ModelInfo.model_validate_json(stored)
+            self._infos[model_id] = info
             return info
         archive = await to_thread(read_archive, self._store, model_id)
-        info = (await self._load(DescribeStored(archive=archive))).info
-        return await self._keep_info(info.model_copy(update={"id": model_id}))
-
-    async def _keep_info(self, info: ModelInfo) -> ModelInfo:
-        await to_thread(self._store.put, _info_path(info.id), info.model_dump_json().encode())
-        self._infos[info.id] = info
+        description = await self._load(DescribeStored(archive=archive))
+        info = description.info.model_copy(update={"id": model_id})
+        await self._keep_info(info)
         return info
 
-    def _read_history(self, model: str) -> list[str]:
-        if _ID.fullmatch(model):
-            return [model] if self._store.exists(archive_path(model)) else []
-        stored = self._store.get(_name_path(model)) if _NAME.fullmatch(model) else None
-        return list(json.loads(stored)["ids"]) if stored else []
-
-    def _write_history(self, name: str, ids: list[str]) -> None:
-        self._store.put(_name_path(name), json.dumps({"name": name, "ids": ids}).encode())
-
-    def _read_names(self) -> dict[str, list[str]]:
-        """Return each name's history."""
-        entries = [json.loads(stored) for path in self._store.paths("names") if (stored := self._store.get(path))]
-        return {entry["name"]: entry["ids"] for entry in entries}
+    async def _keep_info(self, info: ModelInfo) -> None:
+        await to_thread(self._store.put, description_path(info.id), info.model_dump_json().encode())
+        self._infos[info.id] = info
 
 
-def _named(info: ModelInfo, histories: dict[str, list[str]], asked: str | None = None) -> StoredModel:
-    names = sorted(name for name, ids in histories.items() if ids[-1] == info.id)
-    return StoredModel(**{**dict(info), "name": asked if asked in names else next(iter(names), None)}, names=names)
-
-
-def _check_name(name: str) -> None:
-    if not _NAME.fullmatch(name) or _ID.fullmatch(name):
-        raise InvalidRequest(
-            "A name is 1 to 100 letters, digits, spaces, '_', '.' and '-'. It starts with a letter or a digit, and "
-            "must not look like an id.",
-            code="invalid_name",
-        )
-
-
-def _name_path(name: str) -> str:
-    # Hashed, because some file systems take 'Loans' and 'loans' for one file.
-    return f"names/{hashlib.sha256(name.encode()).hexdigest()}.json"
-
-
-def _info_path(model_id: str) -> str:
-    return f"models/{model_id}/described-by-{ENGINE}.json"
+def _with_names(info: ModelInfo, histories: dict[str, History], asked_as: str | None = None) -> StoredModel:
+    """Add the names that point at a model. Its `name` is the one that it was asked for by, or else the first."""
+    names = sorted(name for name, history in histories.items() if history[-1] == info.id)
+    name = asked_as if asked_as in names else next(iter(names), None)
+    return StoredModel(**{**dict(info), "name": name}, names=names)

@@ -1,43 +1,43 @@
-"""Recompute a result from its provenance, and name what differs."""
+"""Find the call that gave a result, and name how the result differs from a recomputed one."""
 
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-import orjson
-
 from onnxplain.contract.base import parse
-from onnxplain.contract.calls import CALLS
-from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.calls import CALLS, Call
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.verification import Claim, Difference, Tolerance, Verification
 from onnxplain.errors import InvalidRequest, listing
-from onnxplain.server.services.explanations import Explanations
 
 _TOLERANCE = Tolerance()
+_MAX_DIFFERENCES = 100
 _NOT_COMPUTED = {*PER_CALL_FIELDS, "row", "columns"}  # A job adds the last two.
 
 
-async def verify(explanations: Explanations, model: ModelInfo, claim: Claim) -> Verification:
+def original_call(claim: Claim) -> Call:
     if claim.provenance.task not in CALLS:
         raise InvalidRequest(f"provenance.task must be one of {listing(CALLS)}. Send a result as it was returned.")
     call = parse(CALLS[claim.provenance.task], claim.provenance.request)
     if len(call.records) != 1:
         raise InvalidRequest("provenance.request must hold one record. Send a result as it was returned.")
-    recomputed = orjson.loads(await explanations.recompute(model, call))
+    return call
+
+
+def compare(claim: Claim, recomputed: dict[str, Any]) -> Verification:
     claimed = claim.model_dump(exclude=_NOT_COMPUTED)
-    changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed)), 100))
-    found = list(islice(differences(claimed, recomputed), 100))
+    changed = list(islice(differences(_pop_versions(claimed), _pop_versions(recomputed)), _MAX_DIFFERENCES))
+    found = list(islice(differences(claimed, recomputed), _MAX_DIFFERENCES))
     return Verification(matches=not found, tolerance=_TOLERANCE, differences=found, changed_versions=changed)
 
 
 def _pop_versions(result: Any) -> dict[str, Any]:
     """Take the versions out of a result and out of those within it, as a decision has. Return its own."""
-    if not isinstance(result, dict) or not isinstance(provenance := result.get("provenance"), dict):
+    if not isinstance(result, dict) or not isinstance(result.get("provenance"), dict):
         return {}
     for part in result.values():
         _pop_versions(part)
-    return {name: provenance.pop(name, None) for name in ("version", "libraries")}
+    return {name: result["provenance"].pop(name, None) for name in ("version", "libraries")}
 
 
 def differences(
@@ -46,17 +46,18 @@ def differences(
     """Compare two JSON values. An absent field is a null one."""
     if isinstance(claimed, dict) and isinstance(recomputed, dict):
         for name in recomputed | claimed:
-            slack = _slack(recomputed) if name == "attribution" else absolute
-            yield from differences(claimed.get(name), recomputed.get(name), f"{path}.{name}".removeprefix("."), slack)
+            tolerance = _attribution_tolerance(recomputed) if name == "attribution" else absolute
+            field_path = f"{path}.{name}".removeprefix(".")
+            yield from differences(claimed.get(name), recomputed.get(name), field_path, tolerance)
     elif isinstance(claimed, list) and isinstance(recomputed, list):
-        for at, (one, other) in enumerate(zip_longest(claimed, recomputed)):
-            yield from differences(one, other, f"{path}[{at}]")
+        for index, (one, other) in enumerate(zip_longest(claimed, recomputed)):
+            yield from differences(one, other, f"{path}[{index}]")
     elif not _agree(claimed, recomputed, absolute):
         yield Difference(path=path, claimed=claimed, recomputed=recomputed)
 
 
-def _slack(player: dict[str, Any]) -> float:
-    """A slope per dollar may be smaller than the absolute tolerance, so it is held to its own error."""
+def _attribution_tolerance(player: dict[str, Any]) -> float:
+    """A gradient per dollar may be smaller than the absolute tolerance, so it is held to its own error."""
     details = player.get("details") or {}
     if details.get("step") is None:
         return _TOLERANCE.absolute

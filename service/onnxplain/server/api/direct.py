@@ -1,0 +1,79 @@
+"""Routes that call their endpoint themselves, since FastAPI's injection takes longer than a cache hit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, get_type_hints
+
+from fastapi import FastAPI, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from onnxplain.contract.base import parse
+from onnxplain.contract.calls import Call
+from onnxplain.errors import InvalidRequest
+from onnxplain.server.dependencies import RequireRole, current_service
+from onnxplain.server.locales import preferred_locale
+
+
+class DirectRoute(APIRoute):
+    """A POST whose endpoint takes `service`, `principal`, `model` and `call`.
+
+    The role that it enforces and the type of its body are read from the endpoint's signature. It runs no other
+    dependency, so `check_direct_routes` refuses an application that gives it one.
+    """
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        self._require_role = _declared_role(path, self.dependant)
+        self._call_type: type[Call] = get_type_hints(endpoint)["call"]
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            return await super().handle(scope, receive, send)
+        request = Request(scope, receive)
+        service = await current_service(request)
+        principal = await self._require_role(request)
+        call = await self._read_call(request)
+        answer = self.endpoint(service=service, principal=principal, model=request.path_params["model"], call=call)
+        if len(call.records) > 1:
+            answer = _while_connected(request, answer)
+        response: Response = await answer
+        return await response(scope, receive, send)
+
+    async def _read_call(self, request: Request) -> Call:
+        if request.headers.get("content-type", "").startswith("multipart"):
+            raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
+        call = parse(self._call_type, await request.body())
+        if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
+            return call.replace(locale=preferred_locale(languages))
+        return call
+
+
+def check_direct_routes(app: FastAPI) -> None:
+    """Raise if the application, or a router on the way, adds a dependency that a direct route would skip."""
+    for route in iter_route_contexts(app.routes):
+        if isinstance(route.original_route, DirectRoute):
+            _declared_role(route.original_route.path, route.dependant)
+
+
+def _declared_role(path: str, dependant: Dependant) -> RequireRole:
+    declared = [dependency.call for dependency in dependant.dependencies if dependency.call is not current_service]
+    if len(declared) != 1 or not isinstance(declared[0], RequireRole):
+        raise TypeError(f"The direct route {path} runs one RequireRole and nothing else, but declares {declared}.")
+    return declared[0]
+
+
+async def _while_connected(request: Request, answer: Awaitable[Response]) -> Response:
+    """Drop a call's remaining records when its client hangs up, or retries would pile up behind work for nobody."""
+    working = asyncio.ensure_future(answer)
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

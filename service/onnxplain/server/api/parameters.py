@@ -1,0 +1,33 @@
+"""The parameters that several routes share."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from fastapi import Depends, Path
+from fastapi.openapi.models import Example
+
+from onnxplain.contract.jobs import Job
+from onnxplain.errors import InvalidRequest, listing, suggestion
+from onnxplain.server.dependencies import CanRead, Serving
+
+
+def example(value: object) -> dict[str, Example]:
+    """Return what /docs fills a field with, which must run against the demo."""
+    return {"demo": Example(value=value)}
+
+
+async def _known_job(service: Serving, principal: CanRead, job_id: str) -> Job:
+    return await service.jobs.get(principal, job_id)
+
+
+ModelPath = Annotated[str, Path(description="An id or a name.", openapi_examples=example("demo"))]
+KnownJob = Annotated[Job, Depends(_known_job)]
+
+
+def check_parts(form: Iterable[str], known: list[str]) -> None:
+    """Refuse a multipart form that has a part of another name."""
+    unknown = set(form).difference(known)
+    if unknown:
+        part = min(unknown)
+        hint = suggestion(part, known) or f" The parts are {listing(known)}."
+        raise InvalidRequest(f"Unknown part {part!r}.{hint}")
