@@ -22,7 +22,7 @@ PAGES = [
     *ROOT.glob("benchmarks/results/*"),
 ]
 # The others' commands need the reader's own files.
-RUNNABLE = ["../README", "api", "attributions", "counterfactuals", "decisions", "records", "jobs", "security"]
+RUNNABLE = ["../README", "api", "attributions", "counterfactuals", "decisions", "retention", "jobs", "security"]
 
 
 def blocks(name, language):
@@ -48,6 +48,11 @@ def abridged(actual, shown):
 @pytest.fixture(scope="module")
 def demo_files():
     return demo.sample_files()
+
+
+@pytest.fixture(scope="module")
+def demo_explainer():
+    return Explainer(*demo.build())
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
@@ -89,11 +94,57 @@ def test_the_export_examples_give_models_that_pass_their_check(tmp_path, monkeyp
         assert Explainer("model.onnx", "background.csv", check="check.csv").info.structure == "trees"
 
 
+def prose(page):
+    """Return a page without its code blocks, where a comment would look like a heading."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def broken_links(page):
+    """Return the relative links and images of a page whose file or heading does not exist."""
+    broken = []
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_a_page_and_its_heading(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / (path or page.name)
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_heading_or_image_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# A title\n```sh\n# comment\n```\n"
+        '[a](#a-title) [b](page.md#comment) [c](gone.md) <img src="gone.png"> [d](https://example.org)'
+    )
+    assert broken_links(page) == ["page.md#comment", "gone.md", "gone.png"]
+
+
+def test_the_readme_links_to_every_page_of_the_manual():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("name", ["algorithms", "console"])
+def test_the_source_paths_that_a_page_cites_exist(name):
+    paths = re.findall(r"`((?:engine|reports|contract|present|server)/[\w./]*)`", prose(ROOT / "docs" / f"{name}.md"))
+    assert paths
+    assert [path for path in paths if not (ROOT / "service" / "onnxplain" / path).exists()] == []
+
+
+@pytest.mark.parametrize("call", ["predict", "attribute", "counterfactuals", "decide"])
+def test_the_python_reference_lists_a_calls_options_and_real_arrays(call, demo_explainer):
+    row = re.search(rf"^\| \[?`{call}`.*?\|(.*)\|(.*)\|$", prose(ROOT / "docs" / "python.md"), re.MULTILINE)
+    options, arrays = (set(re.findall(r"`([a-z_]+)`", cell)) for cell in row.groups())
+    batch = getattr(demo_explainer, call)(demo.APPLICANT)
+    assert options == set(type(batch.options).model_fields) - {"locale"}
+    assert [name for name in arrays if not hasattr(batch, name)] == []
