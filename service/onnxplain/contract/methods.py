@@ -15,12 +15,15 @@ class MethodOptions(Input):
     needs_gradient: ClassVar[bool] = False  # so it does not apply where the output is a step function
     needs_baseline: ClassVar[bool] = True
     in_output_units: ClassVar[bool] = True  # its values are in the output's unit, and not per unit of a feature
+    sums_to_output: ClassVar[bool] = False  # its values lead from the baseline to the output, as in a waterfall
 
     # The default gives each of 2,000 background rows a pair of orders of 25 players.
     budget: Budget = 100_000
 
 
 class Shapley(MethodOptions):
+    sums_to_output = True
+
     name: Literal["shapley"] = "shapley"
     algorithm: Literal["auto", "sampling"] = "auto"
     replacement: Replacement = "marginal"
@@ -35,6 +38,7 @@ class Shapley(MethodOptions):
 
 class IntegratedGradients(MethodOptions):
     needs_gradient = True
+    sums_to_output = True
 
     name: Literal["integrated_gradients"] = "integrated_gradients"
     # The default lets the paths from 2,000 background rows of 25 features be refined once.
@@ -48,7 +52,9 @@ class IntegratedGradients(MethodOptions):
 
 
 class Gradient(MethodOptions):
-    needs_gradient, needs_baseline, in_output_units = True, False, False
+    needs_gradient = True
+    needs_baseline = False
+    in_output_units = False
 
     name: Literal["gradient"] = "gradient"
     probe: float | dict[str, float] | None = Field(
@@ -63,7 +69,9 @@ class GradientTimesInput(Gradient):
 
 
 class SmoothGrad(MethodOptions):
-    needs_gradient, needs_baseline, in_output_units = True, False, False
+    needs_gradient = True
+    needs_baseline = False
+    in_output_units = False
 
     name: Literal["smoothgrad"] = "smoothgrad"
     noise: float = Field(0.1, ge=0.001, le=10, description="Its standard deviation, as a share of a feature's spread.")
@@ -87,5 +95,6 @@ def _named(method: Any) -> Any:
 
 _Methods = Shapley | IntegratedGradients | Gradient | GradientTimesInput | SmoothGrad | Occlusion | Surrogate
 Method = Annotated[_Methods, Field(discriminator="name"), BeforeValidator(_named)]
-METHOD_NAMES = [kind().name for kind in get_args(_Methods)]
-SMOOTH_METHODS = {kind().name for kind in get_args(_Methods) if kind.needs_gradient}
+METHOD_OPTIONS: dict[str, type[MethodOptions]] = {kind().name: kind for kind in get_args(_Methods)}
+METHOD_NAMES = list(METHOD_OPTIONS)
+SMOOTH_METHODS = {name for name, kind in METHOD_OPTIONS.items() if kind.needs_gradient}

@@ -66,14 +66,18 @@ class ModelInfo(Output):
         return match_class(self.spec.output.class_ if label is None else label, self.classes)
 
 
+def find_class(label: Label | float, classes: list[Label]) -> Label | None:
+    """Return the class that equals a label, as a value or as text, or None if there is none."""
+    return next((known for known in classes if label == known or str(label) == str(known)), None)
+
+
 def match_class(label: Label | None, classes: list[Label] | None) -> Label | None:
     """Return the model's own spelling of a class; a model of one score has none."""
     if classes is None:
         if label is not None:
             raise NotApplicable("This model gives one score and has no classes. Leave `class` out.")
         return None
-    for known in classes:
-        if label is not None and (label == known or str(label) == str(known)):
-            return known
+    if label is not None and (known := find_class(label, classes)) is not None:
+        return known
     cause = "No class was chosen" if label is None else f"The model has no class {label!r}"
     raise NotApplicable(f"{cause}. Set `class`, in the request or the spec's `output`, to one of {listing(classes)}.")

@@ -1,20 +1,22 @@
 """The one Python entry point, used by workers, the command line and notebooks."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any, Self, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import IO, Any, Never, Self, cast
 
 import numpy as np
 import onnx
 import polars as pl
+from numpy.typing import ArrayLike
 
-from onnxplain.contract.attributions import AttributionOptions
-from onnxplain.contract.base import parse
+from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
+from onnxplain.contract.base import Label, Locale, Scale, parse
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.decisions import DecisionOptions
+from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
-from onnxplain.contract.spec import Spec
+from onnxplain.contract.spec import Cutoff, Spec
 from onnxplain.engine import python_inputs
 from onnxplain.engine.arrays import Rows
 from onnxplain.engine.attribution.task import Attributions, attribute
@@ -33,6 +35,8 @@ File = str | os.PathLike[str] | bytes | IO[Any]
 # One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
 Records = Mapping[str, Any] | Iterable[Any] | pl.LazyFrame | Source
 
+_SHAPLEY = Shapley()
+
 # Each task is a function of a model, the task's resolved options and valid rows.
 _TASKS: dict[str, Callable[[Model, Any, Rows], Batch[Any, Any]]] = {
     PredictionOptions.task: predict,
@@ -46,6 +50,31 @@ class Explainer:
     """An ONNX model with its background and spec. Loading runs every check that an upload gets.
 
     It keeps what it has worked out between calls, so give each thread its own.
+
+    Parameters
+    ----------
+    model : path, bytes, open file or onnx.ModelProto
+        The graph to explain.
+    background : table of shape (n_rows, n_features), optional
+        Rows like those that the model is used on. Baselines, costs and "outside the data" come from it.
+    spec : path, bytes, JSON text or dict, optional
+        What the graph does not say: labels, the threshold, and what an applicant can change.
+    weights : dict of bytes, optional
+        External data files by name. For a model given as a path, they are read from beside it.
+    check : table of shape (n_rows, n_features + 1), optional
+        Records with the training library's own `prediction`, which the graph must reproduce.
+
+    Attributes
+    ----------
+    info : ModelInfo
+        The model's features, classes, scales, methods and warnings.
+
+    Examples
+    --------
+    >>> from onnxplain import Explainer, demo
+    >>> explainer = Explainer(*demo.build())
+    >>> explainer.info.structure
+    'trees'
     """
 
     def __init__(
@@ -57,7 +86,6 @@ class Explainer:
         weights: Mapping[str, bytes] | None = None,
         check: Records | None = None,
     ) -> None:
-        """`weights` maps external data files' names to their bytes; for a path, they are read from beside it."""
         file, weights = python_inputs.model_files(model, weights)
         parsed = python_inputs.as_spec(spec)
         background_table = python_inputs.as_background(background, file, weights, parsed)
@@ -73,19 +101,275 @@ class Explainer:
         explainer.info = model.info
         return explainer
 
-    def predict(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Predictions:
-        return cast(Predictions, self.run(self._parse(PredictionOptions, options), records, decimal_mark))
+    def predict(
+        self,
+        records: Records,
+        *,
+        scale: Scale | None = None,
+        class_: Label | None = None,
+        locale: Locale = "en",
+        decimal_mark: DecimalMark | None = None,
+        **unknown: Never,
+    ) -> Predictions:
+        """Return the model's output for each record, and its outcome where the spec has a threshold.
 
-    def attribute(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Attributions:
-        return cast(Attributions, self.run(self._parse(AttributionOptions, options), records, decimal_mark))
+        Parameters
+        ----------
+        records : record, list of records, table, or array of shape (n_records, n_features)
+            A table is a data frame, or a file's path or bytes.
+        scale : {"probability", "logit", "score"}, optional
+            One of `info.scales`. By default the probability, or the score of a model that has none.
+        class_ : bool, int or str, optional
+            The class whose output is given. By default the spec's.
+        locale : {"en", "zh"}
+            The language of labels, units and alt text.
+        decimal_mark : {".", ","}, optional
+            Needed only where a file's numbers, such as 1.234, can be read both ways.
+
+        Returns
+        -------
+        Predictions
+            A sequence of one result for each record. `outputs` and `approved` have shape (n_records,), and
+            `approved` is None without a threshold.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> explainer = Explainer(*demo.build())
+        >>> explainer.predict(demo.APPLICANT)[0].decision
+        'decline'
+        """
+        keywords = {
+            "scale": scale,
+            "class_": class_,
+            "locale": locale,
+        }
+        options = self._parse(PredictionOptions, keywords, unknown)
+        return cast(Predictions, self.run(options, records, decimal_mark))
+
+    def attribute(
+        self,
+        records: Records,
+        *,
+        method: Method | Mapping[str, Any] = _SHAPLEY,
+        scale: Scale | None = None,
+        class_: Label | None = None,
+        labels: ArrayLike | None = None,
+        baseline: BaselineChoice | Records = "background",
+        compare_baselines: Sequence[BaselineChoice | Records] = (),
+        grouped: bool = False,
+        seed: int = 0,
+        locale: Locale = "en",
+        decimal_mark: DecimalMark | None = None,
+        **unknown: Never,
+    ) -> Attributions:
+        """Attribute each record's output to its features.
+
+        By default the values are interventional Shapley values. They are exact on the scales in
+        `info.exact_scales`. Elsewhere they are exact if the budget allows, and otherwise have standard errors.
+
+        Parameters
+        ----------
+        records : record, list of records, table, or array of shape (n_records, n_features)
+            A table is a data frame, or a file's path or bytes.
+        method : dict
+            A name from `info.methods` with that method's options, such as {"name": "occlusion"}.
+        scale : {"logit", "probability", "score", "loss"}, optional
+            The output to explain. By default the first of `info.scales`.
+        class_ : bool, int or str, optional
+            The class whose output is explained. By default the spec's.
+        labels : array-like of shape (n_records,), optional
+            Each record's true class or value. It goes with the scale "loss".
+        baseline : {"background", "approved", "near_cutoff", "median"} or table
+            The rows that a record is compared with.
+        compare_baselines : list
+            Further baselines, whose values are set beside those from `baseline`.
+        grouped : bool
+            Make each of the spec's groups one player. Otherwise each feature is a player.
+        seed : int
+            For values that are sampled. The same seed gives the same result.
+        locale : {"en", "zh"}
+            The language of labels, units and alt text.
+        decimal_mark : {".", ","}, optional
+            Needed only where a file's numbers, such as 1.234, can be read both ways.
+
+        Returns
+        -------
+        Attributions
+            A sequence of one result for each record. `values` and `std_errors` have shape (n_records, n_players),
+            in the order of `players`. `outputs`, `baseline_values`, `residuals` and `exact` have shape (n_records,).
+
+        References
+        ----------
+        Lundberg et al., "From local explanations to global understanding with explainable AI for trees",
+        Nature Machine Intelligence 2, 2020.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> explainer = Explainer(*demo.build())
+        >>> batch = explainer.attribute(demo.APPLICANT)
+        >>> batch.values.shape
+        (1, 11)
+        >>> batch[0].exact
+        True
+        """
+        keywords = {
+            "method": method,
+            "scale": scale,
+            "class_": class_,
+            "labels": labels,
+            "baseline": baseline,
+            "compare_baselines": compare_baselines,
+            "grouped": grouped,
+            "seed": seed,
+            "locale": locale,
+        }
+        options = self._parse(AttributionOptions, keywords, unknown)
+        return cast(Attributions, self.run(options, records, decimal_mark))
 
     def counterfactuals(
-        self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any
+        self,
+        records: Records,
+        *,
+        count: int = 3,
+        max_changes: int = 3,
+        target: Cutoff | Mapping[str, Any] | None = None,
+        frozen: Sequence[str] = (),
+        within_support: bool = False,
+        class_: Label | None = None,
+        locale: Locale = "en",
+        decimal_mark: DecimalMark | None = None,
+        **unknown: Never,
     ) -> Counterfactuals:
-        return cast(Counterfactuals, self.run(self._parse(CounterfactualOptions, options), records, decimal_mark))
+        """Find the cheapest changes, among those that the spec allows, that bring each record to a target.
 
-    def decide(self, records: Records, *, decimal_mark: DecimalMark | None = None, **options: Any) -> Decisions:
-        return cast(Decisions, self.run(self._parse(DecisionOptions, options), records, decimal_mark))
+        Parameters
+        ----------
+        records : record, list of records, table, or array of shape (n_records, n_features)
+            A table is a data frame, or a file's path or bytes.
+        count : int
+            The most options to give for one record.
+        max_changes : int
+            The most features that one option changes.
+        target : dict, optional
+            The rule to meet, such as {"approve_if": "<", "threshold": 0.3}. By default the spec's `decision`.
+        frozen : list of str
+            Features that these applicants cannot change.
+        within_support : bool
+            Rule out options that are outside the data, and further out than the record.
+        class_ : bool, int or str, optional
+            The class whose probability `target` is about. By default the spec's.
+        locale : {"en", "zh"}
+            The language of labels, units and alt text.
+        decimal_mark : {".", ","}, optional
+            Needed only where a file's numbers, such as 1.234, can be read both ways.
+
+        Returns
+        -------
+        Counterfactuals
+            A sequence of one result for each record. `outputs`, `statuses` and `costs` have n_records entries.
+            A cost is the first option's, or NaN. Only the status "optimal" says that it is proved cheapest.
+
+        References
+        ----------
+        Ustun, Spangher and Liu, "Actionable Recourse in Linear Classification", FAT* 2019.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> explainer = Explainer(*demo.build())
+        >>> explainer.counterfactuals(demo.APPLICANT, count=1).statuses
+        ['optimal']
+        """
+        keywords = {
+            "count": count,
+            "max_changes": max_changes,
+            "target": target,
+            "frozen": frozen,
+            "within_support": within_support,
+            "class_": class_,
+            "locale": locale,
+        }
+        options = self._parse(CounterfactualOptions, keywords, unknown)
+        return cast(Counterfactuals, self.run(options, records, decimal_mark))
+
+    def decide(
+        self,
+        records: Records,
+        *,
+        baseline: BaselineChoice | Records = "near_cutoff",
+        count: int = 3,
+        max_changes: int = 3,
+        target: Cutoff | Mapping[str, Any] | None = None,
+        frozen: Sequence[str] = (),
+        within_support: bool = True,
+        scores: ArrayLike | None = None,
+        seed: int = 0,
+        locale: Locale = "en",
+        decimal_mark: DecimalMark | None = None,
+        **unknown: Never,
+    ) -> Decisions:
+        """Return each record's outcome and, for a decline, its principal reasons and the ways forward.
+
+        The reasons are the features, or the spec's groups, with the most adverse Shapley values.
+
+        Parameters
+        ----------
+        records : record, list of records, table, or array of shape (n_records, n_features)
+            A table is a data frame, or a file's path or bytes.
+        baseline : {"near_cutoff", "approved", "background", "median"} or table
+            Whom the reasons compare an applicant with.
+        count : int
+            The most ways forward. 0 gives reasons alone.
+        max_changes : int
+            The most features that one option changes.
+        target : dict, optional
+            The rule to meet, such as {"approve_if": "<", "threshold": 0.3}. By default the spec's `decision`.
+        frozen : list of str
+            Features that these applicants cannot change.
+        within_support : bool
+            Rule out options that are outside the data, and further out than the record.
+        scores : array-like of shape (n_records,), optional
+            The probability or score that each record was decided on. The call fails if the model disagrees.
+        seed : int
+            For values that are sampled. The same seed gives the same result.
+        locale : {"en", "zh"}
+            The language of labels, units and alt text.
+        decimal_mark : {".", ","}, optional
+            Needed only where a file's numbers, such as 1.234, can be read both ways.
+
+        Returns
+        -------
+        Decisions
+            A sequence of one result for each record. `outputs`, `approved` and `needs_review` have shape
+            (n_records,).
+
+        References
+        ----------
+        Regulation B, 12 CFR 1002.9(b)(2), on the principal reasons in an adverse action notice.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> explainer = Explainer(*demo.build())
+        >>> decision = explainer.decide(demo.APPLICANT, count=0)[0]
+        >>> decision.reasons[0].text
+        'Credit card balances are high for their limits'
+        """
+        keywords = {
+            "baseline": baseline,
+            "count": count,
+            "max_changes": max_changes,
+            "target": target,
+            "frozen": frozen,
+            "within_support": within_support,
+            "scores": scores,
+            "seed": seed,
+            "locale": locale,
+        }
+        options = self._parse(DecisionOptions, keywords, unknown)
+        return cast(Decisions, self.run(options, records, decimal_mark))
 
     def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""
@@ -98,7 +382,8 @@ class Explainer:
     def run_rows(self, options: Options, rows: Rows) -> Batch[Any, Any]:
         """Do a task on rows that `encode` gave without a fault. `options` are resolved."""
         for name in options.per_record:
-            if (given := getattr(options, name)) is not None and len(given) != len(rows):
+            given = getattr(options, name)
+            if given is not None and len(given) != len(rows):
                 raise InvalidRequest(f"`{name}` needs one entry for each of the {len(rows)} records, not {len(given)}.")
         return _TASKS[options.task](self.model, options, rows)
 
@@ -115,13 +400,19 @@ class Explainer:
             table = records_by_name  # numpy has turned its numbers into text, which a table reads back
         elif isinstance(table, list):
             return encoder.from_records(table)
-        if (few := few_records(table)) and not (plain := encoder.from_records(few))[1]:
-            return plain
+        if few := few_records(table):  # a short cut, for a frame whose names and types are exactly right
+            rows, faults = encoder.from_records(few)
+            if not faults:
+                return rows, faults
         table = read_table(table, expected=encoder.required)
         return encoder.from_table(settled(table, encoder.features, self.model.background, decimal_mark))
 
-    def _parse(self, kind: type[Options], options: Mapping[str, Any]) -> Options:
-        return parse(kind, python_inputs.as_options(options, self._baseline_records))
+    def _parse(self, kind: type[Options], keywords: dict[str, Any], unknown: Mapping[str, Any]) -> Options:
+        """Validate a call's keywords. Unknown ones come here too, so that the error can offer the nearest name."""
+        given = keywords | dict(unknown)
+        if "class" in given and given.get("class_") is None:  # JSON's spelling, from an unpacked dictionary
+            given.pop("class_", None)
+        return parse(kind, python_inputs.as_options(given, self._baseline_records))
 
     def _baseline_records(self, baseline: Records) -> list[dict[str, Any]]:
         return [self.model.features.record(row) for row in sound_baseline_rows(*self.encode(baseline))]

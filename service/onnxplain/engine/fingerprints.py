@@ -42,6 +42,9 @@ class _Describer:
         if isinstance(value, ModuleType):  # it is passed around whole, so any of its attributes may be read
             file = getattr(value, "__file__", None)
             return Path(file).read_bytes() if file else value.__name__
+        return self._data(value)
+
+    def _data(self, value: Any) -> object:
         if isinstance(value, np.ndarray | np.generic):
             return repr(value.dtype), value.shape, value.tobytes()
         if isinstance(value, tuple | list):

@@ -28,23 +28,30 @@ def classes_of(info: ModelInfo) -> list[Label]:
 
 def read_labels(info: ModelInfo, table: Table, column: str) -> tuple[Floats, dict[int, str]]:
     """Return each row's true value, or its class's index in `classes_of`; and by row why one is NaN."""
-    column = column if column in table.frame else column_for(table, column, "label")
-    values, faults = table.numbers(column)
-    texts = table.texts(column)
-    if not (classes := classes_of(info)):
-        values[np.isinf(values)] = np.nan
-        cause = "The label must be a finite number."
-    else:
-        names = [str(label) for label in classes]
-        by_name = {name.lower(): place for place, name in enumerate(names)}
-        named = texts.str.to_lowercase().replace_strict(by_name, default=None, return_dtype=pl.Float64)
-        places = named.to_numpy(writable=True)
-        for place, label in enumerate(classes):
-            places[(texts == names[place]).fill_null(False).to_numpy()] = place
-            if not isinstance(label, str):
-                places[values == label] = place
-        values, faults, cause = places, {}, f"The label must be one of {listing(classes)}."
-    return values, {row: faults.get(row, cause) for row in np.flatnonzero(np.isnan(values)).tolist()}
+    if column not in table.frame:
+        column = column_for(table, column, "label")
+    numbers, unread = table.numbers(column)
+    if classes := classes_of(info):
+        indices = _class_indices(classes, table.texts(column), numbers)
+        return indices, dict.fromkeys(_nan_rows(indices), f"The label must be one of {listing(classes)}.")
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers, {row: unread.get(row, "The label must be a finite number.") for row in _nan_rows(numbers)}
+
+
+def _class_indices(classes: list[Label], texts: pl.Series, numbers: Floats) -> Floats:
+    """Match a file's cells to classes: in any letter case, and then, overriding that, by exact text or number."""
+    by_name = {str(label).lower(): index for index, label in enumerate(classes)}
+    in_any_case = texts.str.to_lowercase().replace_strict(by_name, default=None, return_dtype=pl.Float64)
+    indices = in_any_case.to_numpy(writable=True)
+    for index, label in enumerate(classes):
+        indices[(texts == str(label)).fill_null(False).to_numpy()] = index
+        if not isinstance(label, str):
+            indices[numbers == label] = index
+    return indices
+
+
+def _nan_rows(values: Floats) -> list[int]:
+    return list(np.flatnonzero(np.isnan(values)).tolist())
 
 
 def positive_class(info: ModelInfo) -> int:

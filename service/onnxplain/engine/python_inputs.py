@@ -77,6 +77,11 @@ def as_table(source: Any, role: str) -> Any:
         return source
     if _is_file(source):
         return _read(source, role, InvalidTable)
+    return _from_object(source, role)
+
+
+def _from_object(source: Any, role: str) -> Any:
+    """Read another library's frame or array, or Python's own containers."""
     if isinstance(source, pl.LazyFrame):
         return source.collect()
     if hasattr(source, "iloc"):

@@ -31,8 +31,10 @@ def decision_sentences(result: Decision, words: Language) -> Iterator[str]:
         options = [advice.closest] if advice.closest else advice.options
         if all(change.label != change.feature for option in options for change in option.changes):
             yield from _ways_forward(advice, words)
+        elif advice.options:
+            yield words.say("decision.ask")
         else:
-            yield words.say("decision.ask") if advice.options else words.say(f"advice.{advice.status}")
+            yield words.say(f"advice.{advice.status}")
 
 
 def counterfactual_sentences(result: Counterfactual, words: Language) -> Iterator[str]:
@@ -65,12 +67,15 @@ def cautions(option: Option, words: Language) -> Iterator[str]:
 
 
 def instruction(change: Change, words: Language) -> str:
-    before, after = change.from_, change.to
+    before = change.from_
+    after = change.to
     kind = "switch"
     if isinstance(before, int | float) and isinstance(after, int | float):
         kind = "raise" if after > before else "lower"
+    if change.derived:
+        kind = "derived"
     before, after = _ends(change, change.unit, words)
-    text = words.say(f"change.{'derived' if change.derived else kind}", label=change.label, before=before, after=after)
+    text = words.say(f"change.{kind}", label=change.label, before=before, after=after)
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
@@ -81,7 +86,8 @@ def short_change(change: Change, words: Language) -> str:
 
 def _ends(change: Change, unit: str | None, words: Language) -> tuple[str, str]:
     """An advised value is written in full, since that very number was checked. Only a derived one is rounded."""
-    before, after = change.from_, change.to
+    before = change.from_
+    after = change.to
     if change.derived and isinstance(before, int | float) and isinstance(after, int | float):
         first, last = words.apart(before, after)
         return words.measure(first, unit), words.measure(last, unit)
@@ -100,7 +106,9 @@ def standing(output: Quantity, cutoff: Cutoff | None, words: Language, goal: str
 
 def output_value(output: Quantity, cutoff: Cutoff | None, words: Language) -> str:
     marks = (cutoff.threshold, _aim(cutoff)) if cutoff else ()
-    return (words.percent if output.scale == "probability" else words.beside)(output.value, *marks)
+    if output.scale == "probability":
+        return words.percent(output.value, *marks)
+    return words.beside(output.value, *marks)
 
 
 def condition(cutoff: Cutoff, scale: Scale, words: Language) -> str:
@@ -108,6 +116,7 @@ def condition(cutoff: Cutoff, scale: Scale, words: Language) -> str:
 
 
 def _aim(cutoff: Cutoff) -> float:
+    """Return the threshold moved by the margin. Fifteen digits drop the binary rounding of the sum."""
     return float(f"{cutoff.threshold + cutoff.sign * cutoff.margin:.15g}")
 
 

@@ -4,23 +4,24 @@ from collections.abc import Iterator
 
 from onnxplain.contract.attributions import LEADING_PLAYERS, Attribution, BaselineInfo, PlayerAttribution
 from onnxplain.contract.decisions import ComparedWith
+from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
 from onnxplain.present.language import Language
 
 
 def attribution_sentences(result: Attribution, words: Language) -> Iterator[str]:
-    say, number = words.say, words.number
     yield output_sentence(result, words)
     yield from _players(result, words)
     yield exactness(result, words)
     if any(player.std_error for player in result.attributions[:LEADING_PLAYERS]):
-        yield say("attribution.errors")
+        yield words.say("attribution.errors")
     if result.completeness_residual and not is_complete(result):
-        yield say("attribution.residual", residual=number(result.completeness_residual, signed=True))
+        yield words.say("attribution.residual", residual=words.number(result.completeness_residual, signed=True))
     yield from _findings(result, words)
 
 
 def output_sentence(result: Attribution, words: Language) -> str:
-    output, baseline = result.output, result.baseline
+    output = result.output
+    baseline = result.baseline
     if baseline is None:
         return words.say("attribution.output", output=words.number(output.value), unit=output.unit)
     now, before = words.apart(output.value, baseline.value)
@@ -29,44 +30,47 @@ def output_sentence(result: Attribution, words: Language) -> str:
 
 
 def _players(result: Attribution, words: Language) -> Iterator[str]:
-    say, number, kind = words.say, words.number, "attribution.slope_" if has_slopes(result) else "attribution."
+    kind = "attribution.slope_" if has_slopes(result) else "attribution."
     players = [(player, player.attribution) for player in result.attributions if player.attribution is not None]
     named = [(player, size) for player, size in players[:LEADING_PLAYERS] if size]
     for player, size in named:
-        value, error = player_value(player, words), player.std_error
-        yield say(
+        value = player_value(player, words)
+        error = player.std_error
+        yield words.say(
             kind + ("up" if size > 0 else "down"),
-            player=say("attribution.player", label=player.label, value=value) if value else player.label,
-            amount=f"{number(abs(size))} ± {number(error, 2)}" if error else number(abs(size)),
+            player=words.say("attribution.player", label=player.label, value=value) if value else player.label,
+            amount=f"{words.number(abs(size))} ± {words.number(error, 2)}" if error else words.number(abs(size)),
             unit=player.unit,
         )
     rest = [size for _, size in players[len(named) :]]
     if any(rest):
-        yield say(f"{kind}rest", count=len(rest), total=number(sum(rest), signed=True))
+        yield words.say(f"{kind}rest", count=len(rest), total=words.number(sum(rest), signed=True))
     elif rest:
-        yield say(kind + ("rest_zero" if named else "all_zero"), count=len(rest))
+        yield words.say(kind + ("rest_zero" if named else "all_zero"), count=len(rest))
     if without := len(result.attributions) - len(players):
-        yield say("attribution.no_slope", count=without)
+        yield words.say("attribution.no_slope", count=without)
 
 
 def _findings(result: Attribution, words: Language) -> Iterator[str]:
     """What only some methods and options report."""
-    say, number = words.say, words.number
     if found := result.diagnostics:
         if found.converged is False:
-            yield say("attribution.not_converged")
+            yield words.say("attribution.not_converged")
         if found.fit_error is not None:
-            yield say("attribution.fit", error=number(found.fit_error))
+            yield words.say("attribution.fit", error=words.number(found.fit_error))
         if found.outside_share:
-            yield say("attribution.outside", share=words.percent(found.outside_share))
+            yield words.say("attribution.outside", share=words.percent(found.outside_share))
         if found.conditional_model:
-            yield say("attribution.conditional")
+            yield words.say("attribution.conditional")
     if result.interactions and (pair := result.interactions[0]).value:
         labels = [player.label for player in result.attributions if player.feature in pair.features]
-        yield say("attribution.interaction", pair=words.listed(labels), value=number(pair.value, signed=True))
+        yield words.say(
+            "attribution.interaction", pair=words.listed(labels), value=words.number(pair.value, signed=True)
+        )
     for other in result.comparisons or []:
-        rows, change = baseline_name(other.baseline, words), number(abs(other.largest_change))
-        yield say("attribution.comparison", rows=rows, change=change, count=abs(other.largest_rank_change))
+        rows = baseline_name(other.baseline, words)
+        change = words.number(abs(other.largest_change))
+        yield words.say("attribution.comparison", rows=rows, change=change, count=abs(other.largest_rank_change))
 
 
 def exactness(result: Attribution, words: Language) -> str:
@@ -76,12 +80,21 @@ def exactness(result: Attribution, words: Language) -> str:
 
 
 def method_name(result: Attribution, words: Language) -> str:
-    return words.say(f"method.{(result.provenance.method or {})['name']}")
+    return words.say(f"method.{_method_key(result)}")
+
+
+def method_of(result: Attribution) -> type[MethodOptions]:
+    """Return the class that declares what kind of values the result's method gives."""
+    return METHOD_OPTIONS[_method_key(result)]
+
+
+def _method_key(result: Attribution) -> str:
+    return str((result.provenance.method or {})["name"])
 
 
 def has_slopes(result: Attribution) -> bool:
     """Slopes are each in a unit of their own, so they cannot be added."""
-    return (result.provenance.method or {})["name"] in ("gradient", "smoothgrad")
+    return not method_of(result).in_output_units
 
 
 def is_complete(result: Attribution) -> bool:

@@ -16,7 +16,8 @@ from onnxplain.contract.base import Locale, Value
 # Enough to tell any two float64 values apart.
 _ALL_DIGITS = 17
 # Between these, a number is written out; beyond them it gets an exponent.
-_SMALLEST, _LARGEST = 1e-5, 1e16
+_SMALLEST = 1e-5
+_LARGEST = 1e16
 
 
 class Language:
@@ -36,7 +37,8 @@ class Language:
     def say(self, key: str, /, **fields: Any) -> str:
         """Fill in a message. The field `count` picks its plural form."""
         message = self.messages[key]
-        if (count := fields.get("count")) is not None:
+        count = fields.get("count")
+        if count is not None:
             fields["count"] = self.exact(count)
             if isinstance(message, dict):
                 message = message.get(self.babel.plural_form(count), message["other"])
@@ -44,7 +46,7 @@ class Language:
         return text
 
     def term(self, section: str, name: str) -> str:
-        """Word one of an open set of names, such as a slice's; one that the catalogue lacks stays as it is."""
+        """Translate one of an open set of names, such as a slice's; one that the catalogue lacks stays as it is."""
         term: str = self.messages.get(f"{section}.{name}", name)
         return term
 

@@ -17,7 +17,8 @@ _STRUCTURE_NAMES: dict[type, str] = {Ensemble: "trees", Additive: "additive"}
 
 
 def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
-    head, rows = model.head, model.background
+    head = model.head
+    rows = model.background
     label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
     formed = [scale for scale in head.scales if model.engine.has_form(head.reading(scale, label))]
     structures = {scale: found for scale in formed if (found := model.function(scale, label).body) is not None}
@@ -26,13 +27,11 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
         message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
         warnings = [*warnings, Notice(code="structure_not_used", message=message)]
     background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
-    spec = json.dumps(model.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    identity = [model_hash, background.hash if background else "", spec]
     features = _features(model)
-    sloped = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
-    is_stepped = not any(features[index].has_slope for index in sloped)
+    differentiable = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
+    is_stepped = not any(features[index].has_slope for index in differentiable)
     return ModelInfo(
-        id=hashlib.sha256("\n".join(identity).encode()).hexdigest(),
+        id=_model_id(model, model_hash, background),
         model_hash=model_hash,
         warnings=warnings + _advice(model, checked=checked),
         export_check="passed" if checked else "not_run",
@@ -47,8 +46,17 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
     )
 
 
+def _model_id(model: Model, model_hash: str, background: BackgroundInfo | None) -> str:
+    """Hash all that a result depends on: the files, the background's values and the spec with its defaults."""
+    spec = json.dumps(model.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    identity = [model_hash, background.hash if background else "", spec]
+    return hashlib.sha256("\n".join(identity).encode()).hexdigest()
+
+
 def _features(model: Model) -> list[FeatureInfo]:
-    lineage, output, described = model.engine.lineage, model.head.tensors.output, []
+    lineage = model.engine.lineage
+    output = model.head.tensors.output
+    described = []
     transforms = lineage.transforms()
     stepped = lineage.features_reaching(output) - lineage.features_reaching(output, smoothly=True)
     for index, feature in enumerate(model.features):
@@ -70,20 +78,27 @@ def _features(model: Model) -> list[FeatureInfo]:
 
 
 def _advice(model: Model, *, checked: bool) -> list[Notice]:
-    rows = None if model.background is None else len(model.background)
-    notices = {
-        "export_not_checked": not checked
-        and "No `check` file was sent, so a wrong export or a wrong column order would go unnoticed.",
-        "no_background": rows is None and "There is no background, so each request must bring its own baseline.",
-        "small_background": rows is not None
-        and rows < _STEADY_BACKGROUND_ROWS
-        and f"The background has only {rows} rows, so attributions would move with another sample. Send 1,000 or more.",
-        "scores_reversed": model.head.is_reversed
-        and "The graph files each class's score under the other class, as its own label shows. They are read so.",
-        "inputs_ignored": bool(ignored := model.encoder.ignored)
-        and f"The output never reads {listing(ignored)}, so records need not hold that, and it is ignored if they do.",
-        "no_class": model.head.classes is not None
-        and model.spec.output.class_ is None
-        and "The spec has no output.class, so each request must give `class`.",
-    }
-    return [Notice(code=code, message=message) for code, message in notices.items() if message]
+    """Return the warnings about what the upload lacks, and about how the graph is read."""
+    messages = {}
+    if not checked:
+        messages["export_not_checked"] = (
+            "No `check` file was sent, so a wrong export or a wrong column order would go unnoticed."
+        )
+    if model.background is None:
+        messages["no_background"] = "There is no background, so each request must bring its own baseline."
+    elif len(model.background) < _STEADY_BACKGROUND_ROWS:
+        messages["small_background"] = (
+            f"The background has only {len(model.background)} rows, so attributions would move with another sample. "
+            "Send 1,000 or more."
+        )
+    if model.head.is_reversed:
+        messages["scores_reversed"] = (
+            "The graph files each class's score under the other class, as its own label shows. They are read so."
+        )
+    if ignored := model.encoder.ignored:
+        messages["inputs_ignored"] = (
+            f"The output never reads {listing(ignored)}, so records need not hold that, and it is ignored if they do."
+        )
+    if model.head.classes is not None and model.spec.output.class_ is None:
+        messages["no_class"] = "The spec has no output.class, so each request must give `class`."
+    return [Notice(code=code, message=message) for code, message in messages.items()]

@@ -1,7 +1,7 @@
 """Load a model from its files, running every check that an upload must pass."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from onnxplain.contract import limits
 from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import Spec
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Floats, Predict, Rows
 from onnxplain.engine.model import probes
 from onnxplain.engine.model.check.run import run_check
 from onnxplain.engine.model.describe import describe
@@ -28,7 +28,7 @@ from onnxplain.engine.model.onnx.files import hash_files, read_uploaded, simplif
 from onnxplain.engine.model.onnx.graph import Graph
 from onnxplain.engine.model.onnx.inputs import Inputs, read_inputs
 from onnxplain.engine.model.onnx.lineage import Lineage
-from onnxplain.engine.model.onnx.outputs import Tensors, find_tensors, read_head
+from onnxplain.engine.model.onnx.outputs import Head, Tensors, find_tensors, read_head
 from onnxplain.engine.model.onnx.tree_operators import read_trees
 from onnxplain.engine.model.subgraphs import SubgraphRunner
 from onnxplain.engine.trees.ensemble import Trees
@@ -36,6 +36,19 @@ from onnxplain.errors import Fault, InvalidModel, InvalidSpec, InvalidTable, Ove
 from onnxplain.tables import Table, read_table
 
 _MAX_FAULTS = 100
+
+
+@dataclass(frozen=True)
+class _Upload:
+    """What is known of a model from its files alone, before the graph is run."""
+
+    graph: Graph
+    trees: dict[str, Trees]
+    inputs: Inputs
+    tensors: Tensors
+    spec: Spec
+    background: Table | None
+    is_stored: bool  # the service accepted it once, so it must still load
 
 
 def load_model(
@@ -54,12 +67,15 @@ def load_model(
     inputs = read_inputs(graph, tensors.output, spec, None if table is None else table.columns)
     check_names(spec, inputs.names, inputs.ignored)
     is_stored = vetting != "refuse"
+    upload = _Upload(
+        graph=graph, trees=trees, inputs=inputs, tensors=tensors, spec=spec, background=table, is_stored=is_stored
+    )
     try:
-        model = _build(graph, trees, inputs, tensors, spec, table, batch=None, is_stored=is_stored)
+        model = _build(upload, batch=None)
     except InvalidModel:
         if inputs.fixed_batch is None or inputs.fixed_batch > limits.RECORDS:
             raise
-        model = _build(graph, trees, inputs, tensors, spec, table, batch=inputs.fixed_batch, is_stored=is_stored)
+        model = _build(upload, batch=inputs.fixed_batch)
         message = "The graph only runs at its fixed batch size, which is slow. Export it with a dynamic batch axis."
         warnings.append(Notice(code="fixed_batch", message=message))
     if check is not None:
@@ -73,68 +89,103 @@ def load_model(
     return model
 
 
-def _build(
-    graph: Graph,
-    trees: dict[str, Trees],
-    inputs: Inputs,
-    tensors: Tensors,
-    spec: Spec,
-    table: Table | None,
-    *,
-    batch: int | None,
-    is_stored: bool,
-) -> Model:
-    lineage = Lineage(graph, inputs.ports, tensors.wanted, batch)
+def _build(upload: _Upload, *, batch: int | None) -> Model:
+    """Run the graph to learn its features and outputs. `batch` is the one number of rows that it takes, if any."""
+    spec = upload.spec
+    lineage = _trace(upload, batch)
+    features = read_features(upload.inputs, spec, lineage, upload.background)
+    table = upload.background
+    if table is not None:
+        table = settled(table, features, None, spec.decimal_mark, is_stored=upload.is_stored)
+    formulas = Formulas(spec, features, is_stored=upload.is_stored)
+    engine = SubgraphRunner(upload.graph, lineage, features, upload.trees, batch)
+    summary = _summary_of(engine, upload.tensors)
+
+    background = None if table is None else _encode_background(table, features, formulas)
+    sample = probes.sample_rows(features, _without_gaps(background, features), summary)
+    probes.check_rows_are_independent(engine, summary, sample)
+
+    features = _learn_domains(engine, summary, sample, background)
+    encoder = Encoder(features, formulas, upload.inputs.ignored)
+    if background is not None:
+        _check_background(background, Encoder(features, formulas.for_background()), summary)
+
+    sample = probes.add_missing_values(features, sample)
+    sample = sample[np.isfinite(predict_or_nan(summary, sample))]
+    head = _read_outputs(upload, engine, sample)
+    return Model(
+        spec=fill_spec(spec, upload.inputs, encoder, head, background),
+        encoder=encoder,
+        background=background,
+        engine=engine,
+        head=head,
+        probes=sample,
+    )
+
+
+def _trace(upload: _Upload, batch: int | None) -> Lineage:
+    """Follow the features through the graph, and refuse an output that cannot be explained."""
+    tensors = upload.tensors
+    lineage = Lineage(upload.graph, upload.inputs.ports, tensors.wanted, batch)
     output = lineage.values[tensors.output]
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiu" or not output.size:
         raise InvalidSpec(f"The output {tensors.name!r} holds no numbers. Set output.name to a score or probability.")
     if output.size > limits.CLASSES * lineage.rows:
         raise OverLimit(f"The output {tensors.name!r} has more than {limits.CLASSES:,} columns.")
-    features = read_features(inputs, spec, lineage, table)
-    table = None if table is None else settled(table, features, None, spec.decimal_mark, is_stored=is_stored)
-    formulas = Formulas(spec, features, is_stored=is_stored)
-    engine = SubgraphRunner(graph, lineage, features, trees, batch)
+    return lineage
+
+
+def _summary_of(engine: SubgraphRunner, tensors: Tensors) -> Predict:
+    """Return a function with one number a row, which is finite if all the outputs are, and moves if any does."""
     outputs = engine.table(tensors.output)
 
     def summary(rows: Rows) -> Floats:
-        """One number a row that is finite if all the outputs are, and moves if any does."""
         values = outputs(rows)
         return np.asarray(values @ np.arange(1.0, values.shape[1] + 1))
 
-    # Which values may be missing is learnt with the background's help, so it is first read as if any could be.
-    lenient = Features(
-        [replace(feature, takes_missing=feature.dtype.kind in "fO") for feature in features], inputs.ports
-    )
-    background = None if table is None else _encode(Encoder(lenient, formulas.for_background()), table, "background")
-    complete = (
-        None if background is None else np.where(np.isnan(background), _typical(features, background), background)
-    )
-    sample = probes.sample_rows(features, complete, summary)
-    probes.check_rows_are_independent(engine, summary, sample)
-    seen_missing = np.zeros(len(features), bool) if background is None else np.isnan(background).sum(axis=0) > 0
-    features = probes.with_missing_values(engine, summary, sample[:1], seen_missing)
-    features = with_whole_codes(features, engine, background)
-    encoder = Encoder(features, formulas, inputs.ignored)
-    if background is not None:
-        faults = Encoder(features, formulas.for_background()).faults_in(background) or [
-            Fault("The model gives no finite output for this row.", row)
-            for row in np.flatnonzero(~np.isfinite(predict_or_nan(summary, background))).tolist()
-        ]
-        _refuse_faults(faults, "background")
-    sample = probes.add_missing_values(encoder.features, sample)
-    sample = sample[np.isfinite(predict_or_nan(summary, sample))]
-    raw = lineage.values.get(tensors.raw or "", np.empty(0))
-    has_raw = tensors.raw is not None and raw.shape[:1] == (lineage.rows,)
-    raw_scores = engine.table(tensors.raw or "")(sample) if has_raw else None
-    head = read_head(tensors, spec.output, outputs(sample), raw_scores, lineage.rounding)
-    head = with_svm_columns_named(head, engine, sample)
-    return Model(fill_spec(spec, inputs, encoder, head, background), encoder, background, engine, head, sample)
+    return summary
 
 
-def _typical(features: Features, background: Rows) -> Floats:
-    """Return a value that is present for each feature: its first in the background."""
-    first = background[np.isnan(background).argmin(axis=0), np.arange(len(features))]
-    return np.where(np.isnan(first), [next(iter(feature.codes.values()), 1.0) for feature in features], first)
+def _encode_background(table: Table, features: Features, formulas: Formulas) -> Rows:
+    """Read it as if any value could be missing, since which ones may be is learnt with its help."""
+    lenient = [replace(feature, takes_missing=feature.dtype.kind in "fO") for feature in features]
+    return _encode(Encoder(Features(lenient, features.ports), formulas.for_background()), table, "background")
+
+
+def _learn_domains(engine: SubgraphRunner, summary: Predict, sample: Rows, background: Rows | None) -> Features:
+    """Return the features, marked with whether each may be missing and whether it must be a whole code."""
+    seen_missing = np.zeros(len(engine.features), bool) if background is None else np.isnan(background).any(axis=0)
+    features = probes.with_missing_values(engine, summary, sample[:1], np.asarray(seen_missing))
+    return with_whole_codes(features, engine, background)
+
+
+def _check_background(background: Rows, encoder: Encoder, summary: Predict) -> None:
+    """Refuse a background with a row that would be refused as a record, or that has no finite output."""
+    _refuse_faults(encoder.faults_in(background), "background")
+    failing = np.flatnonzero(~np.isfinite(predict_or_nan(summary, background))).tolist()
+    _refuse_faults([Fault("The model gives no finite output for this row.", row) for row in failing], "background")
+
+
+def _read_outputs(upload: _Upload, engine: SubgraphRunner, sample: Rows) -> Head:
+    """Learn from sample rows what the output's columns mean."""
+    tensors = upload.tensors
+    lineage = engine.lineage
+    raw_scores = None
+    if tensors.raw is not None and lineage.values.get(tensors.raw, np.empty(0)).shape[:1] == (lineage.rows,):
+        raw_scores = engine.table(tensors.raw)(sample)
+    outputs = engine.table(tensors.output)(sample)
+    head = read_head(tensors, upload.spec.output, outputs, raw_scores, lineage.rounding)
+    return with_svm_columns_named(head, engine, sample)
+
+
+def _without_gaps(background: Rows | None, features: Features) -> Rows | None:
+    """Replace each missing value by its feature's first in the background, or else by one that it can take."""
+    if background is None:
+        return None
+    is_missing = np.isnan(background)
+    first = background[is_missing.argmin(axis=0), np.arange(len(features))]
+    fallback = [next(iter(feature.codes.values()), 1.0) for feature in features]
+    return np.where(is_missing, np.where(np.isnan(first), fallback, first), background)
 
 
 def _read(source: Any, role: str, expected: Any) -> Table:

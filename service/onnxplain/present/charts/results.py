@@ -16,6 +16,7 @@ from onnxplain.present.attribution_text import (
     has_slopes,
     is_complete,
     method_name,
+    method_of,
     output_sentence,
     player_value,
 )
@@ -66,7 +67,7 @@ def _attribution(result: Attribution, words: Language, top: int | None) -> Chart
         rows.append(_step(say("chart.rest", count=len(rest)), sum(player.attribution or 0 for player in rest), words))
     columns = [say(f"column.{name}") for name in ("feature", "value", "attribution", "error")]
     chart = Chart(say("title.waterfall"), alt_text(result, words.locale), result.output.unit, columns, rows)
-    if (result.provenance.method or {})["name"] in ("shapley", "integrated_gradients"):
+    if method_of(result).sums_to_output:
         return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
     title, axis = say("title.bars", method=method_name(result, words)), say("chart.own_units") if slopes else chart.axis
     key = [output_sentence(result, words), *key, say("key.slopes" if slopes else "key.bars")]

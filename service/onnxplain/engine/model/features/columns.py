@@ -63,7 +63,8 @@ def refuse_text_columns(table: Table, features: Features) -> None:
     """Raise one error for the columns that hold mostly text where the model takes numbers, not one for each cell."""
     faults = []
     for feature in features:
-        if feature.codes or (column := table.find(feature.name)) is None:
+        column = None if feature.codes else table.find(feature.name)
+        if column is None:
             continue
         values, unread = table.numbers(column)
         if len(unread) < max(_MIN_TEXTS, np.isfinite(values).sum()):

@@ -8,6 +8,9 @@ import numpy as np
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.jit import kernel
 
+# The columns of the table of bounds, which has a row for each feature.
+_LOW, _HIGH, _HAS_MISSING, _IS_WHOLE = range(4)
+
 
 class Domain(NamedTuple):
     low: float
@@ -19,7 +22,7 @@ class Domain(NamedTuple):
 
 class Domains:
     def __init__(self, domains: Sequence[Domain]) -> None:
-        self._bounds = np.array([domain[:4] for domain in domains], float)
+        self._bounds = np.array([(each.low, each.high, each.has_missing, each.is_whole) for each in domains], float)
         self._members = np.array([member for domain in domains for member in sorted(domain.members)], float)
         self._starts = np.cumsum([0, *(len(domain.members) for domain in domains)])
 
@@ -32,12 +35,21 @@ class Domains:
 def _excludes(rows: Rows, bounds: Floats, members: Floats, starts: Ints) -> Bools:
     excluded = np.empty(rows.shape, np.bool_)
     for row in range(len(rows)):
-        for at in range(len(bounds)):
-            value, first, last = rows[row, at], starts[at], starts[at + 1] - 1
-            is_in = bounds[at, 0] <= value <= bounds[at, 1] and (not bounds[at, 3] or value == np.floor(value))
+        for feature in range(len(bounds)):
+            value = rows[row, feature]
+            is_in = bounds[feature, _LOW] <= value <= bounds[feature, _HIGH]
+            is_in = is_in and (not bounds[feature, _IS_WHOLE] or value == np.floor(value))
+            # A binary search among the feature's members. With none, `first` starts beyond `last`.
+            first = starts[feature]
+            last = starts[feature + 1] - 1
             while first < last:
                 middle = (first + last) // 2
-                first, last = (middle + 1, last) if members[middle] < value else (first, middle)
+                if members[middle] < value:
+                    first = middle + 1
+                else:
+                    last = middle
             is_in &= first > last or members[first] == value
-            excluded[row, at] = not (is_in if value == value else bounds[at, 2] > 0)
+            if np.isnan(value):
+                is_in = bounds[feature, _HAS_MISSING] > 0
+            excluded[row, feature] = not is_in
     return excluded

@@ -27,7 +27,7 @@ class Encoder:
         self.required = [name for index, name in enumerate(features.names) if index not in computed]
 
     def from_records(self, records: Sequence[Mapping[str, Any]]) -> tuple[Rows, list[Fault]]:
-        """Records are held to the exact names and JSON types: a program wrote them, and a slip there is a bug."""
+        """Records must have the exact names and JSON types: a program wrote them, and a slip there is a bug."""
         rows = np.empty((len(records), len(self.features)))
         faults: list[Fault] = []
         for index, record in enumerate(records):
@@ -46,9 +46,11 @@ class Encoder:
             faults = [Fault(f"No column is named {name!r}.{suggestion(name, spare)}", feature=name) for name in absent]
             raise InvalidTable(f"The table lacks {listing(absent)}. Its columns are {listing(table.columns)}.", faults)
         rows = np.full((len(table), len(self.features)), np.nan)
-        faults, texts = [], {}
+        faults = []
+        texts = {}
         for index, feature in enumerate(self.features):
-            if (column := columns[feature.name]) is None:
+            column = columns[feature.name]
+            if column is None:
                 continue
             if feature.codes:
                 texts[feature.name] = table.texts(column)
@@ -89,16 +91,18 @@ class Encoder:
     def _finish(
         self, rows: Rows, faults: list[Fault], as_sent: Callable[[int, Feature], Any]
     ) -> tuple[Rows, list[Fault]]:
+        """Fill in derived features, and report each invalid cell. `as_sent` gives a cell as the user wrote it."""
         faults += self.formulas.complete(rows)
         invalid = self.features.invalid(rows)
         if invalid.any():
             reported = {(fault.record, fault.feature) for fault in faults}
             for row, index in np.argwhere(invalid).tolist():
-                feature, number = self.features[index], rows[row, index].item()
+                feature = self.features[index]
+                number = rows[row, index].item()
                 if (row, feature.name) not in reported:
                     sent = as_sent(row, feature)
-                    value = None if np.isnan(number) else number if sent is None else sent
-                    faults.append(Fault(feature.error_message(value), row, feature.name))
+                    value = number if sent is None else sent
+                    faults.append(Fault(feature.error_message(None if np.isnan(number) else value), row, feature.name))
         return rows, sorted(faults, key=lambda fault: fault.record or 0)
 
 
@@ -134,8 +138,10 @@ def _categories(feature: Feature, texts: pl.Series) -> Floats:
         if text in feature.codes:
             return feature.codes[text]
         alike = [code for name, code in feature.codes.items() if _plain(name) == _plain(text)]
-        if alike or not text.strip():
-            return alike[0] if len(alike) == 1 else np.inf if alike else np.nan
+        if alike:
+            return alike[0] if len(alike) == 1 else np.inf
+        if not text.strip():
+            return np.nan
         try:
             # A code is whole as a rule, so a comma before zeros is a decimal comma.
             number = float(text.strip().removesuffix(",0").removesuffix(",00"))

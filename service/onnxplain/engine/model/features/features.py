@@ -1,13 +1,15 @@
 """The features of a model: what each may hold, and how it is written in rows and fed to the graph."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
+import onnx
 
 from onnxplain.contract.base import Value
 from onnxplain.contract.spec import FeatureSpec, FeatureType, Spec
@@ -64,8 +66,14 @@ class Feature:
 
     @property
     def domain(self) -> Domain:
-        is_whole = self.type == "integer" or self.is_code
-        return Domain(*self.range, self.takes_missing, is_whole, list(self.codes.values()))
+        low, high = self.range
+        return Domain(
+            low=low,
+            high=high,
+            has_missing=self.takes_missing,
+            is_whole=self.type == "integer" or self.is_code,
+            members=list(self.codes.values()),
+        )
 
     @cached_property
     def _names(self) -> dict[float, str]:
@@ -82,7 +90,7 @@ class Feature:
 
     def value(self, number: float) -> Value:
         """Return a number in a row as a record holds it."""
-        if number != number:
+        if math.isnan(number):
             return None
         if self.codes:
             return self._names[number]
@@ -124,10 +132,14 @@ class Features(Sequence[Feature]):
     def __len__(self) -> int:
         return len(self._features)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Feature: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Feature]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Feature | list[Feature]:
         return self._features[index]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Feature]:
         return iter(self._features)
 
     def record(self, row: Floats) -> dict[str, Value]:
@@ -152,7 +164,8 @@ class Features(Sequence[Feature]):
 def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Table | None) -> Features:
     """Settle each feature's type from the spec and the graph. Only a text feature knows yet if it can be missing."""
     in_graph = _categories_in_graph(lineage)
-    features, faults = [], []
+    features = []
+    faults = []
     for index, (name, dtype) in enumerate(zip(inputs.names, inputs.dtypes, strict=True)):
         try:
             feature = _feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index])
@@ -185,32 +198,43 @@ def _takes_codes(feature: Feature, background: Table | None) -> bool:
 
 
 def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
+    """`in_graph` holds the categories that the graph expects of it. A ValueError's text follows the feature's name."""
     if dtype.kind == "O":
-        known = [value for value in in_graph if isinstance(value, str)]
-        categories = [value for value in dict.fromkeys(spec.categories or known) if value]
-        if spec.codes or spec.type not in (None, "category"):
-            raise ValueError("is text to the graph, so it is a category without `codes`.")
-        if not categories:
-            raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
-        positions = {value: float(at) for at, value in enumerate(categories)}
-        return Feature(name, "category", dtype, positions, takes_missing="" in known)
+        return _text_feature(name, dtype, spec, [value for value in in_graph if isinstance(value, str)])
     if spec.categories:
         raise ValueError('is a number to the graph. Name its categories in `codes`, such as {"north": 0}.')
     numbers = [float(value) for value in in_graph if not isinstance(value, str) and np.isfinite(value)]
-    whole = dtype.kind != "f"
-    kind = spec.type or ("category" if spec.codes or numbers else "integer" if whole else "number")
-    if kind != "category":
-        if spec.codes or (whole and kind == "number"):
-            raise ValueError(f"cannot be of type {kind!r}: it has `codes`, or the graph takes it as {dtype.name}.")
-        return Feature(name, kind, dtype, {})
-    codes = {label: float(code) for label, code in (spec.codes or {f"{n:.15g}": n for n in numbers}).items()}
+    if spec.type == "category" or (spec.type is None and (spec.codes or numbers)):
+        return _coded_feature(name, dtype, spec, numbers)
+    is_whole = dtype.kind != "f"
+    kind = spec.type or ("integer" if is_whole else "number")
+    if spec.codes or (is_whole and kind == "number"):
+        raise ValueError(f"cannot be of type {kind!r}: it has `codes`, or the graph takes it as {dtype.name}.")
+    return Feature(name=name, type=kind, dtype=dtype, codes={})
+
+
+def _text_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[str]) -> Feature:
+    categories = [value for value in dict.fromkeys(spec.categories or in_graph) if value]
+    if spec.codes or spec.type not in (None, "category"):
+        raise ValueError("is text to the graph, so it is a category without `codes`.")
+    if not categories:
+        raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
+    codes = {value: float(index) for index, value in enumerate(categories)}
+    return Feature(name=name, type="category", dtype=dtype, codes=codes, takes_missing="" in in_graph)
+
+
+def _coded_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[float]) -> Feature:
+    """Return a category that the graph takes as a number. Without the spec's `codes`, each number names itself."""
+    given = spec.codes or {f"{number:.15g}": number for number in in_graph}
+    codes = {label: float(code) for label, code in given.items()}
     if not codes:
         raise ValueError('is a category, so list its values in `codes`, such as {"north": 0, "south": 1}.')
-    feature = Feature(name, kind, dtype, codes)
-    if any(not feature.range[0] <= code <= feature.range[1] or (whole and code % 1) for code in codes.values()):
+    feature = Feature(name=name, type="category", dtype=dtype, codes=codes)
+    low, high = feature.range
+    if any(not low <= code <= high or (dtype.kind != "f" and code % 1) for code in codes.values()):
         raise ValueError(f"has a code that the graph's {dtype.name} input cannot hold.")
-    if numbers and not np.isin(np.array([*codes.values()], np.float32), np.array(numbers, np.float32)).all():
-        raise ValueError(f"has a code that the graph does not know. It knows {listing(f'{n:g}' for n in numbers)}.")
+    if in_graph and not np.isin(np.array([*codes.values()], np.float32), np.array(in_graph, np.float32)).all():
+        raise ValueError(f"has a code that the graph does not know. It knows {listing(f'{n:g}' for n in in_graph)}.")
     return feature
 
 
@@ -218,17 +242,22 @@ def _categories_in_graph(lineage: Lineage) -> dict[int, list[Any]]:
     """Find the values that encoders, comparisons of text and embedding tables expect of each feature."""
     found: dict[int, dict[Any, None]] = defaultdict(dict)
     for node in lineage.nodes:
-        if node.op_type in ("OneHotEncoder", "LabelEncoder", "CategoryMapper"):
-            lists = attributes(node, *_CATEGORY_ATTRIBUTES).values()
-            source, known = node.input[0], [value for values in lists for value in np.ravel(values).tolist()]
-        elif node.op_type == "Gather" and node.input[0] not in lineage.tags:
-            rows = lineage.values[node.input[0]].shape[attributes(node).get("axis", 0)]
-            source, known = node.input[1], list(range(rows))
-        elif node.op_type == "Equal" and node.input[1] not in lineage.tags:
-            compared = lineage.values[node.input[1]].ravel().tolist()
-            source, known = node.input[0], [value for value in compared if isinstance(value, str)]
-        else:
-            continue
-        for feature in lineage.features_in(source, unchanged=True):
-            found[feature].update(dict.fromkeys(known))
+        if expected := _expected_by(node, lineage):
+            tensor, values = expected
+            for feature in lineage.features_in(tensor, unchanged=True):
+                found[feature].update(dict.fromkeys(values))
     return defaultdict(list, {feature: list(values) for feature, values in found.items()})
+
+
+def _expected_by(node: onnx.NodeProto, lineage: Lineage) -> tuple[str, list[Any]] | None:
+    """Return the tensor that a node reads as categories, and the values that it knows."""
+    if node.op_type in ("OneHotEncoder", "LabelEncoder", "CategoryMapper"):
+        lists = attributes(node, *_CATEGORY_ATTRIBUTES).values()
+        return node.input[0], [value for values in lists for value in np.ravel(values).tolist()]
+    if node.op_type == "Gather" and node.input[0] not in lineage.tags:
+        table_rows = lineage.values[node.input[0]].shape[attributes(node).get("axis", 0)]
+        return node.input[1], list(range(table_rows))
+    if node.op_type == "Equal" and node.input[1] not in lineage.tags:
+        compared = lineage.values[node.input[1]].ravel().tolist()
+        return node.input[0], [value for value in compared if isinstance(value, str)]
+    return None

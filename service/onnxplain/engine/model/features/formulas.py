@@ -17,23 +17,8 @@ class Formulas:
         """A stored model was accepted once, so it must load even if an upload of it would now be refused."""
         self._is_stored = is_stored
         self._trusts_given_values = False
-        self.rules = [_parse(text, features, is_stored) for text in spec.rules]
-        if vague := [rule.text for rule in self.rules if not rule.is_condition]:
-            raise InvalidSpec(f"A rule must be a condition, such as 'debt <= 10 * income': see {listing(vague)}.")
-        derived = {features.position[name]: _parse(text, features, is_stored) for name, text in spec.derived.items()}
-        if texts := [features.names[index] for index in derived if features[index].is_text]:
-            raise InvalidSpec(f"{listing(texts)} is text, and an expression can only give a number.")
-        if unclear := [features.names[index] for index in derived if features[index].has_ambiguous_codes]:
-            raise InvalidSpec(f"{listing(unclear)} cannot be derived: a number could be a category's name or its code.")
-        try:
-            order = TopologicalSorter({index: formula.reads for index, formula in derived.items()}).static_order()
-            # By feature, each after the ones that it reads.
-            self.derived = {index: derived[index] for index in order if index in derived}
-        except CycleError as error:
-            names = listing(dict.fromkeys(features.names[index] for index in error.args[1]))
-            raise InvalidSpec(
-                f"{names} cannot be derived from itself. Write original.NAME for its old value."
-            ) from None
+        self.rules = _read_rules(spec, features, is_stored)
+        self.derived = _read_derived(spec, features, is_stored)
         self._names = features.names
 
     def for_background(self) -> "Formulas":
@@ -56,7 +41,9 @@ class Formulas:
         """Fill in, in place, the derived features that records left out, and report those that they contradict."""
         faults = []
         for index, formula in self.derived.items():
-            name, given, computed = self._names[index], rows[:, index], formula(rows, rows)
+            name = self._names[index]
+            given = rows[:, index]
+            computed = formula(rows, rows)
             agrees = np.isnan(given) | np.isnan(computed) | np.isclose(given, computed, rtol=1e-5, atol=1e-6)
             for row in np.flatnonzero(~(agrees | self._trusts_given_values)).tolist():
                 cause = f"{name} is {given[row]:.10g}, but {formula.text} gives {computed[row]:.10g}."
@@ -67,6 +54,28 @@ class Formulas:
                 faults.append(Fault(f"{cause} Give its value, or provide for that with NULLIF or CASE.", row, name))
             rows[:, index] = np.where(np.isnan(given), computed, given)
         return faults
+
+
+def _read_rules(spec: Spec, features: Features, is_stored: bool) -> list[Formula]:
+    rules = [_parse(text, features, is_stored) for text in spec.rules]
+    if vague := [rule.text for rule in rules if not rule.is_condition]:
+        raise InvalidSpec(f"A rule must be a condition, such as 'debt <= 10 * income': see {listing(vague)}.")
+    return rules
+
+
+def _read_derived(spec: Spec, features: Features, is_stored: bool) -> dict[int, Formula]:
+    """Return the formulas by feature, each after the ones that it reads."""
+    derived = {features.position[name]: _parse(text, features, is_stored) for name, text in spec.derived.items()}
+    if texts := [features.names[index] for index in derived if features[index].is_text]:
+        raise InvalidSpec(f"{listing(texts)} is text, and an expression can only give a number.")
+    if unclear := [features.names[index] for index in derived if features[index].has_ambiguous_codes]:
+        raise InvalidSpec(f"{listing(unclear)} cannot be derived: a number could be a category's name or its code.")
+    try:
+        order = TopologicalSorter({index: formula.reads for index, formula in derived.items()}).static_order()
+        return {index: derived[index] for index in order if index in derived}
+    except CycleError as error:
+        names = listing(dict.fromkeys(features.names[index] for index in error.args[1]))
+        raise InvalidSpec(f"{names} cannot be derived from itself. Write original.NAME for its old value.") from None
 
 
 def _remedy(given: float, computed: float) -> str:

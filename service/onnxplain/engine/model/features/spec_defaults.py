@@ -1,4 +1,4 @@
-"""Hold a spec against its model, and fill in every default."""
+"""Check a spec against its model, and fill in every default."""
 
 import numpy as np
 
@@ -38,7 +38,9 @@ def check_names(spec: Spec, names: list[str], ignored: list[str]) -> None:
 
 
 def fill_spec(spec: Spec, inputs: Inputs, encoder: Encoder, head: Head, background: Rows | None) -> Spec:
-    features, filled, faults = encoder.features, {}, []
+    features = encoder.features
+    filled = {}
+    faults = []
     for index, feature in enumerate(features):
         seen = np.empty(0) if background is None else background[:, index]
         try:
@@ -61,7 +63,8 @@ def _fill_output(spec: Spec, head: Head) -> OutputSpec:
             label = match_class(label, head.classes)
         except NotApplicable as error:
             raise InvalidSpec(error.detail) from None
-    marks = [cutoff.threshold, cutoff.threshold + cutoff.sign * cutoff.margin] if (cutoff := spec.decision) else []
+    cutoff = spec.decision
+    marks = [cutoff.threshold, cutoff.threshold + cutoff.sign * cutoff.margin] if cutoff else []
     if head.kind != "score" and not all(0 <= mark <= 1 for mark in marks):
         raise InvalidSpec(
             "decision.threshold is compared with a probability, so it must lie between 0 and 1, margin and all."
@@ -80,10 +83,13 @@ def _fill_feature(feature: Feature, given: FeatureSpec | None, seen: Floats) -> 
         return filled.replace(action=given.action and _fill_switch(feature, given.action))
     if given.action is None:
         return filled
-    low, high = given.min, given.max
+    low = given.min
+    high = given.max
     if len(seen):
-        low = float(min(seen.min(), np.inf if high is None else high)) if low is None else low
-        high = float(max(seen.max(), low)) if high is None else high
+        if low is None:
+            low = float(min(seen.min(), np.inf if high is None else high))
+        if high is None:
+            high = float(max(seen.max(), low))
     return filled.replace(min=low, max=high, action=_fill_move(feature, given.action, seen))
 
 

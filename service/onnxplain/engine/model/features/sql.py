@@ -159,8 +159,10 @@ def _comparison_around(node: Any) -> list[Any]:
 
 class Parser:
     def __init__(self, text: str, features: Features) -> None:
-        self.text, self.features = text, features
-        self.reads: dict[bool, set[int]] = {False: set(), True: set()}
+        self.text = text
+        self.features = features
+        self.reads: set[int] = set()
+        self.reads_original: set[int] = set()
 
     def formula(self, *, allow_chains: bool = False) -> Formula:
         if len(self.text) > limits.EXPRESSION_LENGTH:
@@ -172,12 +174,17 @@ class Parser:
             if not allow_chains and _chains_comparisons(self.text):
                 raise self._error("Join comparisons with AND, use BETWEEN, or put one of them in brackets.")
             compute = self._compile(tree)
-            reads, reads_original = sorted(self.reads[False]), sorted(self.reads[True])
-            is_condition = type(tree.unnest()) in _CONDITIONS
             lacks_an_else = any(not case.args.get("default") for case in tree.find_all(exp.Case))
-            handles_missing = lacks_an_else or tree.find(exp.Null, exp.Coalesce, exp.Nullif) is not None
-            formula = Formula(self.text, reads, reads_original, is_condition, handles_missing, compute)
-            formula(*np.ones((2, 1, len(self.features))))
+            formula = Formula(
+                text=self.text,
+                reads=sorted(self.reads),
+                reads_original=sorted(self.reads_original),
+                is_condition=type(tree.unnest()) in _CONDITIONS,
+                handles_missing=lacks_an_else or tree.find(exp.Null, exp.Coalesce, exp.Nullif) is not None,
+                _compute=compute,
+            )
+            ones = np.ones((1, len(self.features)))
+            formula(ones, ones)  # A wrong number of operands shows only when it runs.
         except (sqlglot.errors.SqlglotError, RecursionError, TypeError, ValueError):
             raise self._error(_SUPPORTED) from None
         return formula
@@ -187,10 +194,7 @@ class Parser:
 
     def _compile(self, node: Any) -> Compute:
         if isinstance(node, exp.Column):
-            index, is_original = self._feature(node), bool(node.table)
-            self._check_category(node, self.features[index])
-            self.reads[is_original].add(index)
-            return lambda rows, original: (original if is_original else rows)[:, index]
+            return self._compile_column(node)
         if isinstance(node, exp.Literal | exp.Boolean):
             number = np.float64(self._category(node) if node.is_string else node.this)
             return lambda rows, original: number
@@ -212,14 +216,24 @@ class Parser:
         operation = _OPERATIONS[type(node)]
         return self._apply(operation if type(node) in _TAKING_MISSING else partial(_strict, operation), nodes)
 
+    def _compile_column(self, column: exp.Column) -> Compute:
+        index = self._feature(column)
+        self._check_category(column, self.features[index])
+        if column.table:
+            self.reads_original.add(index)
+            return lambda rows, original: original[:, index]
+        self.reads.add(index)
+        return lambda rows, original: rows[:, index]
+
     def _apply(self, operation: Callable[..., Any], nodes: list[Any]) -> Compute:
         operands = [self._compile(node) for node in nodes]
         return lambda rows, original: operation(*(operand(rows, original) for operand in operands))
 
     def _check_category(self, column: Any, feature: Feature) -> None:
         """Rows hold a category as a number, which for text means nothing outside its own feature."""
-        beside = _comparison_around(column) or [None]
-        for node in beside if feature.codes else ():
+        if not feature.codes:
+            return
+        for node in _comparison_around(column) or [None]:
             other = self.features[self._feature(node)] if isinstance(node, exp.Column) else None
             if other and other.codes and other.codes != feature.codes:
                 raise self._error(
