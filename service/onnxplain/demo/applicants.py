@@ -9,7 +9,8 @@ from onnxplain.engine.arrays import Bools
 def draw_applicants(count: int) -> tuple[pl.DataFrame, Bools]:
     """Return applicants whose features hang together through a hidden steadiness, and who of them defaulted."""
     random = np.random.default_rng(7)
-    steadiness, age = random.normal(size=count), random.integers(21, 71, count)
+    steadiness = random.normal(size=count)
+    age = random.integers(21, 71, count)
     income = (45_000 * random.lognormal(0.15 * steadiness + (age - 40) / 150, 0.35)).round(-2)
     debt = (income * random.gamma(2.2, 0.14 * np.exp(-0.2 * steadiness))).round(-2)
     loan_amount = (income * random.uniform(0.05, 0.5, count)).round(-2).clip(min=1_000)

@@ -15,7 +15,8 @@ from onnxplain.engine.fingerprints import fingerprint
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # glibc hands every large freed block back to the system, up to the size of the largest that it has seen freed (32 MiB
-# at most). Without this, faulting the temporary arrays in again takes a quarter of a sampled explanation's time.
+# at most). Freeing one such block stops that. Without it, temporary arrays are faulted in again and again, and a
+# sampled explanation takes up to a fifth longer. Python callers would pay that too, so it is done at import.
 np.empty(31 << 20, np.uint8)
 
 

@@ -21,8 +21,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH))
 def find_separator(lines: Lines, expected: Collection[str]) -> str:
     """Return the separator under which the first lines make the likeliest header."""
     head = list(islice(lines, SEARCHED_ROWS))
-    # The last field is left out: a header is no likelier for being further down.
-    return max(_SEPARATORS, key=lambda separator: find_header(_split_loosely(head, separator), expected)[:-1])
+    return max(_SEPARATORS, key=lambda separator: find_header(_split_loosely(head, separator), expected).fit)
 
 
 def read_delimited(lines: Lines, separator: str, expected: Collection[str]) -> Iterator[pl.DataFrame]:
@@ -34,7 +33,8 @@ def read_delimited(lines: Lines, separator: str, expected: Collection[str]) -> I
     named = {str(place): name for place, name in enumerate(names) if name}
     width = int(next(reversed(named))) + 1
     schema = dict.fromkeys([*map(str, range(width)), BROKEN], pl.String)
-    for piece in lines.pieces(_regular(lines, separator, head[header.row], header.row, width), names.__len__):
+    regular_lines = _regular(lines, separator, head[header.row], header.row, width)
+    for piece in lines.pieces(regular_lines, lambda: len(names)):
         frame = pl.read_csv(
             "".join(piece).encode(), has_header=False, separator=separator, schema=schema, raise_if_empty=False
         )
@@ -55,12 +55,14 @@ def _regular(lines: Lines, separator: str, header: list[str], header_row: int, w
 
     polars splits lines far faster than `csv`, but takes a short row for one with missing values.
     """
-    source, plain_header = iter(lines), separator.join(header)
-    least = max((place + 1 for place, cell in enumerate(header) if cell.strip()), default=width)
+    source = iter(lines)
+    plain_header = separator.join(header)
+    min_cells = max((place + 1 for place, cell in enumerate(header) if cell.strip()), default=width)
     for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), header_row + 1):
         pass
     for line in source:
-        plain, number = line.rstrip("\r\n"), lines.number
+        plain = line.rstrip("\r\n")
+        number = lines.number
         is_plain = '"' not in plain and f"{separator} " not in plain and plain != plain_header
         if is_plain and plain.count(separator) == width - 1:
             yield f"{plain}{separator}\n"
@@ -69,29 +71,34 @@ def _regular(lines: Lines, separator: str, header: list[str], header_row: int, w
             # Strict, or else a quote that is never closed would swallow the rows after it.
             cells = next(csv.reader(chain([line], source), delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error as error:
-            if "field limit" in str(error):
-                raise OverLimit(
-                    f"A cell in the row that starts on line {number} is longer than the limit of "
-                    f"{limits.LINE_LENGTH:,} characters. Shorten it or, if its closing quote is missing, add that."
-                ) from None
-            cause = (
-                f"The row that starts on line {number} cannot be read ({error}). "
-                "Check that each quoted cell ends with a quote, and that quotes inside it are doubled."
-            )
-            if lines.number > number:  # There is no telling where the next row starts.
-                raise InvalidTable(cause) from None
             cells = []
+            cause = _unreadable(error, first_line=number, last_line=lines.number)
         else:
-            fits = len(cells) >= least and not any(map(str.strip, cells[len(header) :]))
-            if cells == header or not any(map(str.strip, cells)) or (len(cells) < least and line.startswith("#")):
+            is_comment = len(cells) < min_cells and line.startswith("#")
+            if cells == header or is_comment or not any(map(str.strip, cells)):
                 continue
-            cause = (
-                ""
-                if fits
-                else (
+            cause = ""
+            if len(cells) < min_cells or any(map(str.strip, cells[len(header) :])):
+                cause = (
                     f"Line {number} has {len(cells)} cells and the header has {len(header)}. "
                     f"Give each column one cell, and put quotes round a cell that holds {separator!r}."
                 )
-            )
-        row = [*cells[:width], *[""] * (width - len(cells)), cause]
-        yield separator.join([cell and '"' + cell.replace('"', '""') + '"' for cell in row]) + "\n"
+        padding = [""] * (width - len(cells))
+        row = [*cells[:width], *padding, cause]
+        yield separator.join(['"' + cell.replace('"', '""') + '"' if cell else "" for cell in row]) + "\n"
+
+
+def _unreadable(error: csv.Error, *, first_line: int, last_line: int) -> str:
+    """Return why a row cannot be read, or refuse the whole file if the rows after it cannot be found."""
+    if "field limit" in str(error):
+        raise OverLimit(
+            f"A cell in the row that starts on line {first_line} is longer than the limit of "
+            f"{limits.LINE_LENGTH:,} characters. Shorten it or, if its closing quote is missing, add that."
+        ) from None
+    cause = (
+        f"The row that starts on line {first_line} cannot be read ({error}). "
+        "Check that each quoted cell ends with a quote, and that quotes inside it are doubled."
+    )
+    if last_line > first_line:
+        raise InvalidTable(cause) from None
+    return cause

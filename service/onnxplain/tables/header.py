@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
 
 
 class Header(NamedTuple):
-    """A candidate for the header. Of two, the greater is the likelier."""
+    """A candidate for the header."""
 
     matches: int
     is_words: bool
@@ -29,12 +29,17 @@ class Header(NamedTuple):
         """What can be compared between the headers of two different tables."""
         return self.matches, self.is_words, self.has_columns
 
+    @property
+    def fit(self) -> tuple[int, bool, bool, int, int]:
+        """What can be compared between two ways to split one file. The greater is the likelier."""
+        return *self.merit, self.rows_as_wide, self.width
+
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> Header:
     """Pick the row that names most of the expected columns or, failing that, the first that is as wide as the data."""
     filled = [[place for place, cell in enumerate(row) if cell.strip()] for row in rows]
     if not any(filled):
-        return Header(0, False, False, 0, 0, 0)
+        return Header(matches=0, is_words=False, has_columns=False, rows_as_wide=0, width=0, row=0)
     wanted = set(map(fold, expected))
     matches = [len(wanted.intersection(map(fold, row))) for row in rows]
     if any(matches):
@@ -45,8 +50,14 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
         full = (row for row, places in enumerate(filled) if places and len({0, *places}) >= width)
         row = next(full, next(row for row, places in enumerate(filled) if places))
     width = len(rows[row])
-    is_words = not any(map(_NUMBER.fullmatch, rows[row])) or _counts_up(rows[row])
-    return Header(matches[row], is_words, width > 1, sum(len(other) == width for other in rows), width, row)
+    return Header(
+        matches=matches[row],
+        is_words=not any(map(_NUMBER.fullmatch, rows[row])) or _counts_up(rows[row]),
+        has_columns=width > 1,
+        rows_as_wide=sum(len(other) == width for other in rows),
+        width=width,
+        row=row,
+    )
 
 
 def check_header(header: Header) -> None:

@@ -129,7 +129,8 @@ class Survey:
         if names and len(table):
             self._count(names, _written_cells(table, names))
         for name in names:
-            if (stored := table.stored(name)) is not None:
+            stored = table.stored(name)
+            if stored is not None:
                 kept = self._columns[name].stored
                 more = table.column(name).filter(stored).head(_KEPT_VALUES - len(kept))
                 kept.extend(more.cast(pl.Float64, strict=False))
@@ -137,12 +138,14 @@ class Survey:
 
     def _count(self, names: list[str], cells: pl.DataFrame) -> None:
         columns = [self._columns[name] for name in names]
-        cell, text = pl.col("cell"), pl.col("text")
+        cell = pl.col("cell")
+        text = pl.col("text")
         is_plain = cells["cell"].str.contains(_PLAIN_DECIMAL)  # the usual case, which is spared the rest
         rest = cells.filter(~is_plain)
         marked = rest.filter(cell.str.contains("[.,．，]"))
         marked = marked.with_columns(text=tidy(marked["cell"])).filter(text.str.contains("[0-9]"))
-        with_point, with_comma = text.str.contains(WITH_POINT), text.str.contains(WITH_COMMA)
+        with_point = text.str.contains(WITH_POINT)
+        with_comma = text.str.contains(WITH_COMMA)
         points = pl.concat([cells["column"].filter(is_plain), marked.filter(with_point & ~with_comma)["column"]])
         for place, count in points.value_counts().iter_rows():
             columns[place].clear["."] += count
@@ -152,9 +155,8 @@ class Survey:
             columns[place].ungrouped += count
         groups = marked.filter(text.str.contains(EITHER)).group_by("column", mark=text.str.slice(-4, 1))
         decimals = text.head(_KEPT_VALUES).str.replace(",", ".").cast(pl.Float64)
-        for place, mark, count, row, first, values in groups.agg(
-            pl.len(), pl.col("row").first(), cell.first(), decimals
-        ).iter_rows():
+        unclear = groups.agg(pl.len(), pl.col("row").first(), cell.first(), decimals)
+        for place, mark, count, row, first, values in unclear.iter_rows():
             column = columns[place]
             column.unclear[mark] += count
             column.first_unclear.setdefault(mark, (self._rows + row, first.strip()))

@@ -68,5 +68,6 @@ def _complaint(cell: str, reads_both_ways: bool) -> str:
         return f"{cell[:60]!r} is not a number. Leave a missing cell empty, and name categories in the spec's `codes`."
     if not reads_both_ways:
         return f"{cell[:60]!r} is not a number. Write digits with no unit, or leave the cell empty if it is missing."
-    whole, decimal = cell.replace(",", "").replace(".", ""), cell.replace(",", ".")
+    whole = cell.replace(",", "").replace(".", "")
+    decimal = cell.replace(",", ".")
     return f"{cell!r} may be {whole} or {decimal}, and the file does not show which. Write {whole} or {decimal}0."

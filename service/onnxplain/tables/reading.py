@@ -41,7 +41,7 @@ def read_table(source: Source | Table, *, expected: Collection[str] = ()) -> Tab
     """Read a whole table. `expected` names the columns that the caller needs, which mark the header under a title."""
     if isinstance(source, Table):
         return source
-    pieces = list(read_pieces(source, expected=expected, most_bytes=limits.WHOLE_BYTES))
+    pieces = list(read_pieces(source, expected=expected, max_bytes=limits.WHOLE_BYTES))
     table = Table(pl.concat((piece.frame for piece in pieces), how="diagonal"), pieces[0].notation)
     if broken := table.broken:
         raise InvalidTable("Some rows cannot be read.", [Fault(cause, row) for row, cause in broken.items()][:100])
@@ -52,7 +52,7 @@ def read_table(source: Source | Table, *, expected: Collection[str] = ()) -> Tab
 
 
 def read_pieces(
-    source: Source, *, expected: Collection[str] = (), most_bytes: int = limits.STREAMED_BYTES
+    source: Source, *, expected: Collection[str] = (), max_bytes: int = limits.STREAMED_BYTES
 ) -> Iterator[Table]:
     """Read a table in one or more pieces of bounded size. A row that cannot be read stays, in its piece's `broken`.
 
@@ -61,9 +61,9 @@ def read_pieces(
     try:
         if isinstance(source, str | os.PathLike | bytes):
             with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-                yield from _tables(*_read_file(file, expected), most_bytes)
+                yield from _tables(*_read_file(file, expected), max_bytes)
         else:
-            yield from _tables(_read_object(source, expected), Notation(), most_bytes)
+            yield from _tables(_read_object(source, expected), Notation(), max_bytes)
     except UnicodeDecodeError:
         raise InvalidTable(f"The file is not UTF-8 text. Save it as 'CSV UTF-8', or send {_FORMATS}.") from None
     except RecursionError:
@@ -83,14 +83,16 @@ def few_records(source: Any) -> list[dict[str, Any]] | None:
     return None
 
 
-def _tables(frames: Iterator[pl.DataFrame], notation: Notation, most_bytes: int) -> Iterator[Table]:
-    rows, size = 0, 0.0
+def _tables(frames: Iterator[pl.DataFrame], notation: Notation, max_bytes: int) -> Iterator[Table]:
+    rows = 0
+    size = 0.0
     for frame in frames:
         # The count of cells is there for columns that are all null, which take no room until they are read.
-        rows, size = rows + frame.height, size + frame.estimated_size() + frame.height * frame.width
-        if rows > limits.ROWS or size > most_bytes:
+        size += frame.estimated_size() + frame.height * frame.width
+        rows += frame.height
+        if rows > limits.ROWS or size > max_bytes:
             raise OverLimit(
-                f"The table is over the limit of {limits.ROWS:,} rows or {most_bytes >> 20:,} MiB. Split it."
+                f"The table is over the limit of {limits.ROWS:,} rows or {max_bytes >> 20:,} MiB. Split it."
             )
         yield Table(frame, notation)
 
@@ -104,7 +106,8 @@ def _read_file(file: IO[bytes], expected: Collection[str]) -> Frames:
     if magic == b"PK\x03\x04":
         return records_only(_slices(read_workbook(file, expected))), Notation(prefers_point=False)
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
-    start, lines = text.read(limits.LINE_LENGTH), Lines(text)
+    start = text.read(limits.LINE_LENGTH)
+    lines = Lines(text)
     if not _JSON_START.match(start):
         separator = find_separator(lines, expected)
         notation = Notation() if separator == "," else Notation(point=None, prefers_point=False)

@@ -79,7 +79,10 @@ def as_text(value: object) -> str | None:
 def text_columns(name: str, texts: list[str | None]) -> list[pl.Series]:
     """Return what `as_text` gave as a column and, if some were numbers, the hidden column that marks them."""
     stored = [type(text) is _Number for text in texts]
-    return [pl.Series(name, texts, pl.String), *([pl.Series(STORED + name, stored)] if any(stored) else [])]
+    columns = [pl.Series(name, texts, pl.String)]
+    if any(stored):
+        columns.append(pl.Series(STORED + name, stored))
+    return columns
 
 
 def _in_json(value: object) -> str:
@@ -114,7 +117,8 @@ def read_json_lines(lines: Lines, expected: Collection[str]) -> Iterator[pl.Data
         except json.JSONDecodeError as error:
             return {BROKEN: f"Line {lines.number} is not JSON: {error.msg}, at character {error.colno}."}
 
-    return map(gatherer.frame, lines.pieces(map(row, filter(str.strip, lines)), gatherer.columns.__len__))
+    rows = (row(line) for line in lines if line.strip())
+    return map(gatherer.frame, lines.pieces(rows, lambda: len(gatherer.columns)))
 
 
 def is_json_lines(start: str) -> bool:

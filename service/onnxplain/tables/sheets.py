@@ -56,12 +56,12 @@ def _with_totals_marked(piece: pl.DataFrame) -> pl.DataFrame:
     table = Table(piece)
     for name in table.columns:
         cells = table.column(name)
-        if piece.height and cells[-1] is not None:
-            if cells.str.contains(_TOTAL).arg_true().to_list() != [piece.height - 1]:
-                if has_header(name):
-                    break
-                continue
+        if not piece.height or cells[-1] is None:
+            continue
+        if cells.str.contains(_TOTAL).arg_true().to_list() == [piece.height - 1]:
             cause = f"The last row starts with {cells[-1].strip()!r}, so it seems to hold totals. Remove or rename it."
             causes = piece.get_column(BROKEN, default=cells.clear(piece.height).rename(BROKEN))
             return piece.with_columns(causes.scatter(piece.height - 1, cause))
+        if has_header(name):  # Only the row's first cell counts, but for those of an unnamed index.
+            break
     return piece

@@ -77,13 +77,15 @@ class Table:
     def cells(self, column: str) -> pl.Series:
         """Return a column, with a stored 1.234 as "1.2340" where the file's notation would not read it as it is."""
         cells = self.column(column)
-        if self.notation.point == "decimal" or (stored := self.stored(column)) is None:
+        stored = None if self.notation.point == "decimal" else self.stored(column)
+        if stored is None:
             return cells
         return (cells + "0").zip_with(stored & cells.str.contains(EITHER).fill_null(False), cells)
 
     def numbers(self, column: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """Return a column's values, with NaN for a missing one, and by row why a cell is no number."""
-        cells, faults = self.cells(column), dict[int, str]()
+        cells = self.cells(column)
+        faults = dict[int, str]()
         if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
             cells, faults = self.notation.parse(cells.cast(pl.String))
         return cells.cast(pl.Float64).to_numpy(writable=True), faults

@@ -14,7 +14,8 @@ class Lines:
 
     def __init__(self, file: IO[str]) -> None:
         self.file = file
-        self.number = self.characters = 0
+        self.number = 0
+        self.characters = 0
 
     def __iter__(self) -> Iterator[str]:
         self.file.seek(0)
@@ -33,6 +34,7 @@ class Lines:
         for row in rows:
             if len(piece) * width() >= limits.PIECE_CELLS or self.characters - start > limits.PIECE_BYTES:
                 yield piece
-                piece, start = [], self.characters
+                piece = []
+                start = self.characters
             piece.append(row)
         yield piece

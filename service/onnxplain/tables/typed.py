@@ -24,7 +24,8 @@ _UUID_TYPE = rb"(\x55[\x80-\xff]*[\x00-\x7f]\x1c|\x6c)\xec\x00\x00"
 def read_parquet(file: IO[bytes], expected: Collection[str]) -> Iterator[pl.DataFrame]:
     scan = pl.scan_parquet(file)
     schema = scan.collect_schema()
-    rows, step = scan.select(pl.len()).collect().item(), limits.piece_rows(len(schema))
+    rows = scan.select(pl.len()).collect().item()
+    step = limits.piece_rows(len(schema))
     if rows > limits.ROWS:
         raise OverLimit(f"The file has {rows:,} rows, and the limit is {limits.ROWS:,}. Split it.")
     uuids = _uuid_columns(file, [name for name, kind in schema.items() if kind == pl.Binary])
@@ -41,7 +42,8 @@ def from_polars(columns: list[pl.Series], expected: Collection[str]) -> pl.DataF
 def from_pandas(frame: Any, expected: Collection[str]) -> pl.DataFrame:
     columns = []
     for name, (_, column) in zip(_names(list(map(str, frame.columns)), expected), frame.items(), strict=True):
-        if (values := column.to_numpy()).dtype.kind in "biuf":
+        values = column.to_numpy()
+        if values.dtype.kind in "biuf":
             columns.append([pl.Series(name, values)])
         else:
             columns.append(text_columns(name, list(map(as_text, column.to_numpy(object, na_value=None)))))

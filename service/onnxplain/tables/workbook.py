@@ -12,7 +12,7 @@ import polars as pl
 
 from onnxplain.contract import limits
 from onnxplain.errors import InvalidTable, OverLimit, listing
-from onnxplain.tables.header import SEARCHED_ROWS, check_header, find_header, name_columns
+from onnxplain.tables.header import SEARCHED_ROWS, Header, check_header, find_header, name_columns
 from onnxplain.tables.table import STORED
 
 _UNCALCULATED = rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>|/>)(?:<v ?/>|<v>%b</v>)?</c>'
@@ -28,14 +28,7 @@ def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
     grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}
     heads = {name: grid.head(SEARCHED_ROWS).fill_null("").rows() for name, grid in grids.items()}
-    headers = {name: find_header(head, expected) for name, head in heads.items()}
-    if not headers:
-        raise InvalidTable("The workbook has no visible sheet. Unhide the one that holds the records.")
-    best = max(header.merit for header in headers.values())
-    name, *others = [name for name, header in headers.items() if header.merit == best]
-    check_header(header := headers[name])
-    if others:
-        raise InvalidTable(f"The sheets {listing([name, *others])} could each hold the records. Keep only one.")
+    name, header = _choose_sheet(heads, expected)
     numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
     # Read as numbers, a text cell that looks like one gives its number too. Read as truths, it gives nothing.
     truths = book.load_sheet(name, header_row=None, dtypes="boolean").to_polars()
@@ -49,6 +42,19 @@ def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def _choose_sheet(heads: dict[str, list[tuple[str, ...]]], expected: Collection[str]) -> tuple[str, Header]:
+    """Return the sheet with the likeliest header, and that header. `heads` has each sheet's first rows."""
+    headers = {name: find_header(head, expected) for name, head in heads.items()}
+    if not headers:
+        raise InvalidTable("The workbook has no visible sheet. Unhide the one that holds the records.")
+    best = max(header.merit for header in headers.values())
+    name, *others = [name for name, header in headers.items() if header.merit == best]
+    check_header(headers[name])
+    if others:
+        raise InvalidTable(f"The sheets {listing([name, *others])} could each hold the records. Keep only one.")
+    return name, headers[name]
+
+
 def _unrounded(texts: pl.Series, numbers: pl.Series) -> pl.Series:
     """Restore the digits of numbers, which fastexcel rounds to nine decimals when it gives them as text."""
     rounded = texts.cast(pl.Float64, strict=False) != numbers
@@ -60,8 +66,10 @@ def _checked(archive: zipfile.ZipFile) -> bytes:
     if sum(part.file_size for part in archive.infolist()) > limits.WHOLE_BYTES:
         raise OverLimit(f"The workbook unpacks to over {limits.WHOLE_BYTES >> 20} MiB. Send CSV or Parquet.")
     # A library that cannot calculate writes 0 as each formula's value, and asks Excel to calculate on opening.
-    cells, placeholder = 0, b"0?" if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else b""
-    with zipfile.ZipFile(copy := io.BytesIO(), "w") as rewritten:
+    placeholder = b"0?" if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else b""
+    cells = 0
+    copy = io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as rewritten:
         for part in archive.infolist():
             xml = archive.open(part).read(part.file_size)
             if b"sheetData>" in xml:

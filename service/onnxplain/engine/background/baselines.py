@@ -39,7 +39,7 @@ def sound_baseline_rows(rows: Rows, faults: list[Fault]) -> Rows:
 
 
 def _from_background(model: Model, kind: BaselineKind) -> Rows:
-    background, cutoff = model.background, model.spec.decision
+    background = model.background
     if background is None:
         raise NotApplicable(
             'This model has no background. Upload it with one, or send "baseline": {"records": [...]}.',
@@ -49,6 +49,12 @@ def _from_background(model: Model, kind: BaselineKind) -> Rows:
         return background
     if kind == "median":
         return _median(model, background)
+    return _approved_rows(model, background, kind)
+
+
+def _approved_rows(model: Model, background: Rows, kind: BaselineKind) -> Rows:
+    """Return all the approved rows or, for "near_cutoff", the tenth of them that is nearest to the threshold."""
+    cutoff = model.spec.decision
     if cutoff is None:
         raise NotApplicable(
             f"The baseline {kind!r} needs a threshold. "
@@ -57,16 +63,16 @@ def _from_background(model: Model, kind: BaselineKind) -> Rows:
         )
     outputs = model.decision_outputs(background)
     approved = np.flatnonzero(cutoff.approves(outputs))
-    least = _MIN_NEAR_CUTOFF if kind == "near_cutoff" else 1
-    if len(approved) < least:
+    min_rows = _MIN_NEAR_CUTOFF if kind == "near_cutoff" else 1
+    if len(approved) < min_rows:
         raise NotApplicable(
-            f"The baseline {kind!r} needs at least {least} approved background rows, and there are {len(approved)}. "
+            f"The baseline {kind!r} needs at least {min_rows} approved background rows, and there are {len(approved)}. "
             'Upload a larger background, or send "baseline": "background".',
             code="too_few_approved",
         )
     if kind == "near_cutoff":
         nearest = np.argsort(np.abs(outputs[approved] - cutoff.threshold), kind="stable")
-        approved = np.sort(approved[nearest[: max(least, math.ceil(len(approved) / 10))]])
+        approved = np.sort(approved[nearest[: max(min_rows, math.ceil(len(approved) / 10))]])
     return background[approved]
 
 

@@ -12,7 +12,8 @@ class Ranges:
     def __init__(self, features: Features, background: Rows | None) -> None:
         self._features = features
         seen = np.tile([[-np.inf], [np.inf], [np.nan]], len(features)) if background is None else background
-        self._low, self._high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+        self._low = np.fmin.reduce(seen)
+        self._high = np.fmax.reduce(seen)
         domains = []
         for feature, column, low, high in zip(features, seen.T, self._low, self._high, strict=True):
             present = column[~np.isnan(column)]

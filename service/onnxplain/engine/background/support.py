@@ -1,8 +1,11 @@
 """The one measure of "outside the data": too far from every background row, all features taken together.
 
-Distance is taken after whitening, so a row that breaks a relation between features is far away even where each of
-its values is common. "Too far" is calibrated so that about 1% of fresh rows like the background's are outside.
+Distance is the Mahalanobis distance to the nearest row, so a row that breaks a relation between features is far away
+even where each of its values is common. "Too far" is calibrated so that about 1% of fresh rows like the background's
+are outside.
 """
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,18 +36,15 @@ class Support:
         self._embed = _Embedding(background, is_category)
         sample = self._embed(background[np.random.default_rng(0).permutation(len(background))[:_MAX_ROWS]])
         count, width = sample.shape
-        self._mean, spread = sample.mean(axis=0), np.where(np.ptp(sample, axis=0) > 0, sample.std(axis=0), 1)
-        standard = (sample - self._mean) / spread
-        variances, axes = np.linalg.eigh(standard.T @ standard / count)
-        # The fewer the rows for their width, the less a relation among them is believed.
-        ridge = np.clip(0.1 * (standard.any(axis=0).sum() / count) ** 2, 1e-3, 1)
-        self._whitening = np.ascontiguousarray(axes / np.sqrt(variances + ridge) / spread[:, None])
+        self._mean = sample.mean(axis=0)
+        self._whitening = _whitening(sample)
         distinct = sample[np.sort(np.unique(sample, axis=0, return_index=True)[1])]
         anchors = (distinct - self._mean) @ self._whitening
         self._radius = max(_MIN_RADIUS, np.quantile(_held_out_distances(anchors, count), _INSIDE_SHARE))
         reach = max(_REACH, 5 * len(is_category) / len(background))  # a few rows understate every range
+        # The last column says how far a row is beyond the ranges. Scale it so that `reach` alone makes one radius.
         self._whitening[-1] *= self._radius / reach / np.linalg.norm(self._whitening[-1])
-        blocks = np.resize(anchors, (-(-len(anchors) // _BLOCK), _BLOCK, width))
+        blocks = np.resize(anchors, (math.ceil(len(anchors) / _BLOCK), _BLOCK, width))
         self._anchors = np.ascontiguousarray(blocks.transpose(0, 2, 1), np.float32)
 
     def relative_distance(self, rows: Rows) -> Floats:
@@ -66,19 +66,22 @@ class _Embedding:
         missing = np.isnan(background)
         self._amounts = np.flatnonzero(~is_category & ~missing.all(axis=0))
         amounts = background[:, self._amounts]
-        self._low, self._high = np.fmin.reduce(amounts), np.fmax.reduce(amounts)
+        self._low = np.fmin.reduce(amounts)
+        self._high = np.fmax.reduce(amounts)
         self._middle = np.array([np.nanmedian(column) for column in amounts.T])
         spread = np.nansum(np.abs(amounts - self._middle), axis=0) / len(amounts)
         self._spread = np.where(spread > 0, spread, 1)
         self._span = np.maximum(self._high - self._low, self._spread)
-        self._gaps, self._complete = np.flatnonzero(missing.any(axis=0)), np.flatnonzero(~missing.any(axis=0))
+        self._gaps = np.flatnonzero(missing.any(axis=0))
+        self._complete = np.flatnonzero(~missing.any(axis=0))
         self._seen: dict[int, Floats] = {}  # each category's values, commonest first
         for index in np.flatnonzero(is_category).tolist():
             values, counts = np.unique(background[:, index], return_counts=True)
             self._seen[index] = values[np.argsort(-counts, kind="stable")]
 
     def __call__(self, rows: Rows) -> Floats:
-        amounts, missing = rows[:, self._amounts], np.isnan(rows)
+        amounts = rows[:, self._amounts]
+        missing = np.isnan(rows)
         amounts = np.where(missing[:, self._amounts], self._middle, amounts)
         beyond = (np.abs(amounts - amounts.clip(self._low, self._high)) / self._span).sum(axis=1)
         beyond += missing[:, self._complete].any(axis=1)
@@ -89,13 +92,26 @@ class _Embedding:
         return np.ascontiguousarray(np.column_stack([*parts, beyond]))
 
 
+def _whitening(sample: Floats) -> Floats:
+    """Return the matrix that makes the centred sample's columns uncorrelated, each with a variance near 1."""
+    count = len(sample)
+    spread = np.where(np.ptp(sample, axis=0) > 0, sample.std(axis=0), 1)
+    standard = (sample - sample.mean(axis=0)) / spread
+    variances, axes = np.linalg.eigh(standard.T @ standard / count)
+    # The fewer the rows for their width, the less a relation among them is believed.
+    ridge = np.clip(0.1 * (standard.any(axis=0).sum() / count) ** 2, 1e-3, 1)
+    return np.ascontiguousarray(axes / np.sqrt(variances + ridge) / spread[:, None])
+
+
 def _held_out_distances(points: Floats, count: int) -> Floats:
     """Return each point's distance to the nearest other, as if the whitening had been fitted without it."""
     if len(points) == 1:
         return np.zeros(1)
-    lengths, nearest = (points**2).sum(axis=1), []
+    lengths = (points**2).sum(axis=1)
+    nearest = []
     for block in np.array_split(np.arange(len(points)), len(points) // _BLOCK + 1):
-        own, products = lengths[block, None], points[block] @ points.T
+        own = lengths[block, None]
+        products = points[block] @ points.T
         squares = own + lengths - 2 * products + (own - products) ** 2 / (count - own)  # by Sherman and Morrison
         squares[np.arange(len(block)), block] = np.inf
         nearest.append(squares.min(axis=1))
@@ -108,15 +124,17 @@ def _nearest(rows: Floats, whitening: Floats, anchors: NDArray[np.float32], enou
 
     `anchors` is (blocks, width, anchors in a block). Sums run in one order, so no row depends on the others.
     """
-    width, distances = len(whitening), np.empty(len(rows))
-    point, squares = np.empty(width), np.empty(_BLOCK, np.float32)
+    width = len(whitening)
+    distances = np.empty(len(rows))
+    point = np.empty(width)
+    squares = np.empty(_BLOCK, np.float32)
     for row in range(len(rows)):
         point[:] = 0
         for source in range(width):
             value = rows[row, source]
             for axis in range(width):
                 point[axis] += value * whitening[source, axis]
-        least = np.float32(1e38)
+        nearest = np.float32(1e38)
         for block in range(len(anchors)):
             squares[:] = 0
             for axis in range(width):
@@ -124,8 +142,8 @@ def _nearest(rows: Floats, whitening: Floats, anchors: NDArray[np.float32], enou
                 for at in range(squares.size):
                     squares[at] += (anchors[block, axis, at] - position) ** 2
             for square in squares:
-                least = min(least, square)
-            if least <= enough**2:
+                nearest = min(nearest, square)
+            if nearest <= enough**2:
                 break
-        distances[row] = max(np.sqrt(least), enough)
+        distances[row] = max(np.sqrt(nearest), enough)
     return distances

@@ -9,7 +9,9 @@ from onnxplain.errors import InvalidModel
 def inspect_export(graph: Graph) -> list[Notice]:
     """Refuse a graph whose fault shows in the file, and return warnings for one that looks doubtful."""
     warnings = []
-    for node in (node for node in graph.nodes if node.op_type in TREE_OPERATORS):
+    for node in graph.nodes:
+        if node.op_type not in TREE_OPERATORS:
+            continue
         given = attributes(node, "base_values", "post_transform")
         bases = given.get("base_values", [])
         has_two_bases = len(bases) == 2 and any(bases) and given.get("post_transform") == "LOGISTIC"

@@ -69,7 +69,8 @@ def walk(message: Any) -> Iterator[Any]:
     yield message
     for field, value in message.ListFields():
         if field.message_type is not None:
-            for child in value if field.is_repeated else [value]:
+            children = value if field.is_repeated else [value]
+            for child in children:
                 yield from walk(child)
 
 
@@ -158,7 +159,8 @@ def _inline_weights(proto: onnx.ModelProto, weights: Mapping[str, bytes]) -> Non
     for tensor in tensors:
         reference = _reference(tensor)
         data = files[reference["location"]]
-        offset, length = reference.get("offset", "0"), reference.get("length", "0")
+        offset = reference.get("offset", "0")
+        length = reference.get("length", "0")
         readable = all(number.isdecimal() and len(number) < 20 for number in (offset, length))
         if not readable or int(offset) + max(int(length), 1) > len(data):
             raise InvalidModel(

@@ -95,7 +95,8 @@ class Graph:
         needs: dict[int, list[int]] = {}
         waiting = makers(tensors)
         while waiting:
-            if (index := waiting.pop()) not in needs:
+            index = waiting.pop()
+            if index not in needs:
                 needs[index] = makers(reads(self.nodes[index]))
                 waiting += needs[index]
         try:

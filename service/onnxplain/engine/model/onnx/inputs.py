@@ -63,7 +63,8 @@ def read_inputs(graph: Graph, output: str, spec: Spec, header: Sequence[str] | N
             ports.append(port)
         else:
             unread.append(port)
-    return Inputs(ports, unread, columns, next((shape[0] for _, shape in declared.values() if shape[0]), None))
+    fixed_batch = next((shape[0] for _, shape in declared.values() if shape[0]), None)
+    return Inputs(ports=ports, unread=unread, columns=columns, fixed_batch=fixed_batch)
 
 
 def _is_put_to_use(name: str, spec: Spec) -> bool:
@@ -97,14 +98,9 @@ def _declared(value: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | Non
 def _name_columns(
     widths: dict[str, int | None], spec: Spec, header: Sequence[str] | None, read: set[str]
 ) -> dict[str, list[str]]:
+    """Name each input's columns: by the spec's `inputs`, by the input's own name, by the header, or by number."""
     given = spec.inputs or {}
-    for tensor, names in given.items():
-        if tensor not in widths:
-            raise InvalidSpec(
-                f"`inputs` names {tensor!r}, but the graph's inputs are {listing(widths)}.{suggestion(tensor, widths)}"
-            )
-        if not names or widths[tensor] not in (None, len(names)):
-            raise InvalidSpec(f"`inputs` gives {tensor!r} {len(names)} columns, but it takes {widths[tensor]}.")
+    _check_given_names(given, widths)
     members = [name for group in spec.groups.values() for name in group.features]
     in_spec = [*members, *spec.derived, *spec.features]
     named = {name for names in given.values() for name in names}
@@ -117,21 +113,40 @@ def _name_columns(
             columns[tensor] = [f"{tensor}_{index}" for index in range(width or 1)]
     wide = [tensor for tensor in widths if tensor not in columns]
     if len(wide) == 1 and header is not None:
-        taken = {name.casefold() for names in columns.values() for name in names}
-        # The spec's spelling wins, so that a header in capitals names the same features.
-        spelling = {name.casefold(): name for name in in_spec}
-        rest = [spelling.get(name.casefold(), name) for name in map(str.strip, header) if name.casefold() not in taken]
-        if widths[wide[0]] not in (None, len(rest)):
-            raise InvalidTable(
-                f"The input {wide[0]!r} takes {widths[wide[0]]} columns, but the background has {len(rest)}: "
-                f"{listing(rest)}. Keep only the model's columns, in its order, or name them in the spec's `inputs`.",
-            )
-        columns[wide[0]] = rest
-    for tensor in (tensor for tensor in wide if tensor not in columns):
-        if (width := widths[tensor]) is None or header is not None:
+        columns[wide[0]] = _rest_of_header(wide[0], widths[wide[0]], header, columns, in_spec)
+    for tensor, width in widths.items():
+        if tensor in columns:
+            continue
+        if width is None or header is not None:
             raise InvalidSpec(f'Name the columns of each input in the spec: "inputs": {{"{tensor}": ["...", "..."]}}.')
         columns[tensor] = [f"{tensor}_{index}" for index in range(width)]
     return {tensor: columns[tensor] for tensor in widths}
+
+
+def _check_given_names(given: dict[str, list[str]], widths: dict[str, int | None]) -> None:
+    for tensor, names in given.items():
+        if tensor not in widths:
+            raise InvalidSpec(
+                f"`inputs` names {tensor!r}, but the graph's inputs are {listing(widths)}.{suggestion(tensor, widths)}"
+            )
+        if not names or widths[tensor] not in (None, len(names)):
+            raise InvalidSpec(f"`inputs` gives {tensor!r} {len(names)} columns, but it takes {widths[tensor]}.")
+
+
+def _rest_of_header(
+    tensor: str, width: int | None, header: Sequence[str], columns: dict[str, list[str]], in_spec: list[str]
+) -> list[str]:
+    """Name the one wide input's columns by those of the header that no other input has taken."""
+    taken = {name.casefold() for names in columns.values() for name in names}
+    # The spec's spelling wins, so that a header in capitals names the same features.
+    spelling = {name.casefold(): name for name in in_spec}
+    rest = [spelling.get(name.casefold(), name) for name in map(str.strip, header) if name.casefold() not in taken]
+    if width not in (None, len(rest)):
+        raise InvalidTable(
+            f"The input {tensor!r} takes {width} columns, but the background has {len(rest)}: "
+            f"{listing(rest)}. Keep only the model's columns, in its order, or name them in the spec's `inputs`.",
+        )
+    return rest
 
 
 def _users_names(tensors: Sequence[str], names: Sequence[str], same: Callable[[str], str]) -> dict[str, str]:

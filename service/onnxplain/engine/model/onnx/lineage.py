@@ -44,30 +44,17 @@ class Lineage:
     """The tags of every tensor that `outputs` need, from one run that shows their shapes."""
 
     def __init__(self, graph: Graph, ports: Sequence[Port], outputs: Sequence[str], batch: int | None) -> None:
-        self.graph, self.nodes = graph, graph.ancestors(outputs)
+        self.graph = graph
+        self.nodes = graph.ancestors(outputs)
         self.rows = batch or 7  # a size that few other axes have
         self._inputs = [port.name for port in ports]
-        model = graph.part(ports, [name for node in self.nodes for name in node.output if name], batch=batch)
-        for node in model.graph.node:  # the categories are not known yet, so let any value through
-            for attribute in node.attribute:
-                if node.op_type == "OneHotEncoder" and attribute.name == "zeros":
-                    attribute.i = 1
+        model = _with_every_output(graph, self.nodes, ports, batch)
         self._session = Session(model, optimise=False)
         self.values: dict[str, Any] = {tensor.name: graph.constant(tensor.name) for tensor in model.graph.initializer}
-        try:
-            self.values |= self._run_on(ports, 0)  # a valid index into any table
-        except ModelFailed:
-            self.values |= self._run_on(ports, 1)  # a valid divisor
-        self.tags: dict[str, Ints] = {}
-        first = 0
-        for port in ports:
-            own = 2 * np.arange(first, first + port.width).reshape(port.shape)
-            self.tags[port.name] = np.broadcast_to(own, (self.rows, *port.shape))
-            first += port.width
+        self.values |= self._run_on_anything(ports)
+        self.tags = _input_tags(ports, self.rows)
         for node in self.nodes:
-            if node.op_type not in ("Shape", "Size") and any(name in self.tags for name in reads(node)):
-                made = zip(node.output, self._follow(node), strict=False)
-                self.tags.update((name, tags) for name, tags in made if name and (tags != CONSTANT).any())
+            self._tag_outputs(node)
 
     def is_separable(self, tensor: str) -> bool:
         """Does the tensor vary, with each of its columns following one feature at most?"""
@@ -103,7 +90,9 @@ class Lineage:
 
         for name in self._inputs:
             arrive(name, set(self.features_in(name)))
-        for node in (node for node in self.nodes if not (smoothly and node.op_type in _STEPS)):
+        for node in self.nodes:
+            if smoothly and node.op_type in _STEPS:
+                continue
             for name in node.output:
                 arrive(name, set().union(*(reaching[source] for source in reads(node))))
         return reaching[tensor]
@@ -119,12 +108,24 @@ class Lineage:
             for node in self.nodes
         )
 
-    def _run_on(self, ports: Sequence[Port], number: int) -> dict[str, Any]:
-        return self.run({port.name: port.filled(self.rows, number) for port in ports})
-
     def run(self, feed: Feed) -> dict[str, Any]:
         """Return every tensor's value, for a feed of `rows` rows."""
         return feed | dict(zip(self._session.outputs, self._session.run(feed), strict=True))
+
+    def _run_on_anything(self, ports: Sequence[Port]) -> dict[str, Any]:
+        """Run on zeros, which index any table, or failing that on ones, which are valid divisors."""
+        try:
+            return self.run({port.name: port.filled(self.rows, 0) for port in ports})
+        except ModelFailed:
+            return self.run({port.name: port.filled(self.rows, 1) for port in ports})
+
+    def _tag_outputs(self, node: onnx.NodeProto) -> None:
+        """A tensor that is constant throughout gets no tags."""
+        if node.op_type in ("Shape", "Size") or not any(name in self.tags for name in reads(node)):
+            return
+        for name, tags in zip(node.output, self._follow(node), strict=False):
+            if name and (tags != CONSTANT).any():
+                self.tags[name] = tags
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return tuple(getattr(self.values.get(name), "shape", ()))
@@ -133,7 +134,8 @@ class Lineage:
         return self.tags.get(name, np.broadcast_to(CONSTANT, self._shape(name)))
 
     def _follow(self, node: onnx.NodeProto) -> list[Ints]:
-        operator, shapes = node.op_type, [self._shape(name) for name in node.output]
+        operator = node.op_type
+        shapes = [self._shape(name) for name in node.output]
         only_first_varies = not any(name in self.tags for name in node.input[1:])
         first = self._tags(node.input[0])
         if operator in _RESHAPES and only_first_varies and first.size == np.prod(shapes[0]):
@@ -148,16 +150,22 @@ class Lineage:
             return [np.broadcast_to(self._follow_elementwise(node), shapes[0])]
         if operator == "BatchNormalization" and only_first_varies and len(shapes) == 1:
             return [_scale(first)]
-        if operator in TREE_OPERATORS:
-            adds = adds_its_leaves(node) and bool((first >= CONSTANT).all())
+        return self._follow_mixing(node, shapes, only_first_varies)
+
+    def _follow_mixing(
+        self, node: onnx.NodeProto, shapes: list[tuple[int, ...]], only_first_varies: bool
+    ) -> list[Ints]:
+        """Tag the outputs of an operator whose every element may depend on all that it reads."""
+        if node.op_type in TREE_OPERATORS:
+            adds = adds_its_leaves(node) and bool((self._tags(node.input[0]) >= CONSTANT).all())
             total = np.array(TREES if adds else MIXED)
         else:
             read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))
             total = reduce(_add, read, np.array(CONSTANT))
             adds = only_first_varies and self._is_weighted_sum(node)
-        tags = [_nonlinear(total)] * (len(shapes) - 1) + [
-            total if adds else _nonlinear(total)
-        ]  # a classifier's label is first
+        tags = [_nonlinear(total)] * len(shapes)
+        if adds:
+            tags[-1] = total  # only the last output is the sum: a classifier's label comes first
         return [np.broadcast_to(tag, shape) for tag, shape in zip(tags, shapes, strict=True)]
 
     def _select(self, node: onnx.NodeProto, tags: Ints) -> list[Ints]:
@@ -167,7 +175,8 @@ class Lineage:
         return Session(self.graph.assemble([node], inputs, node.output), optimise=False).run(feed)
 
     def _follow_elementwise(self, node: onnx.NodeProto) -> Ints:
-        operator, tags = node.op_type, [self._tags(name) for name in node.input if name]
+        operator = node.op_type
+        tags = [self._tags(name) for name in node.input if name]
         total: Ints = reduce(_add, tags, np.array(CONSTANT))
         stays_real = _is_float(self.values[node.output[0]])
         if operator in ("Cast", "Imputer"):
@@ -187,6 +196,29 @@ class Lineage:
         return node.op_type in ("MatMul", "Gemm", "ReduceSum", "ReduceMean") and _is_float(self.values[node.output[0]])
 
 
+def _with_every_output(
+    graph: Graph, nodes: list[onnx.NodeProto], ports: Sequence[Port], batch: int | None
+) -> onnx.ModelProto:
+    """Return a model that gives every tensor of these nodes, and takes any category, since none is known yet."""
+    model = graph.part(ports, [name for node in nodes for name in node.output if name], batch=batch)
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "OneHotEncoder" and attribute.name == "zeros":
+                attribute.i = 1
+    return model
+
+
+def _input_tags(ports: Sequence[Port], rows: int) -> dict[str, Ints]:
+    """Tag each input column as its feature's own value."""
+    tags: dict[str, Ints] = {}
+    first = 0
+    for port in ports:
+        own = 2 * np.arange(first, first + port.width).reshape(port.shape)
+        tags[port.name] = np.broadcast_to(own, (rows, *port.shape))
+        first += port.width
+    return tags
+
+
 def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
@@ -203,6 +235,7 @@ def _nonlinear(tags: NDArray[Any]) -> Ints:
 
 def _add(left: NDArray[Any], right: NDArray[Any]) -> Ints:
     """Tag the sum of two elements."""
-    left, right = _scale(left), _scale(right)
+    left = _scale(left)
+    right = _scale(right)
     differing = np.where(np.minimum(left, right) >= ADDITIVE, ADDITIVE, MIXED)
     return np.where(left == CONSTANT, right, np.where((right == CONSTANT) | (left == right), left, differing))

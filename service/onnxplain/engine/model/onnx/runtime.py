@@ -74,7 +74,9 @@ class Runner:
     """A session as a function from a table of rows to a table: its outputs, flattened and side by side."""
 
     def __init__(self, session: Session, feed: Callable[[NDArray[Any]], Feed], batch: int | None = None) -> None:
-        self._session, self._feed, self._batch = session, feed, batch
+        self._session = session
+        self._feed = feed
+        self._batch = batch
 
     def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
         size = self._batch or _CHUNK_ROWS
@@ -85,8 +87,9 @@ class Runner:
     def _run(self, rows: NDArray[Any]) -> NDArray[Any]:
         count = len(rows)
         # The linear operators round a lone row differently, so it is run as two.
-        if count < (least := self._batch or 2):
-            rows = rows.take(range(least), axis=0, mode="clip")
+        min_rows = self._batch or 2
+        if count < min_rows:
+            rows = rows.take(range(min_rows), axis=0, mode="clip")
         outputs: Sequence[Any] = self._session.run(self._feed(rows))
         if any(not isinstance(output, np.ndarray) or output.shape[:1] != (len(rows),) for output in outputs):
             raise ModelFailed("The graph does not give one row of output for each record. Export it with a batch axis.")
