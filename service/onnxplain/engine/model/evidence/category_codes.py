@@ -89,7 +89,7 @@ def _could_be_levels(levels: Floats, members: Floats) -> bool:
 
 def _untested(values: Floats, members: Floats) -> Bools:
     """Mark the values that lie beyond every tested code."""
-    return (values < 0) | (values > members.max())
+    return np.asarray((values < 0) | (values > members.max()))
 
 
 def _listed_wrongly(feature: Feature, members: Floats) -> str | None:
