@@ -10,7 +10,7 @@ from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance, Result
 from onnxplain.engine.arrays import Rows
-from onnxplain.engine.background.ranges import Ranges
+from onnxplain.engine.model.features.ranges import Ranges
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.provenance import build_provenance
 from onnxplain.present.alt_text import alt_text
@@ -53,9 +53,9 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
     def unit(self, scale: Scale, label: Label | None) -> str:
         return output_unit(self.model.spec.output, scale, label, self.options.locale)
 
-    @cached_property
+    @property
     def ranges(self) -> Ranges:
-        return self.model.cached("ranges", lambda: Ranges(self.model.features, self.model.background))
+        return self.model.ranges
 
     def warnings(self, index: int) -> list[Notice]:
         """Return the warnings that a record gets whatever the task."""

@@ -1,1 +1,1 @@
-"""What the background says: baselines, ranges and support."""
+"""What the background says: baselines, conditional draws and support."""

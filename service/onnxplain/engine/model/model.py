@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.features.formulas import Formulas
+from onnxplain.engine.model.features.ranges import Ranges
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.onnx.outputs import Head
 from onnxplain.engine.model.subgraphs import SubgraphRunner
@@ -43,7 +45,7 @@ class Model:
     background: Rows | None
     engine: SubgraphRunner
     head: Head
-    probes: Rows  # the sample on which structure is held against onnxruntime
+    probes: Rows  # the sample on which structure is checked against onnxruntime
     info: ModelInfo = field(init=False)
     check_coverage: Coverage | None = field(init=False, default=None)  # of the check file that it passed
     _functions: dict[tuple[Scale, Label | None], Function] = field(init=False, default_factory=dict)
@@ -60,6 +62,10 @@ class Model:
     @property
     def decision_scale(self) -> Scale:
         return "score" if self.head.kind == "score" else "probability"
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.features, self.background)
 
     def function(self, scale: Scale, label: Label | None) -> Function:
         """Return the model on one of its scales, for one of its classes."""
