@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 def merge_objects(first: bytes, second: bytes) -> bytes:
     """Return one object with the fields of both. Each must have a field, and no space outside its braces."""
-    return b"%s,%s" % (memoryview(first)[:-1], memoryview(second)[1:])
+    return b"%s,%s" % (first[:-1], memoryview(second)[1:])
 
 
 def results_object(results: Iterable[bytes]) -> bytes:

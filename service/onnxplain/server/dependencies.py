@@ -7,7 +7,7 @@ from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 
 from onnxplain.server.auth import Principal
-from onnxplain.server.keys import Role
+from onnxplain.server.keys import Key, Role
 from onnxplain.server.state import Service
 
 
@@ -26,8 +26,10 @@ class RequireRole(SecurityBase):
         self.role = role
 
     async def __call__(self, request: Request) -> Principal:
-        service = await current_service(request)
-        principal = Principal(request.scope["key"], service.names)
+        return self.authorise(request.scope["key"], await current_service(request))
+
+    def authorise(self, key: Key, service: Service) -> Principal:
+        principal = Principal(key, service.names)
         if self.role:
             principal.require_role(self.role)
         return principal

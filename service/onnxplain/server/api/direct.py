@@ -34,7 +34,7 @@ class DirectRoute(APIRoute):
             return await super().handle(scope, receive, send)
         request = Request(scope, receive)
         service = await current_service(request)
-        principal = await self._require_role(request)
+        principal = self._require_role.authorise(scope["key"], service)
         call = await self._read_call(request)
         answer = self.endpoint(service=service, principal=principal, model=request.path_params["model"], call=call)
         if len(call.records) > 1:

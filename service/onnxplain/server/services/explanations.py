@@ -2,9 +2,11 @@
 
 import hashlib
 from asyncio import shield, to_thread
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from itertools import repeat
+from typing import Any, Self
 
 import orjson
 from pydantic_core import to_json
@@ -28,9 +30,10 @@ from onnxplain.server.services.models import ModelRegistry
 from onnxplain.storage.retained import Retention, is_retained_id, model_id_of, new_retained_id
 
 
-class RecordInput(NamedTuple):
+@dataclass(slots=True)
+class RecordInput:
     record: Record
-    entries: list[Any]  # Its entry in each per-record option.
+    entries: Sequence[Any]  # Its entry in each per-record option.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -46,10 +49,10 @@ class CacheableRequest:
     @classmethod
     def of(cls, model: ModelInfo, call: Call) -> Self:
         options = call.resolve(model).model_dump(exclude=CALL_FIELDS)
-        per_record = [name for name in call.per_record if options[name] is not None]
-        lists = [options.pop(name) for name in per_record]
-        inputs = [RecordInput(record, entries) for record, *entries in zip(call.records, *lists, strict=True)]
-        return cls(model_id=model.id, task=call.task, options=options, per_record=per_record, inputs=inputs)
+        lists = {name: options.pop(name) for name in call.per_record if options[name] is not None}
+        entries = zip(*lists.values(), strict=True) if lists else repeat(())
+        inputs = list(map(RecordInput, call.records, entries))
+        return cls(model_id=model.id, task=call.task, options=options, per_record=list(lists), inputs=inputs)
 
     @property
     def batch_key(self) -> bytes:
@@ -62,9 +65,9 @@ class CacheableRequest:
         _check_size(len(shared) * len(self.inputs))  # Each result repeats the options, baseline and all.
         shared_digest = hashlib.blake2b(shared, key=secret, digest_size=20)
         keys = []
-        for record, entries in self.inputs:
+        for one in self.inputs:
             digest = shared_digest.copy()
-            digest.update(to_json([dict(sorted(record.items())), entries]))
+            digest.update(to_json([dict(sorted(one.record.items())), one.entries]))
             keys.append(digest.hexdigest())
         return keys
 
