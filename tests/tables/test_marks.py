@@ -10,8 +10,8 @@ from onnxplain import Explainer
 from onnxplain.contract import limits
 from onnxplain.contract.spec import Spec
 from onnxplain.engine.model.load import load_model
+from onnxplain.engine.table_run import settled_pieces
 from onnxplain.errors import InvalidTable
-from onnxplain.reports.base import settled_pieces
 from tests import graphs
 from tests.tables.test_reading import workbook
 

@@ -32,15 +32,15 @@ def parse_request(request: str, **options: Any) -> "JobRequest":
         fields = {"task": "attributions", **json.loads(request)}
     except (ValueError, TypeError):
         raise InvalidRequest('--request must be a JSON object, such as \'{"scale": "probability"}\'.') from None
-    return JobRequest.parse(fields | {name: given for name, given in options.items() if given})
+    return JobRequest.model_validate(fields | {name: given for name, given in options.items() if given})
 
 
 def check_output(output: Path | None, asked: "JobRequest", inputs: Iterable[Path | None]) -> None:
-    from onnxplain.contract.job_requests import STUDIES
+    from onnxplain.contract.tasks import REPORTS
 
     if output is None:
         return
-    endings = [".json"] if asked.options.task in STUDIES else [".csv", ".tsv", ".parquet", ".jsonl", ".json"]
+    endings = [".json"] if asked.options.task in REPORTS else [".csv", ".tsv", ".parquet", ".jsonl", ".json"]
     if output.suffix.lower() not in endings:
         raise InvalidRequest(f"For this task, --output must end in {listing(endings)}.")
     if not output.parent.is_dir():

@@ -9,7 +9,7 @@ from typer import Option
 from onnxplain.cli import arguments
 
 if TYPE_CHECKING:
-    from onnxplain.contract.audit import AuditReport
+    from onnxplain.contract.audit import AuditReport, Check
 
 _EXIT_STATUSES = {"pass": 0, "fail": 3, "incomplete": 4}
 _COLOURS = {"pass": "green", "fail": "bold red", "not_run": "yellow", "incomplete": "yellow"}
@@ -40,18 +40,28 @@ def audit(
     from onnxplain import Explainer
     from onnxplain.contract.audit import AuditOptions
     from onnxplain.reports.audit.report import Audit
-    from onnxplain.reports.base import conduct
+    from onnxplain.reports.base import run_report
 
     asked = arguments.parse_request(request, task="audit", label=label, decimal_mark=decimal_mark, by=by, skip=skip)
     assert isinstance(asked.options, AuditOptions)
     arguments.check_output(output, asked, [model, records, background, spec, check, shuffled_label_model])
     explainer = Explainer(model, background, spec, check=check)
-    twin = shuffled_label_model and Explainer(shuffled_label_model, background, spec)
-    options = asked.options.replace(shuffled_label_model=twin.info.id) if twin else asked.options
+    options = asked.options
+    other_models = {}
+    if shuffled_label_model:
+        twin = Explainer(shuffled_label_model, background, spec)
+        options = options.replace(shuffled_label_model=twin.info.id)
+        other_models["shuffled_label_model"] = twin
     notes = Console(stderr=True)
     with Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress:
-        report = conduct(
-            Audit, explainer, options, records, asked.decimal_mark, track=progress.track, shuffled_label_model=twin
+        report = run_report(
+            Audit,
+            explainer,
+            options,
+            records,
+            decimal_mark=asked.decimal_mark,
+            other_models=other_models,
+            track=progress.track,
         )
     if output:
         output.write_text(report.model_dump_json(indent=2), "utf-8")
@@ -65,23 +75,33 @@ def _show(report: "AuditReport") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    grid, remarks = Table("Check", "Status", "Figure", "Limit", "Worst rows", box=box.SIMPLE_HEAD), []
+    grid = Table("Check", "Status", "Figure", "Limit", "Worst rows", box=box.SIMPLE_HEAD)
+    remarks = []
     for check in report.checks:
-        is_needed = check.applies and not check.waived
-        excuse = "" if is_needed else "waived" if check.waived else "does not apply"
-        grid.add_row(
-            check.name,
-            Text(excuse or check.status, _COLOURS[check.status] if is_needed else "dim"),
-            "" if check.figure is None else f"{check.figure:.3g}",
-            f"{check.passes_if} {check.limit:g}" if is_needed else "",
-            " ".join(str(record.row) for record in check.worst[:3]),
-        )
-        if is_needed and check.status != "pass":
-            causes = ", ".join(f"{cause} {share:.0%}" for cause, share in check.evidence.items())
-            parts = [f"{check.name}:", check.measure if check.status == "fail" else None, check.note]
-            remarks.append(" ".join(filter(None, [*parts, causes and f"Traced to: {causes}."])))
+        figure = "" if check.figure is None else f"{check.figure:.3g}"
+        worst = " ".join(str(record.row) for record in check.worst[:3])
+        if check.waived or not check.applies:
+            grid.add_row(check.name, Text("waived" if check.waived else "does not apply", "dim"), figure, "", worst)
+            continue
+        status = Text(check.status, _COLOURS[check.status])
+        grid.add_row(check.name, status, figure, f"{check.passes_if} {check.limit:g}", worst)
+        if check.status != "pass":
+            remarks.append(_remark(check))
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(grid, soft_wrap=False)
     for line in (*remarks, *(warning.message for warning in report.warnings), report.caveat):
         console.print(line)
     console.print(f"Verdict: {report.verdict}, on {report.rows:,} rows.", style=_COLOURS[report.verdict])
+
+
+def _remark(check: "Check") -> str:
+    """Say why a check did not pass."""
+    parts = [f"{check.name}:"]
+    if check.status == "fail":
+        parts.append(check.measure)
+    if check.note:
+        parts.append(check.note)
+    if check.evidence:
+        causes = ", ".join(f"{cause} {share:.0%}" for cause, share in check.evidence.items())
+        parts.append(f"Traced to: {causes}.")
+    return " ".join(parts)

@@ -26,11 +26,15 @@ def explain(
 ) -> None:
     """Explain a file of records with no server. The exit status is 3 if some rows had errors."""
     from onnxplain import Explainer
-    from onnxplain.cli.run_file import run_batch
+    from onnxplain.cli.run_file import explain_file, report_on_file
+    from onnxplain.contract.tasks import REPORTS
 
     asked = arguments.parse_request(request, task=task, label=label, decimal_mark=decimal_mark)
     if asked.options.task == "audit":
         raise InvalidRequest("Use `onnxplain audit`, whose exit status gives the verdict.")
     arguments.check_output(output, asked, [model, records, background, spec, check])
-    if run_batch(Explainer(model, background, spec, check=check), asked, records, output):
+    explainer = Explainer(model, background, spec, check=check)
+    if asked.options.task in REPORTS:
+        report_on_file(explainer, asked, records, output)
+    elif explain_file(explainer, asked, records, output):
         raise typer.Exit(3)

@@ -1,88 +1,116 @@
 """A job's work done in this process, with a progress bar, for a terminal or a file."""
 
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import orjson
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table as Grid
 from rich.text import Text
 
-from onnxplain.contract.job_requests import STUDIES, JobRequest
-from onnxplain.contract.summaries import StudyOptions
+from onnxplain.contract.base import Locale, in_locale
+from onnxplain.contract.job_requests import JobRequest
+from onnxplain.contract.reports import ReportResult, ResultTable
+from onnxplain.contract.summaries import Interval
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.labels import column_for
+from onnxplain.engine.pacing import growing_chunks
 from onnxplain.engine.screening import refuse_if_all_fail
-from onnxplain.engine.table_run import TableResults
-from onnxplain.reports.base import conduct, settled_pieces
+from onnxplain.engine.table_run import TableResults, run_table, settled_pieces
+from onnxplain.reports.base import run_report
+from onnxplain.reports.catalogue import IMPLEMENTATIONS
 from onnxplain.tables.writing import scan_parts, write_table
 
 _SHOWN_ROWS = 20
-_STEP_SECONDS = 0.25
+_CHUNK_SECONDS = 0.25
 
 
-def run_batch(explainer: Explainer, asked: JobRequest, records: Path, output: Path | None) -> int:
-    """Return the count of rows that failed. The output file appears whole or not at all."""
-    notes, counts = Console(stderr=True, markup=False, highlight=False), {"rows": 0, "failed": 0}
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with tempfile.TemporaryDirectory(dir=output and output.parent) as scratch:
-        draft = Path(scratch, f"output{output.suffix.lower() if output else ''}")
-        with Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal) as progress:
-            if isinstance(asked.options, StudyOptions):
-                study = resolve_name(STUDIES[asked.options.task].study)
-                report = conduct(study, explainer, asked.options, records, asked.decimal_mark, track=progress.track)
-                draft.write_text(report.model_dump_json(indent=2), "utf-8")
-                shown = _importance_grid(report.model_dump(mode="json"))
-            elif output:
-                _write(_answers(explainer, asked, records, progress, counts), draft)
-            else:
-                shown = _results_grid(_answers(explainer, asked, records, progress, counts))
-        if output:
-            draft.replace(output)
-        else:
-            Console(highlight=False).print(shown)
-    if counts["rows"]:
-        rest = f" --output writes all; the first {_SHOWN_ROWS} are shown." * (
-            not output and counts["rows"] > _SHOWN_ROWS
+@dataclass
+class _Counts:
+    rows: int = 0
+    failed: int = 0
+
+
+def report_on_file(explainer: Explainer, request: JobRequest, records: Path, output: Path | None) -> None:
+    """Write a report as JSON, or print its tables and notes."""
+    kind = IMPLEMENTATIONS[request.options.task]
+    with _progress() as progress:
+        report = run_report(
+            kind, explainer, request.options, records, decimal_mark=request.decimal_mark, track=progress.track
         )
-        notes.print(f"Rows: {counts['rows']:,}. With an error: {counts['failed']:,}.{rest}")
-    return counts["failed"]
+    if output:
+        with _draft_of(output) as draft:
+            draft.write_text(report.model_dump_json(indent=2), "utf-8")
+    else:
+        Console(highlight=False).print(_report_grids(report, request.options.locale))
 
 
-def _answers(
-    explainer: Explainer, asked: JobRequest, records: Path, progress: Progress, counts: dict[str, int]
+def explain_file(explainer: Explainer, request: JobRequest, records: Path, output: Path | None) -> int:
+    """Write each row's result, or print the first ones. Return the count of rows that failed."""
+    counts = _Counts()
+    if output:
+        with _draft_of(output) as draft, _progress() as progress:
+            _write(_results(explainer, request, records, progress, counts), draft)
+    else:
+        with _progress() as progress:
+            grid = _results_grid(_results(explainer, request, records, progress, counts))
+        Console(highlight=False).print(grid)
+    if counts.rows:
+        note = f"Rows: {counts.rows:,}. With an error: {counts.failed:,}."
+        if not output and counts.rows > _SHOWN_ROWS:
+            note += f" --output writes all; the first {_SHOWN_ROWS} are shown."
+        _notes().print(note)
+    return counts.failed
+
+
+def _notes() -> Console:
+    return Console(stderr=True, markup=False, highlight=False)
+
+
+def _progress() -> Progress:
+    notes = _notes()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal)
+
+
+@contextmanager
+def _draft_of(output: Path) -> Iterator[Path]:
+    """Yield a file in a scratch folder, and then move it into place, so that the output appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+        draft = Path(scratch, f"output{output.suffix.lower()}")
+        yield draft
+        draft.replace(output)
+
+
+def _results(
+    explainer: Explainer, request: JobRequest, records: Path, progress: Progress, counts: _Counts
 ) -> Iterator[TableResults]:
-    """Answer the rows in steps that grow for as long as they are quick."""
-    pieces = settled_pieces(explainer.model, records, asked.decimal_mark, asked.numeric_columns)
-    first = next(pieces())
-    per_record = {name: column_for(first, str(given), name) for name, given in asked.per_record.items()}
-    refuse_if_all_fail(explainer, pieces(), per_record)
-    total = None if progress.disable else sum(map(len, pieces()))
-    bar = progress.add_task(asked.options.task.capitalize(), total=total)
-    size = 1
-    for table in pieces():
-        while True:
-            started = time.perf_counter()
-            part, table = table.take(slice(size)), table.take(slice(size, None))
-            yield (answers := TableResults(explainer, asked.options, part, counts["rows"], per_record))
-            size *= 4 if time.perf_counter() - started < _STEP_SECONDS and len(part) == size else 1
-            counts["rows"] += len(part)
-            counts["failed"] += len(answers.errors)
-            progress.advance(bar, len(part))
-            if not len(table):
-                break
+    """Yield the file's results chunk by chunk, and keep `counts` up to date."""
+    read = settled_pieces(explainer.model, records, request.decimal_mark, request.numeric_columns)
+    first = next(read())
+    per_record = {name: column_for(first, str(given), name) for name, given in request.per_record.items()}
+    refuse_if_all_fail(explainer, read(), per_record)
+    total = None if progress.disable else sum(map(len, read()))
+    bar = progress.add_task(request.options.task.capitalize(), total=total)
+    for chunk in growing_chunks(read(), _CHUNK_SECONDS):
+        results = run_table(explainer, request.options, chunk, counts.rows, per_record)
+        yield results
+        counts.rows += len(chunk)
+        counts.failed += len(results.errors)
+        progress.advance(bar, len(chunk))
 
 
-def _write(answers: Iterable[TableResults], path: Path) -> None:
+def _write(chunks: Iterable[TableResults], path: Path) -> None:
     kind: Any = path.suffix[1:]
     if kind in ("json", "jsonl"):
-        lines = (line for some in answers for line in some.lines())
+        lines = (line for chunk in chunks for line in chunk.lines())
         with path.open("wb") as file:
             if kind == "jsonl":
                 file.writelines(line + b"\n" for line in lines)
@@ -92,16 +120,17 @@ def _write(answers: Iterable[TableResults], path: Path) -> None:
                 file.write(b"\n]}\n")
         return
     parts = []
-    for index, some in enumerate(answers):
-        parts.append(path.with_name(f"{index}.part"))
-        some.frame().write_parquet(parts[-1], compression="lz4")
+    for index, chunk in enumerate(chunks):
+        part = path.with_name(f"{index}.part")
+        chunk.frame().write_parquet(part, compression="lz4")
+        parts.append(part)
     write_table(scan_parts(parts), path, kind)
 
 
-def _results_grid(answers: Iterable[TableResults]) -> Grid:
+def _results_grid(chunks: Iterable[TableResults]) -> Grid:
     grid = Grid("Row", "Result", box=box.SIMPLE_HEAD, leading=1)
-    for some in answers:
-        for _, line in zip(range(_SHOWN_ROWS - grid.row_count), some.lines(), strict=False):
+    for chunk in chunks:
+        for line in islice(chunk.lines(), _SHOWN_ROWS - grid.row_count):
             result = orjson.loads(line)
             faults = [fault["message"] for fault in result.get("error", {}).get("errors", [])]
             text = Text(" ".join(["Error:", *faults]), "red") if faults else Text(result["alt_text"])
@@ -109,12 +138,32 @@ def _results_grid(answers: Iterable[TableResults]) -> Grid:
     return grid
 
 
-def _importance_grid(report: dict[str, Any]) -> Grid:
-    notes = "\n".join([report["question"], *(warning["message"] for warning in report["warnings"])])
-    grid = Grid("Shuffled", f"Worsens {report['metric']} by", "95% interval", box=box.SIMPLE_HEAD, caption=Text(notes))
-    for kind in ("features", "groups", "correlated_groups"):
-        for player in report[kind]:
-            interval = " to ".join(f"{end:.4g}" for end in player["interval"] or ())
-            grid.add_row(Text(player["label"]), f"{player['importance']:.4g}", interval)
+def _report_grids(report: ReportResult, locale: Locale) -> Group | Text:
+    """Lay out a report's tables, with its notes and warnings under the last."""
+    notes = [in_locale(note, locale) for note in report.notes()]
+    caption = Text("\n".join([*notes, *(warning.message for warning in report.warnings)]))
+    tables = report.tables()
+    if not tables:
+        return caption
+    grids = [_grid(table, locale, is_titled=len(tables) > 1) for table in tables]
+    grids[-1].caption = caption
+    return Group(*grids)
+
+
+def _grid(table: ResultTable, locale: Locale, *, is_titled: bool) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, title=Text(in_locale(table.title, locale)) if is_titled else None)
+    for column in table.columns:
+        grid.add_column(Text(in_locale(column, locale)))
+    for section in table.sections:
+        for row in section:
+            grid.add_row(Text(row.label), *(Text(_cell_text(cell)) for cell in row.cells))
         grid.add_section()
     return grid
+
+
+def _cell_text(cell: str | int | float | Interval) -> str:
+    if isinstance(cell, tuple):
+        return " to ".join(map(_cell_text, cell))
+    if isinstance(cell, float):
+        return f"{cell:.4g}"
+    return "" if cell is None else str(cell)

@@ -1,17 +1,17 @@
 """The audit: whether a method's explanations of a model can be trusted on a data set."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
 from onnxplain.contract import limits
 from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
-from onnxplain.contract.base import Label, Output, Scale
+from onnxplain.contract.base import Label, Output, Scale, Text
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.results import Notice, Provenance
-from onnxplain.contract.summaries import StudyOptions, StudyReport
 from onnxplain.errors import NotApplicable
 
 CheckName = Literal[
@@ -34,8 +34,13 @@ Verdict = Literal["pass", "fail", "incomplete"]
 Cause = Literal["scale", "baseline", "correlation", "numerical_error", "interaction", "unexplained"]
 
 
-class AuditOptions(StudyOptions):
+class AuditOptions(ReportOptions):
     task = "audit"
+    title: ClassVar[Text] = {"en": "Faithfulness audit", "zh": "忠实度审计"}
+    about: ClassVar[Text] = {
+        "en": "Whether the explanations can be trusted on these rows: a report to print and sign.",
+        "zh": "解释在这些行上是否可信：可打印并签字的报告。",
+    }
     other_models = ("shuffled_label_model",)
 
     rows: int = Field(500, ge=2, le=limits.BACKGROUND_ROWS, description="A longer file is sampled down to this.")
@@ -59,8 +64,12 @@ class AuditOptions(StudyOptions):
         if self.scale == "loss":
             raise NotApplicable("An audit tests explanations of the model's output. Leave `scale` out.")
         resolved = self.attribution.resolve(model)
-        by = "error_type" if self.label else "predicted_class" if "probability" in model.scales else None
-        return self.replace(scale=resolved.scale, class_=resolved.class_, by=self.by or by)
+        by = self.by or None
+        if by is None and self.label:
+            by = "error_type"
+        elif by is None and "probability" in model.scales:
+            by = "predicted_class"
+        return self.replace(scale=resolved.scale, class_=resolved.class_, by=by)
 
 
 class WorstRecord(Output):
@@ -100,7 +109,7 @@ class Curves(Output):
     at_random: list[float]
 
 
-class AuditReport(StudyReport):
+class AuditReport(ReportResult):
     task: Literal["audit"] = "audit"
     verdict: Verdict = Field(description="From each check's status over all the rows, whatever its slices show.")
     checks: list[Check]

@@ -1,20 +1,26 @@
 """Permutation importance: how much worse the model performs when a column is shuffled."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
-from onnxplain.contract.base import Output
+from onnxplain.contract.base import Output, Text
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.reports import Bars, ReportOptions, ReportResult, ResultTable, TableRow
 from onnxplain.contract.results import Notice, Provenance
-from onnxplain.contract.summaries import Interval, StudyOptions, StudyReport
+from onnxplain.contract.summaries import Interval
 from onnxplain.errors import NotApplicable, listing
 
 Metric = Literal["log_loss", "brier", "auc", "error_rate", "mse", "mae"]
 
 
-class ImportanceOptions(StudyOptions):
+class ImportanceOptions(ReportOptions):
     task = "importance"
+    title: ClassVar[Text] = {"en": "Permutation importance", "zh": "置换重要性"}
+    about: ClassVar[Text] = {
+        "en": "How much worse the model performs when a feature is shuffled.",
+        "zh": "打乱某个特征后，模型的表现变差多少。",
+    }
 
     label: str = Field(description="The column that holds each row's true class or value.")
     metric: Metric | None = Field(None, description="By default `log_loss`, or `mse` for a model of one score.")
@@ -53,7 +59,7 @@ class ImportanceSlice(Importances):
     name: str
 
 
-class ImportanceReport(StudyReport, Importances):
+class ImportanceReport(ReportResult, Importances):
     task: Literal["importance"] = "importance"
     question: str = Field(description="What these figures answer, and how that differs from mean attribution.")
     metric: Metric
@@ -63,3 +69,20 @@ class ImportanceReport(StudyReport, Importances):
     slices: list[ImportanceSlice] = []
     warnings: list[Notice] = []
     provenance: Provenance
+
+    def tables(self) -> list[ResultTable]:
+        sections = [
+            [TableRow(player.label, [player.importance, player.interval]) for player in players]
+            for players in (self.features, self.groups, self.correlated_groups)
+        ]
+        table = ResultTable(
+            name="importance",
+            title=ImportanceOptions.title,
+            columns=["Shuffled", f"Worsens {self.metric} by", "95% interval"],
+            sections=sections,
+            bars=Bars(value=0, interval=1),
+        )
+        return [table]
+
+    def notes(self) -> list[Text]:
+        return [self.question]

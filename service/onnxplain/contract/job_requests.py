@@ -1,66 +1,54 @@
-"""What a job may be asked to do."""
+"""What a job is asked to do."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
-from onnxplain.contract.audit import AuditOptions, AuditReport
+from pydantic import ConfigDict, model_serializer, model_validator
+
 from onnxplain.contract.base import Output, parse
-from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
+from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
-from onnxplain.contract.summaries import StudyOptions
-from onnxplain.contract.tasks import TASKS
+from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import InvalidRequest, listing, suggestion
 
-
-class StudyTask(NamedTuple):
-    options: type[StudyOptions]
-    report: type[Output]
-    study: str  # "module:class", so that the API process need not import it
+# A value for each record: the name of the column that holds them, or their list.
+PerRecord = dict[str, str | list[Any]]
 
 
-STUDIES = {
-    task.options.task: task
-    for task in (
-        StudyTask(ImportanceOptions, ImportanceReport, "onnxplain.reports.importance.report:Importance"),
-        StudyTask(AuditOptions, AuditReport, "onnxplain.reports.audit.report:Audit"),
-    )
-}
-OPTIONS: dict[str, type[Options]] = {name: task.options for name, task in TASKS.items()} | {
-    name: task.options for name, task in STUDIES.items()
-}
+class JobRequest(Output):
+    """As JSON it is one flat object, in which `task` says what the other fields are.
 
+    `model_validate` reads that object, and raises `InvalidRequest` for a bad one. `model_dump` writes it.
+    """
 
-@dataclass(frozen=True)
-class JobRequest:
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
     options: Options
-    label: str | None = None  # the column of true classes or values
-    # What a direct call gives as a list beside the records: here such a list, or the name of a column.
-    per_record: dict[str, str | list[Any]] = field(default_factory=dict)
-    decimal_mark: Literal[".", ","] | None = None  # of the file, where the request states it
+    label: str | None  # the column of true classes or values
+    per_record: PerRecord
+    decimal_mark: Literal[".", ","] | None  # of the file, where the request states it
 
+    @model_validator(mode="before")
     @classmethod
-    def parse(cls, request: Mapping[str, Any]) -> Self:
+    def _from_flat(cls, request: Any) -> dict[str, Any]:
         fields = dict(request)
-        task = fields.pop("task", None)
-        if not isinstance(task, str) or task not in OPTIONS:
-            cause = "The request has no `task`." if task is None else f"There is no task {str(task)[:60]!r}."
-            raise InvalidRequest(f"{cause}{suggestion(str(task), OPTIONS)} The tasks are {listing(OPTIONS)}.")
-        kind = OPTIONS[task]
-        if (decimal_mark := fields.pop("decimal_mark", None)) not in (None, ".", ","):
+        kind = _options_type(fields.pop("task", None))
+        decimal_mark = fields.pop("decimal_mark", None)
+        if decimal_mark not in (None, ".", ","):
             raise InvalidRequest("`decimal_mark` must be '.' or ','.")
-        label = fields.get("label") if task in STUDIES else fields.pop("label", None)
-        beside = () if task in STUDIES else (*kind.per_record, "references")
-        per_record = {name: given for name in beside if (given := fields.pop(name, None)) is not None}
-        if label is not None and "labels" in beside and fields.get("scale") == "loss":
-            per_record.setdefault("labels", label)
+        label = fields.get("label")
         if not isinstance(label, str | None):
             raise InvalidRequest("`label` must be the name of a column.")
-        if wrong := [name for name, given in per_record.items() if not isinstance(given, str | list)]:
-            raise InvalidRequest(f"{listing(wrong)} must be the name of a column, or a list beside the records.")
-        # An empty list stands for each, as it would in a call with no records.
-        options = parse(kind, fields | {name: [] for name in kind.per_record if name in per_record})
-        return cls(options, label, per_record, decimal_mark)
+        per_record = {} if kind.task in REPORTS else _pop_per_record(kind, fields)
+        return {"options": parse(kind, fields), "label": label, "per_record": per_record, "decimal_mark": decimal_mark}
+
+    @model_serializer
+    def _to_flat(self) -> dict[str, Any]:
+        fields = {"task": self.options.task, **self.options.model_dump(mode="json")}
+        if self.label is not None:
+            fields["label"] = self.label
+        if self.decimal_mark is not None:
+            fields["decimal_mark"] = self.decimal_mark
+        return fields | self.per_record
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -68,9 +56,36 @@ class JobRequest:
         named = [given for name, given in self.per_record.items() if name != "references"]
         return [name for name in (self.label, *named) if isinstance(name, str)]
 
-    def dump(self, *, lists: bool = True) -> dict[str, Any]:
-        """Return what `parse` takes, with or without the lists beside the records."""
-        beside = {name: given for name, given in self.per_record.items() if lists or isinstance(given, str)}
-        label = {} if self.label is None else {"label": self.label}
-        mark = {} if self.decimal_mark is None else {"decimal_mark": self.decimal_mark}
-        return {"task": self.options.task, **self.options.model_dump(mode="json"), **label, **mark, **beside}
+    def with_options(self, options: Options) -> Self:
+        return self.model_copy(update={"options": options})
+
+    def resolve(self, model: ModelInfo) -> Self:
+        return self.with_options(self.options.resolve(model))
+
+    def without_lists(self) -> Self:
+        """Keep only the per-record values that name a column. A job stores the lists with its rows."""
+        columns = {name: given for name, given in self.per_record.items() if isinstance(given, str)}
+        return self.model_copy(update={"per_record": columns})
+
+
+def _options_type(task: object) -> type[Options]:
+    if isinstance(task, str) and task in OPTIONS:
+        return OPTIONS[task]
+    cause = "The request has no `task`." if task is None else f"There is no task {str(task)[:60]!r}."
+    raise InvalidRequest(f"{cause}{suggestion(str(task), OPTIONS)} The tasks are {listing(OPTIONS)}.")
+
+
+def _pop_per_record(kind: type[Options], fields: dict[str, Any]) -> PerRecord:
+    """Take the per-record values and the label out of `fields`, so that only the task's options are left."""
+    label = fields.pop("label", None)
+    per_record = {}
+    for name in (*kind.per_record, "references"):
+        if (given := fields.pop(name, None)) is not None:
+            per_record[name] = given
+    if label is not None and "labels" in kind.per_record and fields.get("scale") == "loss":
+        per_record.setdefault("labels", label)
+    if wrong := [name for name, given in per_record.items() if not isinstance(given, str | list)]:
+        raise InvalidRequest(f"{listing(wrong)} must be the name of a column, or a list beside the records.")
+    # An empty list stands for each, as it would in a call with no records.
+    fields.update({name: [] for name in kind.per_record if name in per_record})
+    return per_record

@@ -4,6 +4,7 @@ from typing import Any, Generic, Literal
 
 from onnxplain.contract.base import Record
 from onnxplain.contract.checks import Accepted, Refused
+from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet, Reply
 from onnxplain.contract.stored_jobs import Manifest
@@ -81,9 +82,8 @@ class TakeIn(Message[TakenIn]):
     """Check a job's file against its request, and store it in blocks."""
 
     manifest: Manifest  # whose `contents` the reply fills in
-    request: bytes  # as JSON, with any lists beside the records
+    request: JobRequest  # with any per-record lists, which the manifest lacks
     path: str  # of the file, on this machine
-    other_models: list[str]
 
 
 class AboutJob(Message[Reply], Generic[Reply]):
@@ -98,17 +98,11 @@ class RunStep(AboutJob[Done]):
 
 
 class ReadLines(AboutJob[Content]):
-    """Reply with some of a finished step's rows, as JSON Lines."""
+    """Reply with the first `limit` rows from `start` to `stop` in one of a job's readable parts, as JSON Lines."""
 
-    step: str
+    part: str
     start: int
     stop: int
-
-
-class ReadLeftOut(AboutJob[Content]):
-    """Reply with the first rows from `offset` on that a report left out, as JSON Lines."""
-
-    offset: int
     limit: int
 
 

@@ -1,9 +1,10 @@
 """What the store holds about a job."""
 
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import State
@@ -17,9 +18,13 @@ class Contents(Output):
     columns: list[str]
     blocks: list[int]  # the first row of each file under records/
     notation: dict[str, Any]
-    per_record: dict[str, str]  # the column that stands for each list beside the records
-    # For a study, the count of rows in each file under left-out/. Version 0.1.0 kept none.
+    per_record: dict[str, str]  # the column that stands for each per-record option
+    # For a report, the count of rows in each file under left-out/. Version 0.1.0 kept none.
     left_out: dict[int, int] | None = None
+
+    def block_rows(self) -> dict[int, range]:
+        """Return the rows of each block, by its first row."""
+        return {start: range(start, stop) for start, stop in pairwise([*self.blocks, self.total])}
 
 
 class Manifest(Output):
@@ -35,9 +40,15 @@ class Manifest(Output):
 
 
 class Plan(Output):
-    pieces: list[JsonValue]  # ranges of rows, or a study's own
+    # Ranges of rows, or a report's own. Store format 1 calls them pieces.
+    chunks: list[JsonValue] = Field(validation_alias="pieces", serialization_alias="pieces")
     keeps_json: bool = False
     started_at: datetime
+
+    @property
+    def steps(self) -> list[str]:
+        """The name of each chunk's step, which is its index."""
+        return [str(index) for index in range(len(self.chunks))]
 
 
 class End(Output):

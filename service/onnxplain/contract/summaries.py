@@ -1,13 +1,8 @@
 """Summaries: what a job's results say about its rows as a whole, and slice by slice."""
 
-from typing import ClassVar
-
 from pydantic import Field
 
-from onnxplain.contract import limits
 from onnxplain.contract.base import Output
-from onnxplain.contract.options import Options
-from onnxplain.errors import Fault
 
 # Slices that come from the model's predictions. Any column of the file gives slices too.
 MODEL_SLICES = ("predicted_class", "confidence", "error_type")
@@ -83,22 +78,3 @@ class Summary(Figures):
     complete: bool = Field(description="False while some of the job's rows are not finished.")
     by: str | None = None
     slices: list[Slice] = []
-
-
-class StudyReport(Output):
-    """The base of a report on a whole file."""
-
-    failed: int = Field(0, description="The file's rows that have a fault, and were left out.")
-    errors: list[Fault] = Field([], description="Their first 10,000 faults, by row from 0. A job's `results` has all.")
-
-
-class StudyOptions(Options):
-    """The base of the options of a task whose result is one report on the whole file."""
-
-    # Fields that name another uploaded model.
-    other_models: ClassVar[tuple[str, ...]] = ()
-
-    label: str | None = Field(None, description="The column that holds each row's true class or value.")
-    rows: int = Field(10_000, ge=2, le=limits.BACKGROUND_ROWS, description="A longer file is sampled down to this.")
-    by: str | None = Field(None, description="A column, `predicted_class`, `confidence` or `error_type`.")
-    seed: int = Field(0, ge=0, lt=2**32)

@@ -1,26 +1,43 @@
-"""The tasks that answer record by record."""
+"""The catalogue of tasks."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from onnxplain.contract.attributions import Attribution, AttributionOptions
+from onnxplain.contract.audit import AuditOptions, AuditReport
 from onnxplain.contract.counterfactuals import Counterfactual, CounterfactualOptions
 from onnxplain.contract.decisions import Decision, DecisionOptions
+from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import Prediction, PredictionOptions
+from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.results import Result
 
-
-class Task(NamedTuple):
-    options: type[Options]
-    result: type[Result]
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+AnyResult = TypeVar("AnyResult")
 
 
-TASKS = {
-    task.options.task: task
-    for task in (
-        Task(PredictionOptions, Prediction),
-        Task(AttributionOptions, Attribution),
-        Task(CounterfactualOptions, Counterfactual),
-        Task(DecisionOptions, Decision),
-    )
-}
+class Task(NamedTuple, Generic[AnyOptions, AnyResult]):
+    options: type[AnyOptions]
+    result: type[AnyResult]
+
+
+def _by_name(*tasks: Task[AnyOptions, AnyResult]) -> dict[str, Task[AnyOptions, AnyResult]]:
+    return {task.options.task: task for task in tasks}
+
+
+# These give a result for each record, in a direct call or a job.
+TASKS: dict[str, Task[Options, Result]] = _by_name(
+    Task(PredictionOptions, Prediction),
+    Task(AttributionOptions, Attribution),
+    Task(CounterfactualOptions, Counterfactual),
+    Task(DecisionOptions, Decision),
+)
+
+# These give one result for a whole file, in a job. reports/catalogue.py lists the code of each.
+REPORTS: dict[str, Task[ReportOptions, ReportResult]] = _by_name(
+    Task(ImportanceOptions, ImportanceReport),
+    Task(AuditOptions, AuditReport),
+)
+
+# The options of everything that a job can do.
+OPTIONS: dict[str, type[Options]] = {name: task.options for name, task in (TASKS | REPORTS).items()}

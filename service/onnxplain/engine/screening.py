@@ -9,7 +9,7 @@ from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.features.columns import refuse_text_columns
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.table_run import read_inputs
+from onnxplain.engine.table_run import read_inputs, row_of
 from onnxplain.errors import Fault, InvalidTable
 from onnxplain.tables import Table
 
@@ -21,16 +21,19 @@ _TRIED_ROWS = 64
 
 def refuse_if_all_fail(explainer: Explainer, tables: Iterable[Table], per_record: Mapping[str, str]) -> None:
     """Read as far as the first row that the model can score, and raise if the file has rows but no such one."""
-    first, first_faults, total = None, list[Fault](), 0
+    first = None
+    first_faults: list[Fault] = []
+    total = 0
     for table in tables:
         rows, _, faults = read_inputs(explainer, table, per_record)
-        readable = np.setdiff1d(np.arange(len(table)), [fault.record or 0 for fault in faults])
+        readable = np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in faults])
         for start in range(0, len(readable), _TRIED_ROWS):
             if gives_output(explainer.model, rows[readable[start : start + _TRIED_ROWS]]).any():
                 return
         if first is None and len(table):
             faults += [Fault(NO_OUTPUT, int(row)) for row in readable]
-            first, first_faults = table, sorted(faults, key=lambda fault: fault.record or 0)[:_SHOWN_FAULTS]
+            first = table
+            first_faults = sorted(faults, key=row_of)[:_SHOWN_FAULTS]
         total += len(table)
     if first is not None:
         refuse_text_columns(

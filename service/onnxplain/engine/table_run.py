@@ -1,23 +1,26 @@
 """A table's rows, each with its result or its own error."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from pydantic_core import to_json
 
+from onnxplain.contract.columns import ERROR, ROW
 from onnxplain.contract.options import Options
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.raw_json import merge_objects
-from onnxplain.engine.arrays import Rows
+from onnxplain.engine.arrays import Ints, Rows
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.labels import classes_of, read_labels
+from onnxplain.engine.model.features.columns import settle_notation
 from onnxplain.engine.model.model import Model
+from onnxplain.engine.task import Batch
 from onnxplain.errors import Fault, InvalidRecords, OnnxplainError
-from onnxplain.tables import Table
+from onnxplain.tables import DecimalMark, Source, Table, read_pieces
 
 # The column of a chunk that holds each row's JSON, where that is kept.
 JSON = " json"
@@ -25,8 +28,24 @@ JSON = " json"
 
 class Inputs(NamedTuple):
     rows: Rows
-    lists: dict[str, list[Any]]  # the options that are lists beside the records
+    lists: dict[str, list[Any]]  # the values of each per-record option
     faults: list[Fault]
+
+
+def settled_pieces(
+    model: Model, records: Source, decimal_mark: DecimalMark | None, others: Iterable[str]
+) -> Callable[[], Iterator[Table]]:
+    """Settle a file's notation, and return a function that reads its pieces. `others` are further numeric columns."""
+
+    def read() -> Iterator[Table]:
+        return read_pieces(records, expected=model.encoder.required)
+
+    notation = settle_notation(read(), model.features, model.background, decimal_mark, others)
+    return lambda: (replace(table, notation=notation) for table in read())
+
+
+def row_of(fault: Fault) -> int:
+    return fault.record or 0
 
 
 def encode_table(model: Model, table: Table) -> tuple[Rows, list[Fault]]:
@@ -45,85 +64,110 @@ def read_inputs(explainer: Explainer, table: Table, per_record: Mapping[str, str
     return Inputs(rows, lists, faults)
 
 
+@dataclass(frozen=True, kw_only=True)
 class TableResults:
-    def __init__(
-        self, explainer: Explainer, options: Options, table: Table, start: int, per_record: Mapping[str, str]
-    ) -> None:
-        """`start` numbers the first row. `per_record` gives the column for each list beside the records."""
-        self._table, self._start = table, start
-        self._references = table.texts(per_record["references"]) if "references" in per_record else None
-        self._passed = _passed_columns(explainer, table)
-        self.errors: dict[int, OnnxplainError] = {}
-        rows, lists, faults = read_inputs(explainer, table, per_record)
-        self._good = np.arange(len(table))
-        self._set_aside(InvalidRecords(faults))
-        while True:
-            try:
-                chosen = {name: [values[row] for row in self._good] for name, values in lists.items()}
-                self.batch = explainer.run_rows(options.replace(**chosen).resolve(explainer.info), rows[self._good])
-                return
-            except OnnxplainError as failure:
-                if not (failure.faults and all(fault.record in range(len(self._good)) for fault in failure.faults)):
-                    raise
-                self._set_aside(failure)
+    table: Table
+    start: int  # the first row's number in the file
+    batch: Batch[Any, Any]
+    answered: Ints  # the table's rows that the batch holds
+    errors: dict[int, OnnxplainError]  # of the other rows
+    references: pl.Series | None
+    passed: list[str]  # the columns that are no features, and are passed through
 
     def frame(self) -> pl.DataFrame:
         """Return the flat table: `row`, the passed-through columns, `error`, and the task's own columns."""
-        rows = pl.int_range(len(self._table), eager=True)
-        messages = [" ".join(fault.message for fault in error.faults) for error in self.errors.values()]
+        rows = pl.int_range(len(self.table), eager=True)
+        messages = [_joined(error.faults) for error in self.errors.values()]
         errors = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(list(self.errors), messages)
         results = pl.DataFrame(self.batch.columns(), strict=False, nan_to_null=True)
-        if self.errors:
+        if self.errors:  # Each failed row takes a row of nulls, which is put after the results.
             places = np.full(len(rows), len(results))
-            places[self._good] = np.arange(len(results))
+            places[self.answered] = np.arange(len(results))
             results = pl.concat([results, results.clear(1)])[places]
-        own = {"row": rows + self._start} | ({} if self._references is None else {"reference": self._references})
-        taken = {*own, "error", *results.columns}
-        passed = {_passed_name(name, taken, self._passed): self._table.frame[name] for name in self._passed}
-        return pl.DataFrame(own | passed | {"error": errors} | results.to_dict())
+        head = {ROW: rows + self.start}
+        if self.references is not None:
+            head["reference"] = self.references
+        taken = {*head, ERROR, *results.columns}
+        passed = {_passed_name(name, taken, self.passed): self.table.frame[name] for name in self.passed}
+        return pl.DataFrame(head | passed | {ERROR: errors} | results.to_dict())
 
     def lines(self) -> Iterator[bytes]:
         """Yield each row's JSON."""
         results = iter(self.batch)
-        passed = _passed_values(self._table, self._passed)
-        for row in range(len(self._table)):
-            head = {"row": self._start + row} | ({"columns": passed[row]} if passed else {})
-            reference = None if self._references is None else self._references[row]
+        passed = _passed_values(self.table, self.passed)
+        for row in range(len(self.table)):
+            head = {ROW: self.start + row} | ({"columns": passed[row]} if passed else {})
+            reference = None if self.references is None else self.references[row]
             if error := self.errors.get(row):
-                yield to_json(head | {"reference": reference, "error": ProblemDetails.of(error)}, inf_nan_mode="null")
+                yield to_json(head | {"reference": reference, ERROR: ProblemDetails.of(error)}, inf_nan_mode="null")
             else:
                 result = next(results)
                 result.reference = reference
                 yield merge_objects(to_json(head, inf_nan_mode="null"), to_json(result))
 
-    def _set_aside(self, failure: OnnxplainError) -> None:
-        """Give each record that a fault names its own copy of the error."""
-        by_row = defaultdict(list)
-        for fault in failure.faults:
-            row = int(self._good[fault.record])
-            by_row[row].append(replace(fault, record=self._start + row))
-        for row, faults in by_row.items():
-            self.errors[row] = failure.with_faults(faults)
-        self._good = self._good[~np.isin(self._good, list(by_row))]
+
+def run_table(
+    explainer: Explainer, options: Options, table: Table, start: int, per_record: Mapping[str, str]
+) -> TableResults:
+    """Do a task on a table. The rows that an error names are set aside, and the rest are run again.
+
+    `start` numbers the first row. `per_record` gives the column for each per-record option.
+    """
+    rows, lists, faults = read_inputs(explainer, table, per_record)
+    answered = np.arange(len(table))
+    errors: dict[int, OnnxplainError] = {}
+    failure: OnnxplainError = InvalidRecords(faults)
+    while True:
+        by_row = _faults_by_row(failure.faults, start + answered)
+        errors |= {row - start: failure.with_faults(own) for row, own in by_row.items()}
+        answered = answered[~np.isin(start + answered, list(by_row))]
+        chosen = {name: [values[row] for row in answered] for name, values in lists.items()}
+        try:
+            batch = explainer.run_rows(options.replace(**chosen).resolve(explainer.info), rows[answered])
+            break
+        except OnnxplainError as error:
+            if not (error.faults and all(fault.record in range(len(answered)) for fault in error.faults)):
+                raise
+            failure = error
+    return TableResults(
+        table=table,
+        start=start,
+        batch=batch,
+        answered=answered,
+        errors=errors,
+        references=table.texts(per_record["references"]) if "references" in per_record else None,
+        passed=_passed_columns(explainer, table),
+    )
 
 
 def failed_rows(explainer: Explainer, table: Table, start: int, faults: list[Fault]) -> pl.DataFrame:
     """Return only the rows that have a fault, as the flat table and the JSON that `TableResults` would give."""
-    by_row = defaultdict(list)
-    for fault in faults:
-        by_row[start + (fault.record or 0)].append(replace(fault, record=start + (fault.record or 0)))
+    by_row = _faults_by_row(faults, start + np.arange(len(table)))
     rows = sorted(by_row)
     failed = table.take(np.array(rows, np.int64) - start)
     names = _passed_columns(explainer, table)
     values = _passed_values(failed, names)
     lines = []
     for place, row in enumerate(rows):
-        head = {"row": row} | ({"columns": values[place]} if values else {})
-        lines.append(to_json(head | {"error": ProblemDetails.of(InvalidRecords(by_row[row]))}, inf_nan_mode="null"))
-    passed = {_passed_name(name, {"row", "error"}, names): failed.frame[name] for name in names}
-    messages = [" ".join(fault.message for fault in by_row[row]) for row in rows]
-    own = {"error": pl.Series(messages, dtype=pl.String), JSON: pl.Series(lines, dtype=pl.Binary)}
-    return pl.DataFrame({"row": pl.Series(rows, dtype=pl.Int64)} | passed | own)
+        head = {ROW: row} | ({"columns": values[place]} if values else {})
+        lines.append(to_json(head | {ERROR: ProblemDetails.of(InvalidRecords(by_row[row]))}, inf_nan_mode="null"))
+    passed = {_passed_name(name, {ROW, ERROR}, names): failed.frame[name] for name in names}
+    messages = [_joined(by_row[row]) for row in rows]
+    tail = {ERROR: pl.Series(messages, dtype=pl.String), JSON: pl.Series(lines, dtype=pl.Binary)}
+    return pl.DataFrame({ROW: pl.Series(rows, dtype=pl.Int64)} | passed | tail)
+
+
+def _faults_by_row(faults: Iterable[Fault], numbers: Ints) -> dict[int, list[Fault]]:
+    """Renumber faults by their rows in the file, and group them. `numbers` has the row of each record."""
+    by_row = defaultdict(list)
+    for fault in faults:
+        row = int(numbers[row_of(fault)])
+        by_row[row].append(replace(fault, record=row))
+    return by_row
+
+
+def _joined(faults: Iterable[Fault]) -> str:
+    return " ".join(fault.message for fault in faults)
 
 
 def _passed_columns(explainer: Explainer, table: Table) -> list[str]:
@@ -140,8 +184,9 @@ def _passed_name(name: str, taken: set[str], others: Iterable[str]) -> str:
     """Keep a passed-through column's name apart from ours."""
     if name not in taken:
         return name
-    while (name := f"input.{name}") in others:
-        pass
+    name = f"input.{name}"
+    while name in others:
+        name = f"input.{name}"
     return name
 
 

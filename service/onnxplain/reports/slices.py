@@ -13,7 +13,8 @@ from onnxplain.engine.model.model import Model
 from onnxplain.errors import InvalidRequest, NotApplicable
 from onnxplain.tables import Table
 
-MISSING, OTHER = "(missing)", "(other)"
+MISSING = "(missing)"
+OTHER = "(other)"
 # Enough for the states of a country. More numbers than this fall into bands, and rarer texts into one slice.
 _MAX_SLICES = 60
 _MAX_NUMBERS = 20
@@ -35,7 +36,8 @@ def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None
 def slices_of(table: Table) -> dict[str, Ints]:
     """Split rows by a table's only column."""
     (column,) = table.columns
-    keys, (numbers, faults) = table.texts(column), table.numbers(column)
+    keys = table.texts(column)
+    numbers, faults = table.numbers(column)
     known = np.isfinite(numbers)
     is_numeric = known.any() and not faults and not keys.str.contains(r"^0\d").any()  # 007 is a code
     if is_numeric and keys.n_unique() > _MAX_NUMBERS:
@@ -76,15 +78,24 @@ def _clearance(probability: Floats, threshold: float) -> Floats:
     return 0.5 + 0.5 * np.divide(np.abs(probability - threshold), room, out=np.zeros(len(room)), where=room > 0)
 
 
+def _true_values(model: Model, table: Table, label: str) -> Floats:
+    """Read the labels, with NaN for a few that are missing or mistyped."""
+    truth, faults = read_labels(model.info, table, label)
+    is_given = table.texts(column_for(table, label, "label")).is_not_null().to_numpy()
+    is_unread = is_given & np.isnan(truth)
+    if is_unread.sum() > is_given.sum() * _MAX_UNREAD_LABELS:
+        raise InvalidRequest(f"Many of the labels in {label!r} cannot be read. {faults[int(is_unread.argmax())]}")
+    return truth
+
+
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
-    info, classes, rows = model.info, classes_of(model.info), model.encoder.from_table(table)[0]
+    info = model.info
+    classes = classes_of(info)
+    rows, _ = model.encoder.from_table(table)
     if by == "error_type":
         if label is None:
             raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
-        truth, faults = read_labels(info, table, label)
-        given = table.texts(column_for(table, label, "label")).is_not_null().to_numpy()
-        if (unread := given & np.isnan(truth)).sum() > given.sum() * _MAX_UNREAD_LABELS:
-            raise InvalidRequest(f"Many of the labels in {label!r} cannot be read. {faults[int(unread.argmax())]}")
+        truth = _true_values(model, table, label)
         if not classes:
             scores = model.function("score", info.class_for(None)).outputs(rows)
             return _named(["under", "exact", "over"], np.sign(scores - truth) + 1)
@@ -97,7 +108,8 @@ def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Se
         confidence = np.maximum(probability, 1 - probability)
     else:
         probabilities = np.array([model.function("probability", each).outputs(rows) for each in classes])
-        predicted, confidence = probabilities.argmax(axis=0), probabilities.max(axis=0)
+        predicted = probabilities.argmax(axis=0)
+        confidence = probabilities.max(axis=0)
     if by == "confidence":
         if cutoff := info.spec.decision:
             confidence = _clearance(model.decision_outputs(rows), cutoff.threshold)

@@ -2,7 +2,7 @@
 
 from onnxplain.contract import messages
 from onnxplain.worker import requests, warm_up
-from onnxplain.worker.jobs import intake, read_back, steps
+from onnxplain.worker.jobs import intake, steps
 
 HANDLERS = [
     messages.WarmUp.handled_by(warm_up.warm_up),
@@ -13,8 +13,7 @@ HANDLERS = [
     messages.Explain.handled_by(requests.explain),
     messages.TakeIn.handled_by(intake.take_in),
     messages.RunStep.handled_by(steps.run_step),
-    messages.ReadLines.handled_by(read_back.read_lines),
-    messages.ReadLeftOut.handled_by(read_back.read_left_out),
-    messages.Export.handled_by(read_back.export),
-    messages.ReadSummary.handled_by(read_back.read_summary),
+    messages.ReadLines.handled_by(steps.read_lines),
+    messages.Export.handled_by(steps.export),
+    messages.ReadSummary.handled_by(steps.read_summary),
 ]

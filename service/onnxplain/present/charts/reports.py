@@ -6,11 +6,13 @@ from typing import Literal, TypeVar
 
 from onnxplain.contract.audit import AuditReport, Curves
 from onnxplain.contract.importance import ImportanceReport, Importances
+from onnxplain.contract.reports import ReportResult
 from onnxplain.contract.summaries import Distribution, Figures, Interval, Share, Summary
 from onnxplain.present.charts.chart import Chart, Curve, Row
+from onnxplain.present.charts.tables import bar_chart
 from onnxplain.present.language import Language
 
-Report = Summary | ImportanceReport | AuditReport
+Report = Summary | ReportResult
 Part = TypeVar("Part", Figures, Importances)
 # For each thing that is measured, by a name that is the same in every slice. A chart's only thing has no name.
 Rows = dict[str, Row]
@@ -27,6 +29,8 @@ def report_charts(report: Report, words: Language, top: int | None = None) -> di
             charts = _importance(report, words, top)
         case AuditReport():
             charts = ((curves.name, _curves(curves, words)) for curves in report.curves)
+        case _:
+            charts = ((table.name, bar_chart(table, table.bars, words, top)) for table in report.tables() if table.bars)
     return {name: chart for name, chart in charts if chart.rows}
 
 

@@ -5,17 +5,21 @@ import numpy as np
 from onnxplain.engine.arrays import Floats
 
 
-def gap(ours: Floats, theirs: Floats) -> Floats:
-    """Return the share of the credit that differs: 0 if equal, 1/3 if one is twice the other, 1 if none is shared."""
-    differences, sizes = np.abs(ours - theirs), np.abs(ours) + np.abs(theirs)
-    gaps = _ratio(np.nansum(differences, axis=1), np.nansum(sizes, axis=1))
-    return np.where(np.isnan(differences).all(axis=1), np.nan, gaps)
+def normalised_l1(ours: Floats, theirs: Floats) -> Floats:
+    """Return the share of the credit that differs, which is the L1 distance over the sum of the two L1 norms.
+
+    It is 0 if they are equal, 1/3 if one is twice the other, and 1 if they share nothing.
+    """
+    differences = np.abs(ours - theirs)
+    sizes = np.abs(ours) + np.abs(theirs)
+    distances = _ratio(np.nansum(differences, axis=1), np.nansum(sizes, axis=1))
+    return np.where(np.isnan(differences).all(axis=1), np.nan, distances)
 
 
-def shape_gap(ours: Floats, theirs: Floats) -> Floats:
-    """Return the gap that is left when a factor common to a record's values, of either sign, is taken out."""
+def shape_distance(ours: Floats, theirs: Floats) -> Floats:
+    """Return the distance that is left when a factor common to a record's values, of either sign, is taken out."""
     ours, theirs = (_ratio(values, np.nansum(np.abs(values), axis=1, keepdims=True)) for values in (ours, theirs))
-    return np.minimum(gap(ours, theirs), gap(ours, -theirs))
+    return np.minimum(normalised_l1(ours, theirs), normalised_l1(ours, -theirs))
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:

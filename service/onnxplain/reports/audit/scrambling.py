@@ -30,7 +30,7 @@ def has_parameters(model: Model) -> bool:
     return bool(_parameters(model.engine.graph, model))
 
 
-def scrambled_engine(model: Model, random: np.random.Generator) -> SubgraphRunner:
+def randomised_engine(model: Model, random: np.random.Generator) -> SubgraphRunner:
     """Shuffle each array of leaves or weights, and give its entries random signs."""
     proto = onnx.ModelProto()
     proto.CopyFrom(model.engine.graph.proto)
@@ -41,7 +41,8 @@ def scrambled_engine(model: Model, random: np.random.Generator) -> SubgraphRunne
             parameter.CopyFrom(numpy_helper.from_array(values, parameter.name))
         else:
             parameter.floats[:] = _scramble(np.array(parameter.floats), are_leaves, random).tolist()
-    tensors, batch = find_tensors(graph, model.spec.output), model.engine.batch
+    tensors = find_tensors(graph, model.spec.output)
+    batch = model.engine.batch
     lineage = Lineage(graph, model.features.ports, tensors.wanted, batch)
     return SubgraphRunner(graph, lineage, model.features, read_trees(graph), batch)
 
@@ -71,7 +72,8 @@ def _parameters(graph: Graph, model: Model) -> list[tuple[Parameter, bool]]:
         for node in nodes:
             named = [item for item in node.attribute if item.name.removesuffix("_as_tensor") in attributes]
             arrays: list[Parameter] = [item.t if item.HasField("t") else item for item in named]
-            arrays += constants(node) if node.op_type in operators else []
+            if node.op_type in operators:
+                arrays += constants(node)
             weights = [
                 item for item in arrays if isinstance(item, onnx.AttributeProto) or item.data_type in _WEIGHT_TYPES
             ]

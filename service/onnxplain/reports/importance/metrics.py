@@ -35,7 +35,8 @@ def _misranking(scores: Floats, truth: Floats) -> Floats:
         others = np.sort(others)
         return np.asarray((others.searchsorted(points) + others.searchsorted(points, "right")) / (2 * len(others)))
 
-    positive, wrong = truth == 1, np.empty(len(scores))
+    positive = truth == 1
+    wrong = np.empty(len(scores))
     wrong[positive] = 1 - share_below(scores[positive], scores[~positive])
     wrong[~positive] = share_below(scores[~positive], scores[positive])
     mean = wrong[positive].mean()

@@ -1,5 +1,7 @@
 """A model's outputs when some of each row's features are taken from another row."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
@@ -7,7 +9,12 @@ from onnxplain.engine.model.function import Additive, Ensemble, Function
 from onnxplain.engine.trees.permutation import tree_changes
 
 
-def assign_folds(rows: int, folds: int, repeats: int, seed: int) -> tuple[Ints, Ints]:
+class Folds(NamedTuple):
+    of_row: Ints
+    donors: Ints  # (rows, repeats)
+
+
+def assign_folds(rows: int, folds: int, repeats: int, seed: int) -> Folds:
     """Return each row's fold, and its donor in each repeat: another row of its fold, which gives to no other.
 
     Folds share no rows, so they are independent, and their spread shows the error of both sampling and shuffling.
@@ -15,11 +22,12 @@ def assign_folds(rows: int, folds: int, repeats: int, seed: int) -> tuple[Ints, 
     random = np.random.default_rng([seed, 1])
     fold = random.permutation(rows) % min(folds, rows // 2)
     donors = np.empty((rows, repeats), np.intp)
-    for members in (np.flatnonzero(fold == each) for each in range(fold.max() + 1)):
+    for each in range(fold.max() + 1):
+        members = np.flatnonzero(fold == each)
         for repeat in range(repeats):
             ring = random.permutation(members)
             donors[ring, repeat] = np.roll(ring, 1)
-    return fold, donors
+    return Folds(fold, donors)
 
 
 def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bools) -> Floats:
@@ -27,7 +35,8 @@ def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bool
 
     `donors` is (rows, repeats, features), and `players` is (players, features).
     """
-    own, given = function.preprocess(rows), function.preprocess(donors.reshape(-1, rows.shape[1]))
+    own = function.preprocess(rows)
+    given = function.preprocess(donors.reshape(-1, rows.shape[1]))
     given = given.reshape(len(rows), -1, own.shape[1])
     owned = players[:, function.feature_of_column] & (function.feature_of_column >= 0)
     outputs = np.tile(function.predict_preprocessed(own), (1 + len(players), given.shape[1], 1))

@@ -6,6 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from onnxplain.contract.columns import (
+    COST,
+    DECISION,
+    OUTCOME,
+    OUTPUT,
+    REASON_CODE,
+    REASON_TEXT,
+    STATUS,
+    attribution_column,
+    reason_column,
+)
 from onnxplain.contract.summaries import Distribution, FeatureSummary, Figures, Quantiles, ReasonCount, Recourse, Share
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.reports.statistics import mean_interval, share_interval
@@ -23,30 +34,43 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
     `players` are one result's attributions, for their labels and units.
     """
     names = results.collect_schema().names()
-    figures = [Figures(rows=len(rows), features=[] if players else None) for rows in parts]
+    figures = [Figures(rows=len(rows)) for rows in parts]
 
     def split(*columns: str) -> list[tuple[Figures, pl.DataFrame]]:
         frame = results.select(columns).collect()
         return [(part, frame[rows]) for part, rows in zip(figures, parts, strict=True)]
 
-    if "output" in names:
-        for part, frame in split("output"):
-            part.output = _distribution(_known(frame["output"]))
-    for player in players:
-        for part, frame in split(f"attribution.{player['feature']}"):
-            if len(values := _known(frame.to_series())):
-                part.features = [*(part.features or ()), _feature(player, values)]
-                part.features.sort(key=lambda feature: (-feature.mean_absolute, feature.feature))
-    for outcome in {"outcome", "decision"}.intersection(names):
+    if OUTPUT in names:
+        for part, frame in split(OUTPUT):
+            part.output = _distribution(_known(frame[OUTPUT]))
+    if players:
+        for part, features in zip(figures, _features(results, parts, players), strict=True):
+            part.features = features
+    for outcome in {OUTCOME, DECISION}.intersection(names):
         for part, frame in split(outcome):
             part.outcomes = {name: _share(count, part.rows) for name, count in _counts(frame[outcome]).items()}
-    if reasons := [name for name in names if name.startswith("reason.") and name.endswith((".code", ".text"))]:
-        for part, frame in split("outcome", *reasons):
-            part.reasons = _reasons(frame.filter(outcome="decline"))
-    if "status" in names:
-        for part, frame in split("status", "cost"):
+    if ranks := [rank for rank in range(1, len(names)) if reason_column(rank, REASON_CODE) in names]:
+        reasons = [reason_column(rank, field) for rank in ranks for field in (REASON_CODE, REASON_TEXT)]
+        for part, frame in split(OUTCOME, *reasons):
+            part.reasons = _reasons(frame.filter(pl.col(OUTCOME) == "decline"), ranks)
+    if STATUS in names:
+        for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
     return figures
+
+
+def _features(
+    results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Mapping[str, Any]]
+) -> list[list[FeatureSummary]]:
+    """Return each part's players, the largest mean magnitude first."""
+    found: list[list[FeatureSummary]] = [[] for _ in parts]
+    for player in players:
+        column = results.select(attribution_column(player["feature"])).collect().to_series()
+        for features, rows in zip(found, parts, strict=True):
+            values = _known(column.gather(rows))
+            if len(values):
+                features.append(_feature(player, values))
+    return [sorted(features, key=lambda feature: (-feature.mean_absolute, feature.feature)) for features in found]
 
 
 def _known(column: pl.Series) -> Floats:
@@ -77,12 +101,12 @@ def _feature(player: Mapping[str, Any], values: Floats) -> FeatureSummary:
     )
 
 
-def _reasons(declined: pl.DataFrame) -> list[ReasonCount]:
-    ranks = range(1, declined.width // 2 + 1)
+def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
     given = pl.concat(
         declined.with_row_index().select(
             "index",
-            *(pl.col(f"reason.{rank}.{part}").cast(pl.String).alias(part) for part in ("code", "text")),
+            code=pl.col(reason_column(rank, REASON_CODE)).cast(pl.String),
+            text=pl.col(reason_column(rank, REASON_TEXT)).cast(pl.String),
             rank=rank,
         )
         for rank in ranks
@@ -95,11 +119,11 @@ def _reasons(declined: pl.DataFrame) -> list[ReasonCount]:
 
 
 def _recourse(frame: pl.DataFrame) -> Recourse:
-    needed = frame.filter(pl.col("status").cast(pl.String) != "already_met")
-    costs = _known(needed["cost"])
+    needed = frame.filter(pl.col(STATUS).cast(pl.String) != "already_met")
+    costs = _known(needed[COST])
     return Recourse(
         needed=needed.height,
         way_forward=_share(len(costs), needed.height),
-        statuses=_counts(frame["status"]),
+        statuses=_counts(frame[STATUS]),
         cost=_distribution(costs),
     )

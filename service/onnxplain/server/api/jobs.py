@@ -4,6 +4,8 @@ import io
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
+from functools import reduce
+from operator import or_
 from typing import IO, Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -12,12 +14,10 @@ from pydantic_core import from_json, to_json
 from starlette.datastructures import UploadFile
 
 from onnxplain.contract import limits
-from onnxplain.contract.audit import AuditReport
 from onnxplain.contract.examples import DEMO_APPLICANT
-from onnxplain.contract.importance import ImportanceReport
-from onnxplain.contract.job_requests import OPTIONS
 from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
+from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import InvalidRequest
 from onnxplain.server.api.parameters import KnownJob, ModelPath, check_parts
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
@@ -26,6 +26,7 @@ from onnxplain.server.locales import preferred_locale
 router = APIRouter(tags=["Jobs"])
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+_SUMMARIES: Any = reduce(or_, [Summary, *(report.result for report in REPORTS.values())])
 _PARTS = ["records", "request"]
 _REQUEST = (
     "`task`, that task's options and, for a file with labels, `label`: the name of their column. "
@@ -139,7 +140,7 @@ async def read_results(
     return await _download(job, format, pieces)
 
 
-@router.get("/v1/jobs/{job_id}/summary", response_model=Summary | ImportanceReport | AuditReport)
+@router.get("/v1/jobs/{job_id}/summary", response_model=_SUMMARIES)
 async def read_summary(
     service: Serving,
     principal: CanRead,

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import NonNegativeInt
 
-from onnxplain.contract.job_requests import STUDIES
 from onnxplain.contract.summaries import MODEL_SLICES
+from onnxplain.contract.tasks import REPORTS
 from onnxplain.errors import OnnxplainError
 from onnxplain.server.auth import Principal
 from onnxplain.server.console.forms import required_file
@@ -47,7 +47,7 @@ async def show_job(
     job = await service.jobs.get(principal, job_id)
     report = None
     error = None
-    has_rows = job.task not in STUDIES
+    has_rows = job.task not in REPORTS
     try:
         if job.state == "done" or (job.ended and has_rows and job.done):
             report = await service.jobs.report(principal, job.id, by or None, label or None)

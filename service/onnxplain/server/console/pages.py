@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 from onnxplain.contract.base import Locale, in_locale
 from onnxplain.errors import OnnxplainError
 from onnxplain.present import applicant_text
-from onnxplain.present.charts import draw, report_charts, result_charts
+from onnxplain.present.charts import cell_text, draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
 from onnxplain.server.console import questions
@@ -68,6 +68,7 @@ async def render(request: Request, page: str, /, *, error: OnnxplainError | None
 @cache
 def _templates(locale: Locale) -> Environment:
     words = language(locale, __package__)
+    words.messages |= questions.report_messages(locale)
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -85,6 +86,7 @@ def _templates(locale: Locale) -> Environment:
         "locales": {other: language(other).babel.display_name for other in get_args(Locale)},
         "result_charts": partial(result_charts, words=words),
         "report_charts": partial(report_charts, words=words),
+        "cell_text": partial(cell_text, words=words),
         "draw": lambda chart, width: Markup(draw(chart, words, width)),
     }
     templates.filters |= {

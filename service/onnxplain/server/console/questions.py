@@ -4,27 +4,37 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnxplain.contract.attributions import AttributionOptions
-from onnxplain.contract.base import parse
+from onnxplain.contract.base import Locale, in_locale, parse
 from onnxplain.contract.counterfactuals import has_actions
-from onnxplain.contract.job_requests import OPTIONS
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import InvalidRequest, listing
 
 ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "predictions")
-ABOUT_A_FILE = (*ABOUT_A_RECORD, "importance", "audit")
+ABOUT_A_FILE = (*ABOUT_A_RECORD, *REPORTS)
 _FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model"}
+
+
+def report_messages(locale: Locale) -> dict[str, str]:
+    """Return the messages that name and describe each report, which its contract declares."""
+    messages = {}
+    for name, report in REPORTS.items():
+        messages[f"task.{name}"] = in_locale(report.options.title, locale)
+        messages[f"about.{name}"] = in_locale(report.options.about, locale)
+    return messages
 
 
 def offered_tasks(model: ModelInfo, tasks: tuple[str, ...]) -> dict[str, set[str]]:
     """Return the tasks that a model has what it takes for, each with the form's fields that it has no use for."""
-    has_threshold, has_methods = model.spec.decision is not None, bool(offered_methods(model))
+    has_threshold = model.spec.decision is not None
+    has_methods = bool(offered_methods(model))
     is_possible = {
         "decisions": has_threshold and model.background is not None,
         "attributions": has_methods,
         "counterfactuals": has_threshold and has_actions(model),
         "audit": has_methods,
     }
-    return {task: _FIELDS - _taken(task) for task in tasks if task in OPTIONS and is_possible.get(task, True)}
+    return {task: _FIELDS - _taken(task) for task in tasks if is_possible.get(task, True)}
 
 
 def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
@@ -35,11 +45,8 @@ def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
 
 def unused_by(method: str) -> set[str]:
     options = parse(AttributionOptions, {"method": {"name": method}}).method
-    return {
-        field
-        for field, is_used in (("baseline", options.needs_baseline), ("grouped", options.in_output_units))
-        if not is_used
-    }
+    is_used = {"baseline": options.needs_baseline, "grouped": options.in_output_units}
+    return {field for field in is_used if not is_used[field]}
 
 
 def asked(form: Mapping[str, Any], tasks: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
@@ -47,7 +54,9 @@ def asked(form: Mapping[str, Any], tasks: tuple[str, ...]) -> tuple[str, dict[st
     if (task := form.get("task")) not in tasks:
         raise InvalidRequest(f"Choose a question: one of {listing(tasks)}.")
     options = {name: form[name] for name in _taken(task) if form.get(name)}
-    return task, options | ({"method": {"name": options["method"]}} if "method" in options else {})
+    if "method" in options:
+        options["method"] = {"name": options["method"]}
+    return task, options
 
 
 def _taken(task: str) -> set[str]:

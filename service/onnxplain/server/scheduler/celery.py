@@ -76,7 +76,8 @@ class RemoteWorkers:
 def work(settings: Settings, url: str) -> None:
     """Take steps until told to stop. Celery's threads only wait: models run in the same confined pool as ever."""
     store = Store(settings.store, create=False)
-    app, pool = _celery(url, store), job_pool(settings)
+    app = _celery(url, store)
+    pool = job_pool(settings)
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
 

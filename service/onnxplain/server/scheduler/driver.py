@@ -23,7 +23,9 @@ Send = Callable[[JobFolder, str], Awaitable[None]]
 
 _ROUND_STEPS = 32
 # A round's pause grows with the job's age, so that a short job ends promptly and a long one asks little of the store.
-_MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _PAUSE_SHARE = 0.01, 0.1, 0.02
+_MIN_PAUSE_SECONDS = 0.01
+_MAX_PAUSE_SECONDS = 0.1
+_PAUSE_SHARE = 0.02
 _WATCH_SECONDS = 1
 _SWEEP_SECONDS = 600
 _ABANDONED_SECONDS = 6 * 60 * 60
@@ -37,7 +39,8 @@ class LocalWorkers:
 
     async def send(self, folder: JobFolder, step: str) -> None:
         await self._room.acquire()
-        self._running.add(task := asyncio.create_task(attempt(self._pool, folder, step)))
+        task = asyncio.create_task(attempt(self._pool, folder, step))
+        self._running.add(task)
         task.add_done_callback(self._running.discard)
         task.add_done_callback(lambda _: self._room.release())
 
@@ -47,7 +50,9 @@ class LocalWorkers:
 
 class Driver:
     def __init__(self, store: Store, send: Send, lifetime: timedelta) -> None:
-        self._store, self._send, self._lifetime = store, send, lifetime
+        self._store = store
+        self._send = send
+        self._lifetime = lifetime
         self._driven: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._chores = [asyncio.create_task(self._watch()), asyncio.create_task(self._sweep())]
@@ -83,9 +88,8 @@ class Driver:
         while (steps := await to_thread(_next_steps, folder)) is not None:
             for step in steps:
                 await self._send(folder, step)
-            await asyncio.sleep(
-                min(_MIN_PAUSE_SECONDS + _PAUSE_SHARE * (time.monotonic() - started), _MAX_PAUSE_SECONDS)
-            )
+            age = time.monotonic() - started
+            await asyncio.sleep(min(_MIN_PAUSE_SECONDS + _PAUSE_SHARE * age, _MAX_PAUSE_SECONDS))
 
     async def _sweep(self) -> None:
         while True:

@@ -9,7 +9,7 @@ from onnxplain.contract.messages import RunStep
 from onnxplain.errors import NotFound, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log
 from onnxplain.server.pool.pool import Pool
-from onnxplain.storage.jobs import JobFolder, ranges
+from onnxplain.storage.jobs import JobFolder
 
 MAX_ATTEMPTS = 5
 # Short enough that a job goes on within 15 s of a crash. One that lapses early only has a step computed twice.
@@ -70,7 +70,7 @@ async def _run(pool: Pool, folder: JobFolder, step: str, lease: str) -> None:
 
 
 def _fail(folder: JobFolder, step: str, failure: OnnxplainError) -> None:
-    if not folder.is_study and (rows := ranges(folder.plan()).get(step)):
+    if rows := folder.rows_by_step(folder.plan()).get(step):
         failure.detail = f"Rows {rows[0]} to {rows[-1]} could not be computed. {failure.detail}"
     log("job_failed", "error", job=folder.manifest.id, step=step, code=failure.code)
     folder.end("failed", failure)

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import IO, Any, Literal
 
 from onnxplain.contract.base import Output
@@ -10,14 +9,8 @@ from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, JobList
 from onnxplain.errors import NotFound
 from onnxplain.server.auth import Principal
-from onnxplain.server.services.jobs import Jobs
+from onnxplain.server.services.jobs import Jobs, Submission
 from onnxplain.server.services.models import ModelRegistry
-
-
-@dataclass(frozen=True)
-class Submission:
-    job: Job
-    is_new: bool
 
 
 class JobAccess:
@@ -28,15 +21,13 @@ class JobAccess:
     async def submit(self, principal: Principal, model: str, file: IO[bytes], fields: Mapping[str, Any]) -> Submission:
         """Return the job for a file and a request. The principal must have every model that the request names."""
         info = await self._models.get(principal, model)
-        request = JobRequest.parse(fields)
+        request = JobRequest.model_validate(fields)
         other_ids = {}
-        for option in getattr(request.options, "other_models", ()):
-            other = getattr(request.options, option)
-            if other is not None:
-                other_ids[option] = (await self._models.get(principal, other)).id
-        request = replace(request, options=request.options.replace(**other_ids))
+        for option, other in request.options.named_models().items():
+            other_ids[option] = (await self._models.get(principal, other)).id
+        request = request.with_options(request.options.replace(**other_ids))
         name = None if model == info.id else model
-        return Submission(*await self._jobs.submit(info, name, file, request, list(other_ids.values())))
+        return await self._jobs.submit(info, name, file, request)
 
     async def get(self, principal: Principal, job_id: str) -> Job:
         job = await self._jobs.get(job_id)

@@ -1,71 +1,124 @@
-"""A job as a worker sees it: its model, its rows and its study."""
+"""A job as a worker sees it: its model, its stored rows, and what each kind of job must be able to do."""
 
 import io
+import tempfile
+from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
-from pkgutil import resolve_name
-from typing import cast
+from pathlib import Path
 
 import polars as pl
 
-from onnxplain.contract.job_requests import STUDIES
-from onnxplain.contract.summaries import StudyOptions
+from onnxplain.contract.base import Output
+from onnxplain.contract.stored_jobs import Plan
 from onnxplain.engine.explainer import Explainer
-from onnxplain.engine.table_run import TableResults
+from onnxplain.engine.table_run import JSON
 from onnxplain.errors import NotFound
-from onnxplain.reports.base import Sample, Study, draw_sample
-from onnxplain.storage.jobs import JobFolder
+from onnxplain.storage.jobs import JobFolder, gone
 from onnxplain.storage.models import ModelFiles
 from onnxplain.tables import Table
 from onnxplain.tables.numbers import Notation
+from onnxplain.tables.writing import scan_parts
 from onnxplain.worker.model_cache import WarmModels
 
 
-class StoredJob:
+class StoredJob(ABC):
+    """A job is checked when it is sent, then planned, run step by step, and read back."""
+
     def __init__(self, models: WarmModels, folder: JobFolder) -> None:
-        self._models, self.folder = models, folder
-        self.contents, self.options = folder.manifest.contents, folder.request.options
+        self._models = models
+        self.folder = folder
+        self.contents = folder.manifest.contents
+        self.options = folder.request.options
+
+    @abstractmethod
+    def check_columns(self, table: Table, per_record: Mapping[str, str]) -> None:
+        """Refuse what the file's first rows show cannot work, before the rest is stored."""
+
+    @abstractmethod
+    def screen(self) -> None:
+        """Look over the stored file, and refuse it if the job cannot work."""
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Divide the work into chunks."""
+
+    @abstractmethod
+    def run(self, step: str) -> None:
+        """Do a step that follows the plan, and store its result."""
+
+    @abstractmethod
+    def lines(self, part: str, rows: range, limit: int) -> list[bytes]:
+        """Return the JSON of the first results among `rows`, which lie in one of the folder's readable parts."""
+
+    @abstractmethod
+    def summary(self, by: str | None, label: str | None) -> Output:
+        """Describe the file as a whole."""
+
+    @abstractmethod
+    def empty_results(self) -> pl.DataFrame:
+        """Return the flat table of results, with no rows."""
 
     @cached_property
     def explainer(self) -> Explainer:
-        return self._load(self.folder.manifest.model_id)
+        return self.load_model(self.folder.manifest.model_id)
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(**self.contents.notation)
+
+    def load_model(self, model_id: str) -> Explainer:
+        """Fall back on the job's own copy, if the model has been deleted."""
+        try:
+            return self._models.get(model_id)
+        except NotFound:
+            return self._models.add(ModelFiles.unpack(self.folder.read("models", model_id)), "skip")
+
+    def stored_plan(self) -> Plan:
+        plan = self.folder.plan()
+        if plan is None:
+            raise gone(self.folder.manifest.id)
+        return plan
 
     def blocks(self) -> Iterator[tuple[int, Table]]:
+        """Yield each block of the file, after the number of its first row."""
         return ((start, self._block(start)) for start in self.contents.blocks)
+
+    def tables(self) -> Iterator[Table]:
+        return (table for _, table in self.blocks())
 
     def rows(self, rows: range) -> Table:
         """Return rows that lie in one block."""
         start = self.contents.blocks[bisect_right(self.contents.blocks, rows.start) - 1]
         return self._block(start, rows.start - start, len(rows))
 
-    def answers(self, table: Table, start: int = 0) -> TableResults:
-        return TableResults(self.explainer, self.options, table, start, self.contents.per_record)
-
-    @cached_property
-    def sample(self) -> Sample:
-        options = cast(StudyOptions, self.options)
-        return draw_sample(self.explainer.model, options, (table for _, table in self.blocks()))
-
-    @cached_property
-    def study(self) -> Study:
-        options = cast(StudyOptions, self.options)
-        others = {name: self._load(model_id) for name in options.other_models if (model_id := getattr(options, name))}
-        return cast(Study, resolve_name(STUDIES[options.task].study)(self.explainer, options, self.sample, **others))
+    @contextmanager
+    def results(self) -> Iterator[pl.LazyFrame]:
+        """Yield the flat table of the rows that are finished now, in order, to be read from disk piece by piece."""
+        folder = self.folder
+        files = folder.result_files()
+        with tempfile.TemporaryDirectory() as copies:
+            paths = [Path(folder.store.folder or copies, folder.path(file)) for file in files]
+            if not folder.store.folder:
+                for file, path in zip(files, paths, strict=True):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(folder.read(file))
+            try:
+                table = scan_parts(paths) if paths else self.empty_results().lazy()
+                yield table.drop(JSON, strict=False)
+            except FileNotFoundError:
+                raise gone(folder.manifest.id) from None
 
     def _block(self, start: int, offset: int = 0, length: int | None = None) -> Table:
         frame = pl.scan_parquet(self.folder.read("records", start)).slice(offset, length).collect()
         # In JSON, a name may first appear late in the file.
         late = (pl.lit(None, pl.String).alias(name) for name in self.contents.columns if name not in frame)
-        return Table(frame.with_columns(late), Notation(**self.contents.notation))
-
-    def _load(self, model_id: str) -> Explainer:
-        try:
-            return self._models.get(model_id)
-        except NotFound:
-            return self._models.add(ModelFiles.unpack(self.folder.read("models", model_id)), "skip")
+        return Table(frame.with_columns(late), self.notation)
 
 
 def as_parquet(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(written := io.BytesIO(), compression="lz4", statistics=False)
+    written = io.BytesIO()
+    frame.write_parquet(written, compression="lz4", statistics=False)
     return written.getvalue()

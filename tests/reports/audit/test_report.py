@@ -19,7 +19,7 @@ from onnxplain.engine.attribution.methods import METHODS
 from onnxplain.engine.attribution.shapley import shapley
 from onnxplain.errors import InvalidRequest, NotApplicable
 from onnxplain.reports.audit.report import Audit
-from onnxplain.reports.base import draw_sample
+from onnxplain.reports.sampling import draw_sample
 from onnxplain.tables import read_table
 from tests import graphs
 from tests.reports.audit.cases import CHECKS, WEIGHTS, all_but, linear, load, normal, run, table
@@ -79,12 +79,12 @@ def test_a_fault_in_one_slice_is_found_with_its_rows_in_the_file(monkeypatch):
     assert [warning.code for warning in report.warnings] == ["rows_left_out", "sampled", "slice_failed"]
 
 
-def test_pieces_give_the_same_report_in_any_order_and_process():
+def test_chunks_give_the_same_report_in_any_order_and_process():
     records, options = table(normal(130, 8)), AuditOptions(seed=4).resolve(linear().info)
 
     def begin():
         explainer = linear(rows=100)
-        return Audit(explainer, options, draw_sample(explainer.model, options, [read_table(records)]))
+        return Audit(explainer, options, draw_sample(explainer.model, options, [read_table(records)]), {})
 
     plan = json.loads(json.dumps(begin().plan()))
     workers, order = [begin(), begin()], random.Random(0).sample(range(len(plan)), len(plan))

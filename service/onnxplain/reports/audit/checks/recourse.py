@@ -1,4 +1,4 @@
-"""Hold advice, as an applicant would read it, against the spec and the graph. No code of the search takes part."""
+"""Check advice, as an applicant would read it, against the spec and the graph. No code of the search takes part."""
 
 import math
 from collections import Counter
@@ -14,35 +14,36 @@ from onnxplain.engine.arrays import Floats
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import NotApplicable
-from onnxplain.reports.audit.subject import Subject
-from onnxplain.reports.audit.trial import Measured, Setup, Trial, not_applicable
+from onnxplain.reports.audit.context import AuditContext
+from onnxplain.reports.audit.experiment import Applicability, Criterion, Experiment, Measurement, not_applicable
 
 _SLACK = 1e-6  # of a step, for decimals that binary numbers cannot hold
 
 
-def _set_up(subject: Subject) -> Setup:
-    if not has_actions(subject.model.info):
+def _applicability(context: AuditContext) -> Applicability:
+    if not has_actions(context.model.info):
         return not_applicable("The spec has no actions.")
     try:
-        subject.options.counterfactuals.resolve(subject.model.info)
+        context.options.counterfactuals.resolve(context.model.info)
     except NotApplicable as error:
-        return Setup((), error.detail)
-    return Setup()
+        return Applicability((), error.detail)
+    return Applicability()
 
 
-def _measure(subject: Subject, _: int, block: range) -> Measured:
-    model, rows = subject.model, subject.rows[block]
-    options = subject.options.counterfactuals.resolve(model.info)
+def _measure(context: AuditContext, _: int, block: range) -> Measurement:
+    model = context.model
+    rows = context.rows[block]
+    options = context.options.counterfactuals.resolve(model.info)
     declined = np.flatnonzero(~_meets_target(model, options, rows))
     validity, coverage = np.full((2, len(rows)), np.nan)
     statuses = Counter[str]()
-    for at, result in zip(
-        declined, subject.explainer.run_rows(options.resolve(subject.explainer.info), rows[declined]), strict=True
-    ):
+    results = context.explainer.run_rows(options, rows[declined])
+    for at, result in zip(declined, results, strict=True):
         valid = [_is_valid(model, options, rows[at], option) for option in result.options]
-        validity[at], coverage[at] = np.mean(valid) if valid else np.nan, any(valid)
+        validity[at] = np.mean(valid) if valid else np.nan
+        coverage[at] = any(valid)
         statuses[result.status] += 1
-    return Measured({"counterfactual_validity": validity, "counterfactual_coverage": coverage}, statuses)
+    return Measurement({"counterfactual_validity": validity, "counterfactual_coverage": coverage}, statuses)
 
 
 def _meets_target(model: Model, options: CounterfactualOptions, rows: Floats) -> Any:
@@ -52,13 +53,15 @@ def _meets_target(model: Model, options: CounterfactualOptions, rows: Floats) ->
 
 
 def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option: Option) -> bool:
-    record, specs = model.features.record(row), model.spec.features
+    record = model.features.record(row)
+    specs = model.spec.features
     chosen = {change.feature: change.to for change in option.changes if change.feature not in model.spec.derived}
     if len(chosen) > options.max_changes or chosen.keys() & options.frozen:
         return False
     if not all(name in specs and _is_allowed(specs[name], record[name], value) for name, value in chosen.items()):
         return False
-    changed, original = row[None].copy(), row[None]
+    original = row[None]
+    changed = original.copy()
     for name, value in chosen.items():
         at = model.features.position[name]
         changed[0, at] = model.features[at].codes[value] if isinstance(value, str) else value
@@ -72,11 +75,15 @@ def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option:
 
 
 def _is_allowed(spec: FeatureSpec, old: Value, new: Value) -> bool:
-    if (action := spec.action) is None or action.to is not None:
-        return action is not None and new in (action.to or ())
+    action = spec.action
+    if action is None:
+        return False
+    if action.to is not None:
+        return new in action.to
     if not (isinstance(old, int | float) and isinstance(new, int | float) and action.step):
         return False
-    slack, steps = _SLACK * action.step, new / action.step
+    slack = _SLACK * action.step
+    steps = new / action.step
     return (
         {"increase": new > old, "decrease": new < old}.get(action.direction or "any", True)
         and math.isclose(steps, round(steps), rel_tol=1e-12, abs_tol=_SLACK)
@@ -91,4 +98,24 @@ def _remark(statuses: Mapping[str, Any]) -> str:
     return f"The search's statuses for the declined rows: {counts}." if counts else "No audited row is declined."
 
 
-RECOURSE = Trial(("counterfactual_validity", "counterfactual_coverage"), _set_up, _measure, _remark, most_rows=25)
+RECOURSE = Experiment(
+    criteria=[
+        Criterion(
+            name="counterfactual_validity",
+            measure="The least share of a row's options that keep to the spec and meet the target.",
+            passes_if=">=",
+            limit=1,
+            by_worst_row=True,
+        ),
+        Criterion(
+            name="counterfactual_coverage",
+            measure="The share of the declined rows that have a valid option.",
+            passes_if=">=",
+            limit=0.5,
+        ),
+    ],
+    applicability=_applicability,
+    measure=_measure,
+    remark=_remark,
+    max_rows=25,
+)

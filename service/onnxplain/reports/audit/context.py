@@ -1,7 +1,6 @@
 """What is audited: a model, a method and rows, with the means to ask again under changed conditions."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from onnxplain.engine.background.baselines import choose_baseline
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.model import Model
 
-_CELLS_AT_ONCE = 1 << 20
+_CHUNK_CELLS = 1 << 20
 
 
 class Explained(NamedTuple):
@@ -30,17 +29,30 @@ class Explained(NamedTuple):
     fits: Floats | None
 
 
-class Subject:
-    def __init__(self, explainer: Explainer, options: AuditOptions, rows: Rows, twin: Model | None) -> None:
-        self.explainer, self.model, self.options, self.rows, self.twin = explainer, explainer.model, options, rows, twin
+class AuditContext:
+    def __init__(
+        self, explainer: Explainer, options: AuditOptions, rows: Rows, shuffled_label_model: Model | None
+    ) -> None:
+        self.explainer = explainer
+        self.model = explainer.model
+        self.options = options
+        self.rows = rows
+        self.shuffled_label_model = shuffled_label_model
         self.request = options.attribution
         self.scale = options.scale or self.model.info.scales[0]
-        self.players = Players.of(self.model.features.names, self.model.spec.groups if options.grouped else {})
-        # A gradient needs no baseline, but the checks need rows to take replacements from.
-        lacks_one = not options.method.needs_baseline and self.model.background is None
-        self.baseline = rows if lacks_one else choose_baseline(self.model, options.baseline).rows
         self._own: dict[range, Explained] = {}
         self._variants: LRUCache[Hashable, Model] = LRUCache(1)  # one can take hundreds of megabytes
+
+    @cached_property
+    def players(self) -> Players:
+        return Players.of(self.model.features.names, self.model.spec.groups if self.options.grouped else {})
+
+    @cached_property
+    def baseline(self) -> Rows:
+        """A gradient needs no baseline, but the checks need rows to take replacements from."""
+        if not self.options.method.needs_baseline and self.model.background is None:
+            return self.rows
+        return choose_baseline(self.model, self.options.baseline).rows
 
     def own(self, block: range) -> Explained:
         """Return the answers that users get."""
@@ -50,15 +62,22 @@ class Subject:
 
     def explain(self, rows: Rows, variant: Model | None = None, **changes: Any) -> Explained:
         """Ask with some options changed. A variant of the model is explained from its own background."""
-        request = self.request.replace(**changes, **({"baseline": "background"} if variant else {}))
+        if variant:
+            changes["baseline"] = "background"
+        request = self.request.replace(**changes)
         batch = attribute(variant or self.model, request, rows)
         values = batch.values
-        if (
-            not request.method.in_output_units
-        ):  # A slope times the way from the baseline's mean is in the output's unit.
+        if not request.method.in_output_units:
+            # A gradient times the distance from the baseline's mean is in the output's unit.
             values = self.players.totals(values * (rows - np.ma.masked_invalid(self.baseline).mean(0).filled(np.nan)))
         fits = batch.estimate.diagnostics.get("fit_r2")
-        return Explained(values, batch.outputs, batch.baseline_values, batch.residuals, fits)
+        return Explained(
+            values=values,
+            outputs=batch.outputs,
+            baseline_values=batch.baseline_values,
+            residuals=batch.residuals,
+            fits=fits,
+        )
 
     def variant(self, key: Hashable, build: Callable[[], Model]) -> Model:
         if key not in self._variants:
@@ -66,14 +85,11 @@ class Subject:
             self._variants[key] = build()
         return self._variants[key]
 
-    def changed(self, **parts: Any) -> Model:
-        """Return the model with another `engine`, `head` or `background`. By default that is the audited baseline."""
-        background = self.baseline if self.options.method.needs_baseline else self.model.background
-        model = self.model
-        whole = Model(model.spec, model.encoder, background, model.engine, model.head, model.probes)
-        changed = replace(whole, **parts)
-        changed.info = model.info
-        return changed
+    def on_baseline(self) -> Model:
+        """Return the model with the audited baseline as its background, for a variant to be made from."""
+        return self.model.with_background(
+            self.baseline if self.options.method.needs_baseline else self.model.background
+        )
 
     def predict(self, rows: Rows, variant: Model | None = None) -> Floats:
         """Run the whole graph in onnxruntime, on rows that are laid out along several axes."""
@@ -87,10 +103,10 @@ class Subject:
         `donors` is (records, donors, features), and `replaced` broadcasts to (records, donors, sets, players).
         """
         replaced = np.broadcast_to(replaced, (*donors.shape[:2], *replaced.shape[-2:]))
-        at_once = max(1, _CELLS_AT_ONCE // (replaced.shape[2] * rows.shape[1]))
+        chunk_size = max(1, _CHUNK_CELLS // (replaced.shape[2] * rows.shape[1]))
         outputs = np.empty(replaced.shape[:3])
-        for at, start in product(range(len(rows)), range(0, donors.shape[1], at_once)):
-            some = at, slice(start, start + at_once)
+        for at, start in product(range(len(rows)), range(0, donors.shape[1], chunk_size)):
+            some = at, slice(start, start + chunk_size)
             mixed = np.where(replaced[some][..., self.players.of_feature], donors[some][:, None], rows[at])
             outputs[some] = self.predict(mixed, variant)
         return np.asarray(outputs.mean(axis=1))

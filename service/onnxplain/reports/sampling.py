@@ -1,0 +1,101 @@
+"""Draw the rows that a report looks at, in one pass over a file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from onnxplain.contract.reports import ReportOptions
+from onnxplain.contract.results import Notice
+from onnxplain.engine.arrays import Ints, Rows
+from onnxplain.engine.labels import read_labels
+from onnxplain.engine.model.features.columns import refuse_text_columns
+from onnxplain.engine.model.model import Model
+from onnxplain.engine.screening import NO_OUTPUT, gives_output
+from onnxplain.engine.table_run import encode_table, row_of
+from onnxplain.errors import Fault, InvalidTable
+from onnxplain.tables import Table
+
+_MAX_LISTED_FAULTS = 10_000
+# Working columns. No file's column starts with a space.
+_NUMBER = " number"
+_KEY = " key"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """The rows that a report looks at, in the file's order. Each fits the model, and has a label if one is named."""
+
+    rows: Rows
+    table: Table
+    numbers: Ints  # each one's row in the file
+    total: int  # rows in the file
+    left_out: int  # of those, the ones with a fault
+    faults: list[Fault]  # the first of their faults, by row
+    unscored: Ints  # the rows that were drawn, and then left out because the model gives no output for them
+
+    def warnings(self) -> list[Notice]:
+        notices = {}
+        if self.left_out:
+            first = f" {self.faults[0]}" if self.faults else ""
+            notices["rows_left_out"] = f"{self.left_out:,} of {self.total:,} rows have a fault.{first}"
+        if len(self.rows) < self.total - self.left_out:
+            notices["sampled"] = f"A random {len(self.rows):,} of {self.total:,} rows were used. `rows` sets this."
+        return [Notice(code=code, message=message) for code, message in notices.items()]
+
+
+def row_faults(model: Model, options: ReportOptions, table: Table) -> list[Fault]:
+    """Return the faults of the rows that a report cannot use, by row."""
+    _, faults = encode_table(model, table)
+    if options.label is not None:
+        _, unread = read_labels(model.info, table, options.label)
+        broken = table.broken
+        faults += [Fault(f"{options.label}: {cause}", row) for row, cause in unread.items() if row not in broken]
+    return sorted(faults, key=row_of)
+
+
+def draw_sample(model: Model, options: ReportOptions, tables: Iterable[Table]) -> Sample:
+    """Draw a uniform sample of the rows that have no fault.
+
+    This is reservoir sampling by random keys: each row gets a key, and the lowest are kept. So the sample does not
+    depend on how the file is cut into tables.
+    """
+    random = np.random.default_rng(options.seed)
+    kept = pl.DataFrame()
+    first_faults: list[Fault] = []
+    total = 0
+    left_out = 0
+    for table in tables:
+        faults = row_faults(model, options, table)
+        is_good = np.ones(len(table), bool)
+        is_good[[fault.record for fault in faults if fault.record is not None]] = False
+        if not (total or is_good.any() or table.broken):
+            refuse_text_columns(table, model.features)
+        keyed = table.frame.with_row_index(_NUMBER, total).with_columns(pl.Series(_KEY, random.random(len(table))))
+        kept = pl.concat([kept, keyed.filter(is_good)], how="diagonal").bottom_k(options.rows, by=_KEY)
+        room = _MAX_LISTED_FAULTS - len(first_faults)
+        first_faults += [replace(fault, record=total + row_of(fault)) for fault in faults[:room]]
+        total += len(table)
+        left_out += int((~is_good).sum())
+
+    kept = kept.sort(_NUMBER)
+    drawn = Table(kept.drop(_NUMBER, _KEY), table.notation)
+    numbers = kept[_NUMBER].to_numpy().astype(np.int64)
+    rows, _ = model.encoder.from_table(drawn)
+    # A row that the graph gives no number for would spoil every mean.
+    is_scored = gives_output(model, rows)
+    unscored = numbers[~is_scored]
+    first_faults += [Fault(NO_OUTPUT, row) for row in unscored.tolist()]
+    first_faults = sorted(first_faults, key=row_of)[:_MAX_LISTED_FAULTS]
+    if is_scored.sum() < 2:
+        raise InvalidTable(f"Of the file's {total:,} rows, fewer than 2 can be used.", first_faults[:10])
+    return Sample(
+        rows=rows[is_scored],
+        table=drawn.take(np.flatnonzero(is_scored)),
+        numbers=numbers[is_scored],
+        total=total,
+        left_out=left_out + len(unscored),
+        faults=first_faults,
+        unscored=unscored,
+    )

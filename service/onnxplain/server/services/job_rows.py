@@ -1,0 +1,70 @@
+"""Read a job's rows back as JSON: a row job's results, or the rows that a report left out."""
+
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from onnxplain.contract.columns import ROW
+from onnxplain.contract.messages import Content, ReadLines
+from onnxplain.storage.jobs import JobFolder
+
+_CHUNK_LINES = 1_000
+
+
+class Lines(NamedTuple):
+    lines: list[bytes]
+    next_row: int | None  # None when no more will come
+
+
+@dataclass(frozen=True)
+class JobRows:
+    folder: JobFolder
+    ask_worker: Callable[[ReadLines], Awaitable[Content]]
+
+    async def stream(self) -> AsyncIterator[bytes]:
+        """Yield the rows that are finished now, in order, as JSON Lines."""
+        for part, rows in (await to_thread(self.folder.readable_parts)).items():
+            start = rows.start
+            while start < rows.stop:
+                lines = await self._read(part, range(start, rows.stop), _CHUNK_LINES)
+                yield b"".join(line + b"\n" for line in lines)
+                start = _row_of(lines[-1]) + 1 if len(lines) == _CHUNK_LINES else rows.stop
+
+    async def page(self, offset: int, limit: int) -> Lines:
+        """Return the first lines from the row `offset` on."""
+        if self.folder.has_every_row:
+            return await self._page_of_results(offset, limit)
+        return await self._page_with_gaps(offset, limit)
+
+    async def _page_of_results(self, offset: int, limit: int) -> Lines:
+        """While the job runs, stop before the first unfinished row, so that none is skipped."""
+        has_ended = await to_thread(self.folder.ending) is not None
+        parts = await to_thread(self.folder.readable_parts)
+        lines: list[bytes] = []
+        for part, rows in parts.items():
+            if offset < rows.stop and len(lines) < limit and (has_ended or offset >= rows.start):
+                wanted = range(max(offset, rows.start), rows.stop)[: limit - len(lines)]
+                lines += await self._read(part, wanted, len(wanted))
+                offset = wanted.stop
+        last_finished = max((rows.stop for rows in parts.values()), default=0)
+        end = last_finished if has_ended else self.folder.manifest.contents.total
+        return Lines(lines, offset if offset < end else None)
+
+    async def _page_with_gaps(self, offset: int, limit: int) -> Lines:
+        """Read one line more than the page holds, to learn which row comes next."""
+        lines: list[bytes] = []
+        for part, rows in (await to_thread(self.folder.readable_parts)).items():
+            if offset < rows.stop and len(lines) <= limit:
+                lines += await self._read(part, range(max(offset, rows.start), rows.stop), limit + 1 - len(lines))
+        return Lines(lines[:limit], _row_of(lines[limit]) if len(lines) > limit else None)
+
+    async def _read(self, part: str, rows: range, limit: int) -> list[bytes]:
+        message = ReadLines(**self.folder.address, part=part, start=rows.start, stop=rows.stop, limit=limit)
+        return (await self.ask_worker(message)).data.splitlines()
+
+
+def _row_of(line: bytes) -> int:
+    return int(from_json(line)[ROW])

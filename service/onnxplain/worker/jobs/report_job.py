@@ -1,0 +1,76 @@
+"""A job whose result is one report. The only rows that it gives back are those that the report left out."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from onnxplain.contract.base import Output
+from onnxplain.contract.columns import ROW
+from onnxplain.contract.reports import ReportOptions
+from onnxplain.contract.stored_jobs import Plan
+from onnxplain.engine.screening import NO_OUTPUT
+from onnxplain.engine.table_run import JSON, failed_rows
+from onnxplain.errors import Fault
+from onnxplain.reports.base import Report
+from onnxplain.reports.catalogue import IMPLEMENTATIONS
+from onnxplain.reports.sampling import draw_sample, row_faults
+from onnxplain.storage.jobs import REPORT
+from onnxplain.tables import Table
+from onnxplain.worker.jobs.context import StoredJob, as_parquet
+
+
+class ReportJob(StoredJob):
+    options: ReportOptions
+
+    def check_columns(self, table: Table, per_record: Mapping[str, str]) -> None:
+        """A report needs its sample to be checked, so `screen` does it."""
+
+    def screen(self) -> None:
+        self._report.check()
+        self._report.plan()
+        self.contents.left_out = self._store_left_out() if self._report.sample.left_out else {}
+
+    def plan(self) -> Plan:
+        return Plan(chunks=self._report.plan(), started_at=datetime.now(UTC))
+
+    def run(self, step: str) -> None:
+        if step == REPORT:
+            result = self.summary(self.options.by, None).model_dump_json().encode()
+        else:
+            result = self._report.run(self.stored_plan().chunks[int(step)])
+        self.folder.finish(step, result)
+
+    def lines(self, part: str, rows: range, limit: int) -> list[bytes]:
+        left_out = pl.scan_parquet(self.folder.read("left-out", part))
+        wanted = left_out.filter(pl.col(ROW).is_between(rows.start, rows.stop, closed="left"))
+        return wanted.select(JSON).head(limit).collect().to_series().to_list()
+
+    def summary(self, by: str | None, label: str | None) -> Output:
+        results = [self.folder.read("results", step, 0) for step in self.stored_plan().steps]
+        report: Output = self._report.combine(results, by)
+        return report
+
+    def empty_results(self) -> pl.DataFrame:
+        return failed_rows(self.explainer, self.rows(range(0)), 0, [])
+
+    @cached_property
+    def _report(self) -> Report[Any, Any]:
+        other_models = {name: self.load_model(model_id) for name, model_id in self.options.named_models().items()}
+        sample = draw_sample(self.explainer.model, self.options, self.tables())
+        return IMPLEMENTATIONS[self.options.task](self.explainer, self.options, sample, other_models)
+
+    def _store_left_out(self) -> dict[int, int]:
+        """Store the rows that the report cannot use, and return their count in each block that has some."""
+        unscored = self._report.sample.unscored.tolist()
+        counts = {}
+        for start, table in self.blocks():
+            faults = row_faults(self.explainer.model, self.options, table)
+            faults += [Fault(NO_OUTPUT, row - start) for row in unscored if start <= row < start + len(table)]
+            if faults:
+                frame = failed_rows(self.explainer, table, start, faults)
+                self.folder.store.put(self.folder.path("left-out", start), as_parquet(frame))
+                counts[start] = len(frame)
+        return counts
