@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from fractions import Fraction
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +14,11 @@ FeatureType = Literal["number", "integer", "category"]
 OutputKind = Literal["probability", "logit", "score"]
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def as_written(number: float) -> Fraction:
+    """Return a number as its author meant it: 0.1 is a tenth."""
+    return Fraction(repr(number))
 
 
 class Action(Input):
@@ -77,6 +83,11 @@ class Cutoff(Input):
     def sign(self) -> int:
         """1 where a higher output is better for the applicant, and -1 where a lower one is."""
         return 1 if self.approve_if[0] == ">" else -1
+
+    @property
+    def aim(self) -> float:
+        """What advice aims for: the threshold moved by the margin, added as decimals."""
+        return float(as_written(self.threshold) + self.sign * as_written(self.margin))
 
     def approves(self, output: Any) -> Any:
         """Judge a number, or an array of them."""

@@ -1,7 +1,7 @@
 """The answers for several records, held as arrays. Result objects and their text are built only when asked for."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
@@ -88,3 +88,8 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
     @cached_property
     def _request(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json")
+
+
+def merge_codes(codes: str, notices: Iterable[Notice]) -> str:
+    """Add the codes of some warnings to a cell of a table's `warnings` column, each code once."""
+    return " ".join(dict.fromkeys([*codes.split(), *(notice.code for notice in notices)]))

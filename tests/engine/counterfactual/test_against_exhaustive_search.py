@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -13,11 +14,12 @@ import pytest
 from onnxplain import Explainer
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.background.support import support_of
-from onnxplain.engine.counterfactual import actions
+from onnxplain.engine.counterfactual import actions, problem, search
 from tests import graphs
 
 NAMES = graphs.names(6)  # x1 to x4 are numbers, x5 is a category, and x6 may be derived
 SEEDS = range(int(os.environ.get("ONNXPLAIN_SEEDS", "12")))
+KINDS = ["trees", "boosting", "linear", "logistic", "network"]
 CODES = {"a": 0, "b": 1, "c": 2, "d": 3}
 # Each formula (a rule with the columns that it reads) and its twin, a function of the changed rows and the record.
 DERIVED = [
@@ -118,62 +120,143 @@ def place_of(option, record, rows):
     return place
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["trees", "boosting", "linear", "logistic", "network"])
-@pytest.mark.parametrize("with_gaps", [False, True])
-def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed, with_gaps, monkeypatch):
-    if with_gaps:  # as if every lever were long: only its first two steps and its last are listed at first
-        monkeypatch.setattr(actions, "_LISTED_STEPS", 1)
-        monkeypatch.setattr(actions, "_SAMPLED_STEPS", 2)
+class Ball:
+    """A support whose distance is known in closed form, so that the truth owes nothing to the engine's measure."""
+
+    def relative_distance(self, rows):
+        return np.maximum(1, np.sqrt(np.nansum((rows - 2) ** 2, axis=1)) / 3)
+
+
+class Case(NamedTuple):
+    """A result, and every allowed record. The first of those is the applicant's own."""
+
+    result: object
+    record: np.ndarray
+    target: Cutoff
+    within_support: bool
+    rows: np.ndarray
+    costs: np.ndarray
+    changed: np.ndarray
+    outputs: np.ndarray
+    passes: np.ndarray
+
+
+def random_target(random, outputs):
+    """The threshold is one that some record lands on exactly, so that < and <= differ; often the best there is."""
+    approve_if = str(random.choice(["<", "<=", ">", ">="]))
+    margin = random.choice([0, 0, 0, 0.05])
+    sign = 1 if approve_if[0] == ">" else -1
+    threshold = sign * np.quantile(sign * outputs, random.choice([0.6, 0.9, 0.99, 1]), method="nearest")
+    return Cutoff(approve_if=approve_if, threshold=threshold, margin=margin)
+
+
+def declined_cases(kind, seed, monkeypatch):
+    """Ask about twelve records of one random model, and yield the cases that do not meet their target already."""
     random = np.random.default_rng([seed, len(kind), ord(kind[1])])
-    graph, features = random_graph(kind, random), random_features(random)
+    graph = random_graph(kind, random)
+    features = random_features(random)
     formula, derive = DERIVED[random.integers(3)] if random.random() < 0.5 else (None, None)
     rules = [rule for rule in RULES if random.random() < 0.3]
     spec = graphs.spec(6, features=features, derived={"x6": formula} if derive else {}, rules=[r[0] for r in rules])
     explainer = Explainer(graph, pl.DataFrame(random_rows(random, 60, derive), NAMES), spec)
     predict = on_one_thread(graph)
+    supports = itertools.cycle([Ball(), support_of(explainer.model)])
 
     for record in random_rows(random, 12, derive):
         if kind in ("trees", "boosting") and not derive and random.random() < 0.3:
             record[random.integers(4)] = np.nan
-        frozen, max_changes = [name for name in NAMES[:5] if random.random() < 0.1], int(random.integers(1, 6))
+        frozen = [name for name in NAMES[:5] if random.random() < 0.1]
+        max_changes = int(random.integers(1, 6))
         rows, costs, changed = every_allowed_record(features, derive, rules, record, frozen, max_changes)
         outputs = predict(np.vstack([rows, record]))[:-1]
-        # A threshold that some record lands on exactly, so that < and <= differ; often the best that there is.
-        approve_if, margin = str(random.choice(["<", "<=", ">", ">="])), random.choice([0, 0, 0, 0.05])
-        sign = 1 if approve_if[0] == ">" else -1
-        threshold = sign * np.quantile(sign * outputs, random.choice([0.6, 0.9, 0.99, 1]), method="nearest")
-        target = Cutoff(approve_if=approve_if, threshold=threshold, margin=margin)
-        if within_support := bool(random.random() < 0.3):
-            relative_distance = support_of(explainer.model).relative_distance
-            near = relative_distance(rows) <= relative_distance(record[None])
-            rows, costs, changed, outputs = rows[near], costs[near], changed[near], outputs[near]
-        passes = target.replace(threshold=threshold + sign * margin).approves(outputs)
-
+        target = random_target(random, outputs)
+        within_support = bool(random.random() < 0.3)
+        near = np.ones(len(rows), bool)
+        if within_support:
+            support = next(supports)
+            monkeypatch.setattr(problem, "support_of", lambda model, support=support: support)
+            near = support.relative_distance(rows) <= support.relative_distance(record[None])
         options = {"frozen": frozen, "max_changes": max_changes, "within_support": within_support}
         result = explainer.counterfactuals(record[None], target=target, **options)[0]
-
         if target.approves(outputs[0]):
             assert (result.status, result.options) == ("already_met", [])
             continue
-        assert result.status == ("optimal" if passes.any() else "infeasible")
-        if with_gaps:  # only the first option carries a claim
-            assert [option.cost for option in result.options[:1]] == pytest.approx(np.sort(costs[passes])[:1])
-            continue
-        if not passes.any():
-            nearest = outputs[place_of(result.closest, record, rows) if result.closest else 0]
-            assert sign * nearest == pytest.approx((sign * outputs).max(), abs=1e-5)
-            continue
-        assert result.lower_bound == pytest.approx(costs[passes].min())
-        for option in result.options:
-            place = place_of(option, record, rows)
-            assert passes[place]
-            assert option.output.value == outputs[place]
-            assert option.cost == pytest.approx(costs[place]) == costs[passes].min()
-            keeps_the_rest = ((rows[:, :5] == rows[place, :5]) | ~changed).all(axis=1)
-            assert np.flatnonzero(passes & keeps_the_rest).tolist() == [place], "it holds a needless change"
-            passes &= ~changed[:, changed[place]].all(axis=1)
-        assert len(result.options) == 3 or not passes.any()
+        yield Case(
+            result=result,
+            record=record,
+            target=target,
+            within_support=within_support,
+            rows=rows[near],
+            costs=costs[near],
+            changed=changed[near],
+            outputs=outputs[near],
+            passes=target.replace(threshold=target.threshold + target.sign * target.margin).approves(outputs[near]),
+        )
+
+
+def assert_the_first_option_is_proved(case):
+    assert case.result.status == ("optimal" if case.passes.any() else "infeasible")
+    assert [option.cost for option in case.result.options[:1]] == pytest.approx(np.sort(case.costs[case.passes])[:1])
+
+
+def assert_each_option_is_the_cheapest_left(case):
+    passes = case.passes.copy()
+    assert case.result.lower_bound == pytest.approx(case.costs[passes].min())
+    for option in case.result.options:
+        place = place_of(option, case.record, case.rows)
+        assert passes[place]
+        assert option.output.value == case.outputs[place]
+        assert option.cost == pytest.approx(case.costs[place]) == case.costs[passes].min()
+        keeps_the_rest = ((case.rows[:, :5] == case.rows[place, :5]) | ~case.changed).all(axis=1)
+        assert np.flatnonzero(passes & keeps_the_rest).tolist() == [place], "it holds a needless change"
+        passes &= ~case.changed[:, case.changed[place]].all(axis=1)
+    assert len(case.result.options) == 3 or not passes.any()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed, monkeypatch):
+    for case in declined_cases(kind, seed, monkeypatch):
+        assert_the_first_option_is_proved(case)
+        if case.passes.any():
+            assert_each_option_is_the_cheapest_left(case)
+        else:
+            closest = case.result.closest
+            scores = case.target.sign * case.outputs
+            place = place_of(closest, case.record, case.rows) if closest else 0
+            assert scores[place] == pytest.approx(scores.max(), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_proofs_hold_across_gaps(kind, seed, monkeypatch):
+    """As if every lever were long: only its first two steps and its last are listed at first."""
+    monkeypatch.setattr(actions, "_LISTED_STEPS", 1)
+    monkeypatch.setattr(actions, "_SAMPLED_STEPS", 2)
+    for case in declined_cases(kind, seed, monkeypatch):
+        assert_the_first_option_is_proved(case)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_the_solvers_alone_prove_it_under_rules_and_categories(kind, seed, monkeypatch):
+    """With no beam or exhaustive search to cover for it, a solver's wrong proof or missed answer shows."""
+    whole_plan = search._plan
+
+    def solver_alone(problem):
+        plan = whole_plan(problem)
+        return [step for step in plan if step.algorithm in ("tree", "additive")] or plan
+
+    monkeypatch.setattr(search, "_plan", solver_alone)
+    monkeypatch.setattr(search, "_find_closest", lambda problem, plan: None)
+    for case in declined_cases(kind, seed, monkeypatch):
+        # A solver may use up its solves outside the support, or on records that miss by less than float32's error.
+        near_misses = np.count_nonzero(~case.passes & np.isclose(case.outputs, case.target.aim, rtol=0, atol=2e-6))
+        may_run_out = case.within_support or near_misses >= search._FULL_EFFORT.solves
+        if may_run_out and case.result.status in ("feasible", "not_found"):
+            assert (case.result.lower_bound or 0) <= case.costs[case.passes].min(initial=np.inf) + 1e-9
+        else:
+            assert_the_first_option_is_proved(case)
 
 
 def fine_tree(random, depth):

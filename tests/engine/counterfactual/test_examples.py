@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from onnxplain import Explainer, demo
-from onnxplain.engine.counterfactual.solvers.branch_and_bound import TreeSolver
+from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS
+from onnxplain.engine.model.function import Additive, Ensemble
 from onnxplain.errors import NotApplicable
 from tests import graphs
 from tests.server.api.samples import call, problem, result
@@ -106,8 +107,17 @@ def test_a_solver_that_runs_out_of_work_proves_nothing(monkeypatch):
     needle = (0, "EQ", 7, (1, "EQ", 7, (2, "EQ", 7, 1.0, 0.0), 0.0), 0.0)
     explainer = movable(graphs.ensemble([needle], 3), 3, 1, action={"step": 0.1})
     assert ways(explainer.counterfactuals(np.zeros((1, 3)))[0]) == [({"x1": 7, "x2": 7, "x3": 7}, 21)]
-    monkeypatch.setattr(TreeSolver, "FULL_WORK", 10)
+    monkeypatch.setitem(SOLVERS, Ensemble, SOLVERS[Ensemble]._replace(full_work=10))
     assert explainer.counterfactuals(np.zeros((1, 3)))[0].status == "not_found"
+
+
+def test_a_body_with_no_solver_is_searched_as_a_black_box(monkeypatch):
+    explainer = movable(graphs.linear([1, 2, 3]), 3, 40.005, action={"step": 0.01})
+    answer = explainer.counterfactuals(np.zeros((1, 3)), count=1)[0]
+    assert (answer.status, answer.provenance.algorithm) == ("optimal", "additive")
+    monkeypatch.delitem(SOLVERS, Additive)
+    answer = explainer.counterfactuals(np.zeros((1, 3)), count=1)[0]
+    assert (answer.status, answer.provenance.algorithm) == ("feasible", "beam")
 
 
 def test_a_large_search_of_any_graph_is_only_feasible():

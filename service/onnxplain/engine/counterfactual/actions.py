@@ -1,7 +1,7 @@
 """The values that each feature of one record may take, and what each costs.
 
-A feature that may change is a lever. A point holds, for each lever, how many of its values away from the record's own
-it lies: 0 is no change, and the sign is the direction.
+A feature that may change is a lever. An action holds an offset for each lever: how many of its listed values away from
+the record's own it lies. An offset of 0 is no change, and the sign is the direction.
 """
 
 import math
@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.contract.spec import Action, FeatureSpec
+from onnxplain.contract.spec import Action, FeatureSpec, as_written
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.model.features.features import Feature
 from onnxplain.engine.model.model import Model
 
-Points = Ints  # (points, levers)
+Actions = Ints  # (actions, levers)
 
 # Every step is listed this far each way. Beyond, only a sample is, until a proof needs more (see gaps.py).
 _LISTED_STEPS = 100_000
@@ -53,8 +53,8 @@ class Lever:
     costs: Floats
     own: int  # where the record's value is
     is_category: bool = False
-    horizon: float = np.inf  # an allowed value that is not listed costs at least this
-    end: float = np.inf  # and one that lies past all the listed ones, at least this
+    proof_limit: float = np.inf  # an allowed value that is not listed costs at least this
+    end_cost: float = np.inf  # and one that lies past all the listed ones, at least this
 
     @cached_property
     def by_cost(self) -> tuple[Ints, Floats]:
@@ -64,22 +64,21 @@ class Lever:
         return order - self.own, self.costs[order]
 
 
-class Lattice:
-    def __init__(self, model: Model, record: Floats, frozen: Sequence[str], listing: Listing = _USUAL) -> None:
+class ActionSet:
+    """Every listed action of one record."""
+
+    def __init__(self, levers: list[Lever], listing: Listing) -> None:
         self.listing = listing
-        values = zip(model.features.names, record.tolist(), strict=True)
-        levers = [
-            lever_of(model, index, value, listing) for index, (name, value) in enumerate(values) if name not in frozen
-        ]
-        self.levers = [lever for lever in levers if lever and len(lever.values) > 1]
+        # A lever with no other value listed cannot move, but what it leaves unlisted still limits a proof.
+        self.levers = [lever for lever in levers if len(lever.values) > 1]
         self.features = [lever.feature for lever in self.levers]
-        self.horizon = min((lever.horizon for lever in levers if lever), default=np.inf)
-        self.solver_horizon = min(
-            (lever.end if lever.feature in listing.bridged else lever.horizon for lever in levers if lever),
+        self.proof_limit = min((lever.proof_limit for lever in levers), default=np.inf)
+        self.solver_proof_limit = min(
+            (lever.end_cost if lever.feature in listing.bridged else lever.proof_limit for lever in levers),
             default=np.inf,
         )
-        self._end = min((lever.end for lever in levers if lever), default=np.inf)
-        self.least_cost = min([self.horizon, *(np.delete(lever.costs, lever.own).min() for lever in self.levers)])
+        self._end_cost = min((lever.end_cost for lever in levers), default=np.inf)
+        self.least_cost = min([self.proof_limit, *(np.delete(lever.costs, lever.own).min() for lever in self.levers)])
         sizes = np.array([len(lever.values) for lever in self.levers], int)
         self.lowest = -np.array([lever.own for lever in self.levers], int)
         self.highest = self.lowest + sizes - 1
@@ -87,26 +86,39 @@ class Lattice:
         self._values = np.concatenate([[], *(lever.values for lever in self.levers)])
         self._costs = np.concatenate([[], *(lever.costs for lever in self.levers)])
 
-    def values(self, points: Points) -> Floats:
-        return np.asarray(self._values[points + self._own])
+    def no_change(self, count: int) -> Actions:
+        return np.zeros((count, len(self.levers)), int)
 
-    def costs(self, points: Points) -> Floats:
-        return np.asarray(self._costs[points + self._own].sum(axis=-1))
+    def values(self, actions: Actions) -> Floats:
+        return np.asarray(self._values[actions + self._own])
 
-    def horizon_from(self, bound: float) -> float:
-        """Return a cost that no unlisted point is under, leaving aside a lone lever's that cost less than `bound`."""
+    def costs(self, actions: Actions) -> Floats:
+        return np.asarray(self._costs[actions + self._own].sum(axis=-1))
+
+    def proof_limit_above(self, bound: float) -> float:
+        """Return a cost that no unlisted action is under, leaving aside a lone lever's that cost less than `bound`."""
         if len(self.levers) > 1:
-            return self.horizon
+            return self.proof_limit
         (lever,) = self.levers
         gap_ends = np.stack([lever.costs[:-1], lever.costs[1:]])[:, np.diff(lever.steps) > 1]
         open_gaps = gap_ends[:, gap_ends.max(axis=0) > bound]
-        return max(self.horizon, min(self._end, open_gaps.min(initial=np.inf)))
+        return max(self.proof_limit, min(self._end_cost, open_gaps.min(initial=np.inf)))
 
-    def cheaper(self, levers: Sequence[int], ceiling: float, changes: int, most: int) -> Points | None:
-        """List the offsets of some levers that cost at most `ceiling`, cheapest first; or None if over `most`."""
+    def within_cost(self, levers: Sequence[int], cost_limit: float, max_changes: int, max_count: int) -> Actions | None:
+        """List the actions of some levers that cost at most `cost_limit`, cheapest first; or None if too many."""
         offsets, costs = zip(*(self.levers[lever].by_cost for lever in levers), strict=True)
-        picks = combine(costs, ceiling, changes, most)
-        return None if picks is None else np.column_stack([o[p] for o, p in zip(offsets, picks, strict=True)])
+        picks = combinations_within(costs, cost_limit, max_changes, max_count)
+        if picks is None:
+            return None
+        return np.column_stack([own[picked] for own, picked in zip(offsets, picks, strict=True)])
+
+
+def list_actions(model: Model, record: Floats, frozen: Sequence[str], listing: Listing) -> ActionSet:
+    levers = []
+    for index, name in enumerate(model.features.names):
+        if name not in frozen and (lever := lever_of(model, index, record[index].item(), listing)):
+            levers.append(lever)
+    return ActionSet(levers, listing)
 
 
 def lever_of(model: Model, index: int, value: float, listing: Listing = _USUAL) -> Lever | None:
@@ -116,49 +128,61 @@ def lever_of(model: Model, index: int, value: float, listing: Listing = _USUAL) 
     if spec.action is None or math.isnan(value):
         return None
     if feature.codes:
-        return _switch(index, feature, spec.action, value)
-    return _move(index, feature, spec, spec.action, value, listing.of(index))
+        return _category_lever(index, feature, spec.action, value)
+    return _number_lever(index, feature, spec, spec.action, value, listing.of(index))
 
 
-def combine(parts: Sequence[Floats], ceiling: float, changes: int, most: int) -> list[Ints] | None:
-    """Take one cost from each ascending part, in every way whose sum is at most `ceiling` and that leaves the first
-    of at most `changes` parts. Return each part's picks, cheapest way first; or None if the ways are over `most`.
+def combinations_within(
+    parts: Sequence[Floats], cost_limit: float, max_changes: int, max_count: int
+) -> list[Ints] | None:
+    """List the ways to pick one entry of each part that cost at most `cost_limit` and change at most `max_changes`.
+
+    A part holds ascending costs, and its first entry is no change. Return each part's picks, with the cheapest
+    combination first; or None if there are more than `max_count` combinations.
     """
-    sums, changed, steps = np.zeros(1), np.zeros(1, int), []
+    totals = np.zeros(1)
+    changes = np.zeros(1, int)
+    extensions = []
     for costs in parts:
-        counts = costs.searchsorted(ceiling - sums, "right")
-        counts = np.where(changed < changes, counts, counts.clip(max=1))
-        if counts.sum() > most:
+        # Extend each combination so far by every entry of this part that it can afford.
+        counts = costs.searchsorted(cost_limit - totals, "right")
+        counts = np.where(changes < max_changes, counts, counts.clip(max=1))
+        if counts.sum() > max_count:
             return None
-        parents = np.repeat(np.arange(len(sums)), counts)
+        parents = np.repeat(np.arange(len(totals)), counts)
         picks = np.arange(len(parents)) - (np.cumsum(counts) - counts)[parents]
-        sums, changed = sums[parents] + costs[picks], changed[parents] + (picks > 0)
-        steps.append((parents, picks))
-    ways, chosen = np.argsort(sums, kind="stable"), []
-    for parents, picks in reversed(steps):
-        chosen.append(picks[ways])
-        ways = parents[ways]
-    return chosen[::-1]
+        totals = totals[parents] + costs[picks]
+        changes = changes[parents] + (picks > 0)
+        extensions.append((parents, picks))
+    combinations = np.argsort(totals, kind="stable")
+    picks_by_part = []
+    for parents, picks in reversed(extensions):
+        picks_by_part.append(picks[combinations])
+        combinations = parents[combinations]
+    return picks_by_part[::-1]
 
 
-def ladder(top: int, rungs: int) -> Ints:
-    """Return whole numbers from 1 to `top`: all of them, or `rungs` that grow by a constant factor."""
-    if top <= rungs:
+def geometric_steps(top: int, count: int) -> Ints:
+    """Return whole numbers from 1 to `top`: all of them, or `count` that grow by a constant factor."""
+    if top <= count:
         return np.arange(1, top + 1)
-    growing: Ints = np.rint(float(top) ** (np.arange(rungs) / (rungs - 1))).astype(int)
-    return np.maximum(growing, np.arange(1, rungs + 1))
+    growing: Ints = np.rint(float(top) ** (np.arange(count) / (count - 1))).astype(int)
+    return np.maximum(growing, np.arange(1, count + 1))
 
 
-def as_written(number: float) -> Fraction:
-    """Return a number as its author meant it: 0.1 is a tenth."""
-    return Fraction(repr(number))
-
-
-def _switch(index: int, feature: Feature, action: Action, value: float) -> Lever:
+def _category_lever(index: int, feature: Feature, action: Action, value: float) -> Lever:
     others = [code for name in action.to or [] if (code := feature.codes[str(name)]) != value]
     values = np.array([value, *others])
     costs = np.array([0.0] + [(action.cost or 0) + action.fixed_cost] * len(others))
-    return Lever(index, np.arange(len(values)), values.take, values, costs, 0, is_category=True)
+    return Lever(
+        feature=index,
+        steps=np.arange(len(values)),
+        value_at=values.take,
+        values=values,
+        costs=costs,
+        own=0,
+        is_category=True,
+    )
 
 
 class _Side(NamedTuple):
@@ -170,10 +194,13 @@ class _Side(NamedTuple):
     distinct: int  # of those, how many a float can tell apart
 
 
-def _move(index: int, feature: Feature, spec: FeatureSpec, action: Action, value: float, more: Ints) -> Lever:
+def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Action, value: float, more: Ints) -> Lever:
     """Work in whole steps and exact fractions, so that each value is the float nearest to its decimal."""
-    step, own, rate = as_written(action.step or 1), as_written(value), action.cost or 0
-    down, up = (_side(sign, feature, spec, action, own) for sign in (-1, 1))
+    step = as_written(action.step or 1)
+    own = as_written(value)
+    rate = action.cost or 0
+    down = _side(-1, feature, spec, action, own)
+    up = _side(1, feature, spec, action, own)
 
     def value_at(steps: Ints) -> Floats:
         multiples = np.where(steps < 0, steps + 1 - float(down.first), steps - 1 + float(up.first))
@@ -184,19 +211,28 @@ def _move(index: int, feature: Feature, spec: FeatureSpec, action: Action, value
         distance = (side.first + taken) * step - side.sign * own
         return rate * float(distance) + action.fixed_cost if taken < side.allowed else np.inf
 
-    below, above = _listed(down.distinct, -more), _listed(up.distinct, more)
+    below = _listed(down.distinct, -more)
+    above = _listed(up.distinct, more)
     steps = np.concatenate([-below[::-1], [0], above])
     values = value_at(steps)
     costs = np.where(values == value, 0, rate * np.abs(values - value) + action.fixed_cost)
-    horizon = min(cost_after(down, _unbroken(below)), cost_after(up, _unbroken(above)))
-    end = min(cost_after(down, down.distinct), cost_after(up, up.distinct))
-    return Lever(index, steps, value_at, values, costs, len(below), horizon=horizon, end=end)
+    return Lever(
+        feature=index,
+        steps=steps,
+        value_at=value_at,
+        values=values,
+        costs=costs,
+        own=len(below),
+        proof_limit=min(cost_after(down, _unbroken(below)), cost_after(up, _unbroken(above))),
+        end_cost=min(cost_after(down, down.distinct), cost_after(up, up.distinct)),
+    )
 
 
 def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: Fraction) -> _Side:
     """Going down is going up with every sign turned."""
     step = as_written(action.step or 1)
-    near, far = (spec.min, spec.max)[::sign]
+    near = spec.min if sign > 0 else spec.max
+    far = spec.max if sign > 0 else spec.min
     ends = [sign * as_written(end) for end in (far, feature.range[sign > 0]) if end is not None]
     if action.max_change is not None:
         ends.append(sign * own + as_written(action.max_change))
@@ -206,7 +242,8 @@ def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: F
     is_barred = action.direction == ("decrease" if sign > 0 else "increase")
     allowed = 0 if is_barred else max(0, math.floor(min(ends) / step) - first + 1)
     largest = _LARGEST_DIGITS // step.numerator
-    return _Side(sign, first, allowed, min(allowed, largest - first + 1) if abs(first) <= largest else 0)
+    distinct = min(allowed, largest - first + 1) if abs(first) <= largest else 0
+    return _Side(sign=sign, first=first, allowed=allowed, distinct=distinct)
 
 
 def _listed(count: int, more: Ints) -> Ints:
@@ -214,7 +251,7 @@ def _listed(count: int, more: Ints) -> Ints:
     steps = np.arange(1, min(count, _LISTED_STEPS) + 1)
     if count <= _LISTED_STEPS:
         return steps
-    sampled = _LISTED_STEPS + ladder(count - _LISTED_STEPS, _SAMPLED_STEPS)
+    sampled = _LISTED_STEPS + geometric_steps(count - _LISTED_STEPS, _SAMPLED_STEPS)
     asked = more[(more > _LISTED_STEPS) & (more <= count)]
     beyond = np.sort(np.concatenate([sampled.clip(max=count), asked, [count]]), kind="stable")
     return np.concatenate([steps, beyond[np.diff(beyond, prepend=0) > 0]])

@@ -1,5 +1,6 @@
 """One record's answer, with all that is reported of each option."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from onnxplain.engine.arrays import Floats
 from onnxplain.engine.background.support import support_of
 from onnxplain.engine.counterfactual.gaps import search_across_gaps
 from onnxplain.engine.counterfactual.overshoot import holds_if_exceeded
-from onnxplain.engine.counterfactual.problem import Found, Problem
+from onnxplain.engine.counterfactual.problem import Candidate, Problem
 from onnxplain.engine.model.model import Model
 
 
-class Way(NamedTuple):
+class VerifiedCandidate(NamedTuple):
     row: Floats  # the changed record
     cost: float
     output: float
@@ -21,34 +22,49 @@ class Way(NamedTuple):
     holds_if_exceeded: bool
 
 
-class Advice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Advice:
     status: Status
     lower_bound: float | None
-    ways: list[Way]
-    closest: Way | None
-    waived: list[str]  # rules
-    algorithm: str | None
     model_rows: int
+    options: list[VerifiedCandidate] = field(default_factory=list)
+    closest: VerifiedCandidate | None = None
+    waived_rules: list[str] = field(default_factory=list)
+    algorithm: str | None = None
     solver_error: str | None = None  # where one may have cost the proof
 
 
 def advise(model: Model, options: CounterfactualOptions, target: Cutoff, record: Floats, output: float) -> Advice:
     if target.approves(output):
-        return Advice("already_met", 0, [], None, [], None, 1)
-    problem, outcome = search_across_gaps(partial(Problem, model, options, target, record, output), options.count)
-    ways = [_way(problem, found) for found in outcome.options]
-    closest = _way(problem, problem.closest) if not ways and problem.closest.point.any() else None
-    waived = [rule.text for rule in problem.waived]
-    bound = outcome.lower_bound and _tidy(outcome.lower_bound)
-    solver_error = None if outcome.is_proved else problem.solver_error
-    return Advice(outcome.status, bound, ways, closest, waived, outcome.algorithm, problem.model_rows, solver_error)
+        return Advice(status="already_met", lower_bound=0, model_rows=1)
+    pose = partial(Problem, model, options, target, record, output)
+    conclusion, problem, other_model_rows = search_across_gaps(pose, options.count)
+    verified = [_verify(problem, candidate) for candidate in conclusion.options]
+    closest = None
+    if not verified and problem.closest.action.any():
+        closest = _verify(problem, problem.closest)
+    return Advice(
+        status=conclusion.status,
+        lower_bound=conclusion.lower_bound and _tidy(conclusion.lower_bound),
+        model_rows=problem.model_rows + other_model_rows,
+        options=verified,
+        closest=closest,
+        waived_rules=problem.constraints.waived_rules,
+        algorithm=conclusion.algorithm,
+        solver_error=None if conclusion.is_proved else conclusion.solver_error,
+    )
 
 
-def _way(problem: Problem, found: Found) -> Way:
-    rows, support = problem.rows(found.point[None]), support_of(problem.model)
-    in_support = None if support is None else not support.outside(rows)[0]
-    holds = bool(problem.target.approves(found.output)) and holds_if_exceeded(problem, rows[0])
-    return Way(rows[0], _tidy(found.cost), found.output, in_support, holds)
+def _verify(problem: Problem, candidate: Candidate) -> VerifiedCandidate:
+    rows = problem.rows(candidate.action[None])
+    support = support_of(problem.model)
+    return VerifiedCandidate(
+        row=rows[0],
+        cost=_tidy(candidate.cost),
+        output=candidate.output,
+        in_support=None if support is None else not support.outside(rows)[0],
+        holds_if_exceeded=bool(problem.target.approves(candidate.output)) and holds_if_exceeded(problem, rows[0]),
+    )
 
 
 def _tidy(cost: float) -> float:

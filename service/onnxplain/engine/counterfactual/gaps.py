@@ -10,6 +10,7 @@ again with more listed:
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,86 +18,96 @@ from onnxplain.engine.arrays import Ints
 from onnxplain.engine.counterfactual.actions import Lever, Listing
 from onnxplain.engine.counterfactual.problem import SAME_COST, Problem
 from onnxplain.engine.counterfactual.search import MAX_EXHAUSTED, Conclusion, search
-from onnxplain.engine.counterfactual.solvers.choices import cuts_of
-from onnxplain.engine.counterfactual.solvers.relaxation import Form
-from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.counterfactual.solvers.catalogue import relaxation_of
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 
 _MAX_SEARCHES = 12
 _MAX_STEPS = 4_000_000  # listed one by one, over all levers
 _STEPS_IN_A_GAP = 2_000
 
 
-def search_across_gaps(pose: Callable[[Listing], Problem], count: int) -> tuple[Problem, Conclusion]:
-    """Return the best conclusion, and the problem whose points it is in. `pose` states the problem for a listing."""
-    problem = pose(Listing())
-    conclusion = search(problem, count)
-    best_problem, best = problem, conclusion
+class Searched(NamedTuple):
+    conclusion: Conclusion
+    problem: Problem  # the one whose listing the conclusion's actions are in
+    other_model_rows: int  # run by the searches of other listings
+
+
+def search_across_gaps(pose: Callable[[Listing], Problem], count: int) -> Searched:
+    """Return the best conclusion of several searches. `pose` states the problem for a listing."""
+    problem = best_problem = pose(Listing())
+    conclusion = best = search(problem, count)
+    model_rows = problem.model_rows
     for _ in range(_MAX_SEARCHES):
-        if conclusion.is_proved or (listing := _list_more(problem, conclusion, _cost(best))) is None:
+        listing = None if conclusion.is_proved else _list_more(problem, conclusion, _cost(best))
+        if listing is None:
             break
-        earlier_rows = problem.model_rows
         problem = pose(listing)
-        problem.model_rows += earlier_rows
         conclusion = search(problem, count)
+        model_rows += problem.model_rows
         if conclusion.is_proved or _cost(conclusion) <= _cost(best):
-            best_problem, best = problem, conclusion
-    best_problem.model_rows = problem.model_rows
-    return best_problem, best
+            best_problem = problem
+            best = conclusion
+    return Searched(best, best_problem, model_rows - best_problem.model_rows)
 
 
 def _cost(conclusion: Conclusion) -> float:
     return conclusion.options[0].cost if conclusion.options else np.inf
 
 
-def _list_more(problem: Problem, conclusion: Conclusion, ceiling: float) -> Listing | None:
+def _list_more(problem: Problem, conclusion: Conclusion, cost_limit: float) -> Listing | None:
     """Return the next listing to search, or None if no other could finish the proof."""
-    listing = problem.lattice.listing
-    if problem.tempting_gaps:
-        return listing.adding({feature: _across(*gap) for feature, gap in problem.tempting_gaps.items()})
-    long = [lever for lever in problem.lattice.levers if lever.horizon < min(ceiling, lever.end)]
+    listing = problem.action_set.listing
+    if conclusion.open_gaps:
+        return listing.adding({feature: _across(*gap) for feature, gap in conclusion.open_gaps.items()})
+    long = [lever for lever in problem.action_set.levers if lever.proof_limit < min(cost_limit, lever.end_cost)]
     if not long:
         return None
-    form = Form.of(problem)
+    relaxation = relaxation_of(problem)
     unbridged = [lever for lever in long if lever.feature not in listing.bridged]
-    if form and (bridgeable := [lever for lever in unbridged if _can_bridge(problem, form, lever)]):
-        bridges = {lever.feature: _bridge(problem, form, lever) for lever in bridgeable}
+    if relaxation and (bridgeable := [lever for lever in unbridged if _can_bridge(problem, relaxation, lever)]):
+        bridges = {lever.feature: _bridge(problem, relaxation, lever) for lever in bridgeable}
         return listing.adding(bridges, bridged=frozenset(bridges))
-    if (conclusion.lower_bound or 0) * (1 + 4 * SAME_COST) < problem.lattice.horizon:
+    if (conclusion.lower_bound or 0) * (1 + 4 * SAME_COST) < problem.action_set.proof_limit:
         return None  # the proof ended for another reason, before any gap
-    spans = {lever.feature: _span(lever, ceiling) for lever in unbridged or long}
-    if sum(map(len, spans.values())) > (_MAX_STEPS if form else 2 * MAX_EXHAUSTED):
+    spans = {lever.feature: _span(lever, cost_limit) for lever in unbridged or long}
+    if sum(map(len, spans.values())) > (_MAX_STEPS if relaxation else 2 * MAX_EXHAUSTED):
         return None
     return listing.adding({feature: np.arange(span.start, span.stop) for feature, span in spans.items()})
 
 
-def _can_bridge(problem: Problem, form: Form, lever: Lever) -> bool:
+def _can_bridge(problem: Problem, relaxation: Relaxation, lever: Lever) -> bool:
     feeds_a_formula = any(lever.feature in formula.reads for formula in problem.model.formulas.derived.values())
-    is_a_block = [problem.lattice.levers.index(lever)] in form.ties
-    return lever.feature in form.function.monotone and is_a_block and not feeds_a_formula
+    is_a_block = [problem.action_set.levers.index(lever)] in relaxation.blocks
+    sees_across_gaps = relaxation.traits.cuts is not None or relaxation.traits.credits_gaps
+    return sees_across_gaps and lever.feature in relaxation.function.monotone and is_a_block and not feeds_a_formula
 
 
-def _bridge(problem: Problem, form: Form, lever: Lever) -> Ints:
-    """Return the steps on either side of each split in a lever's gaps. A sum has none."""
+def _bridge(problem: Problem, relaxation: Relaxation, lever: Lever) -> Ints:
+    """Find, by bisection, the steps on either side of each cut in a lever's gaps."""
     found = [np.zeros(0, int)]
-    if not isinstance(form.structure, Ensemble):
+    cuts = relaxation.traits.cuts
+    if cuts is None:
         return found[0]
-    cuts = cuts_of(problem.model, form)
-    columns = np.flatnonzero(form.function.feature_of_column == lever.feature).tolist()
+    columns = np.flatnonzero(relaxation.function.feature_of_column == lever.feature).tolist()
 
     def cells(steps: Ints) -> Ints:
         rows = np.tile(problem.record, (len(steps), 1))
         rows[:, lever.feature] = lever.value_at(steps)
-        prepared = form.function.preprocess(rows).astype(np.float64)
-        return np.array([cuts.cell(column, prepared[:, column]) for column in columns]).reshape(-1, len(steps))
+        preprocessed = relaxation.function.preprocess(rows).astype(np.float64)
+        return np.array([cuts.cell(column, preprocessed[:, column]) for column in columns]).reshape(-1, len(steps))
 
-    low, high = lever.steps[:-1], lever.steps[1:]
+    low = lever.steps[:-1]
+    high = lever.steps[1:]
     while (is_gap := high - low > 1).any():
-        low, high = low[is_gap], high[is_gap]
+        low = low[is_gap]
+        high = high[is_gap]
         holds_a_split = (cells(low) != cells(high)).any(axis=0)
-        low, high = low[holds_a_split], high[holds_a_split]
+        low = low[holds_a_split]
+        high = high[holds_a_split]
         middle = (low + high) // 2
         found.append(middle)
-        low, high = np.concatenate([low, middle]), np.concatenate([middle, high])
+        low = np.concatenate([low, middle])
+        high = np.concatenate([middle, high])
     return np.concatenate(found)
 
 
@@ -106,8 +117,8 @@ def _across(near: int, far: int) -> Ints:
     return (near + far) // 2 + spacing * np.arange(-_STEPS_IN_A_GAP, _STEPS_IN_A_GAP + 1)
 
 
-def _span(lever: Lever, ceiling: float) -> range:
-    """Return a run of steps that holds all those that cost at most `ceiling`."""
-    within = np.flatnonzero(lever.costs <= ceiling)
+def _span(lever: Lever, cost_limit: float) -> range:
+    """Return a run of steps that holds all those that cost at most `cost_limit`."""
+    within = np.flatnonzero(lever.costs <= cost_limit)
     first, last = lever.steps.take([within[0] - 1, within[-1] + 1], mode="clip")
     return range(first, last + 1)

@@ -1,41 +1,61 @@
-"""Find a record's options, and say what has been proved of the first."""
+"""Find a record's options, and say what has been proved of the first.
 
+The best answer's cost is an upper bound on the cheapest, and each step of the search may raise a lower bound. The
+status is "optimal" only when the two meet, and "infeasible" only when the lower bound is infinite.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.contract.counterfactuals import Status
 from onnxplain.engine.arrays import Ints
-from onnxplain.engine.counterfactual.problem import SAME_COST, Found, Problem
-from onnxplain.engine.counterfactual.solvers.beam import beam, polish
-from onnxplain.engine.counterfactual.solvers.branch_and_bound import TreeSolver
-from onnxplain.engine.counterfactual.solvers.choices import Blocks
-from onnxplain.engine.counterfactual.solvers.milp import SumSolver
-from onnxplain.engine.counterfactual.solvers.relaxation import Form
-from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.counterfactual.problem import SAME_COST, Candidate, Problem
+from onnxplain.engine.counterfactual.solvers.beam import beam_search, local_search
+from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS, relaxation_of
+from onnxplain.engine.counterfactual.solvers.choices import Blocks, Gaps, build_blocks
+from onnxplain.engine.counterfactual.solvers.protocol import Solver
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 from onnxplain.errors import ModelFailed
 
 
 class Effort(NamedTuple):
     solves: int
-    work: float  # as a share of a solver's `FULL_WORK`
-    points_per_solve: int
-    points: int  # in an exhaustive search
+    work: float  # as a share of a solver's `full_work`
+    actions_per_solve: int
+    actions: int  # in an exhaustive search
 
 
 MAX_EXHAUSTED = 200_000
 # Only the first option carries a claim, so only it gets the full effort.
-_FIRST, _LATER = Effort(40, 1, 5_000, MAX_EXHAUSTED), Effort(8, 0.2, 1_000, 5_000)
+_FULL_EFFORT = Effort(solves=40, work=1, actions_per_solve=5_000, actions=MAX_EXHAUSTED)
+_LIGHT_EFFORT = Effort(solves=8, work=0.2, actions_per_solve=1_000, actions=5_000)
 _CHUNK = 2_048
-# Up to this many points in a block, listing them all for the trees' solver takes less time than a beam search.
-_FEW_POINTS = 20_000
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What a step has shown. The answers that it found are the problem's incumbents."""
+
+    lower_bound: float  # no answer costs less
+    open_gaps: Gaps = field(default_factory=dict)  # gaps that may hold a cheaper answer
+    solver_error: str | None = None
+
+
+class Step(NamedTuple):
+    algorithm: str  # as the provenance names it
+    run: Callable[[Problem, float, Effort], Proof]  # it is given the lower bound so far
 
 
 class Conclusion(NamedTuple):
     status: Status
     lower_bound: float | None
-    options: list[Found]
+    options: list[Candidate]
     algorithm: str
+    open_gaps: Gaps
+    solver_error: str | None
 
     @property
     def is_proved(self) -> bool:
@@ -43,138 +63,192 @@ class Conclusion(NamedTuple):
 
 
 def search(problem: Problem, count: int) -> Conclusion:
-    options: list[Found] = []
-    bound, algorithm = problem.lattice.least_cost, "exhaustive"
-    if problem.lattice.levers:
-        steps = _Steps(problem)
-        bound, algorithm = steps.cheapest(bound, _FIRST)
-        if problem.best is None and algorithm != "exhaustive":
-            steps.approach()
-        while problem.best:
-            options.append(problem.best)
-            if len(options) == count:
-                break
-            problem.exclude(problem.best.point)
-            steps.cheapest(bound, _LATER)
+    """Find up to `count` options, none of which changes all that a cheaper one does."""
+    least_cost = problem.action_set.least_cost
+    if not problem.action_set.levers:
+        return _conclude([], Proof(least_cost), _EXHAUSTIVE)
+    plan = _plan(problem)
+    proof, prover = _find_cheapest(problem, plan, least_cost, _FULL_EFFORT)
+    if problem.best is None and prover is not _EXHAUSTIVE:
+        _find_closest(problem, plan)
+    options = []
+    solver_error = proof.solver_error
+    while problem.best:
+        options.append(problem.best)
+        if len(options) == count:
+            break
+        problem.exclude(problem.best.action)
+        later, _ = _find_cheapest(problem, plan, proof.lower_bound, _LIGHT_EFFORT)
+        solver_error = later.solver_error or solver_error
+    return _conclude(_distinct(options), Proof(proof.lower_bound, proof.open_gaps, solver_error), prover)
+
+
+def _plan(problem: Problem) -> list[Step]:
+    """Return the steps to take, in order."""
+    relaxation = relaxation_of(problem)
+    if relaxation is None:
+        return [_BEAM, _EXHAUSTIVE]
+    solver_step = _SolverStep(relaxation)
+    solve = Step(solver_step.solver_type.algorithm, solver_step.run)
+    if relaxation.largest_block <= solver_step.solver_type.first_up_to:
+        return [solve, _BEAM, _EXHAUSTIVE]
+    return [_BEAM, solve, _EXHAUSTIVE]
+
+
+def _find_cheapest(problem: Problem, plan: list[Step], lower_bound: float, effort: Effort) -> tuple[Proof, Step]:
+    """Take the steps in turn until the bounds meet. Return what they proved, and the step that is credited with it."""
+    prover = None
+    open_gaps: Gaps = {}
+    solver_error = None
+    for step in plan:
+        proof = step.run(problem, lower_bound, effort)
+        open_gaps = proof.open_gaps or open_gaps
+        solver_error = proof.solver_error or solver_error
+        if proof.lower_bound > lower_bound:
+            lower_bound = proof.lower_bound
+            prover = step
+        if _at_least(lower_bound, problem.best.cost if problem.best else np.inf):
+            prover = prover or step
+            break
+    if problem.best:
+        local_search(problem, levers_at_once=1)
+    return Proof(lower_bound, open_gaps, solver_error), prover or _BEAM
+
+
+def _find_closest(problem: Problem, plan: list[Step]) -> None:
+    """A solver rules actions out without running them, so find how close the applicant can get."""
+    has_tried_all = _exhaust(problem, 0, _LIGHT_EFFORT).lower_bound > 0
+    if not has_tried_all and plan[0] is not _BEAM:
+        beam_search(problem)
+
+
+def _conclude(options: list[Candidate], proof: Proof, prover: Step) -> Conclusion:
+    status, lower_bound = _status(options, proof.lower_bound)
+    return Conclusion(
+        status=status,
+        lower_bound=lower_bound,
+        options=options,
+        algorithm=prover.algorithm,
+        open_gaps=proof.open_gaps,
+        solver_error=proof.solver_error,
+    )
+
+
+def _status(options: list[Candidate], lower_bound: float) -> tuple[Status, float | None]:
+    """Return the status, and the lower bound to report."""
     if not options:
-        if bound == np.inf:
-            return Conclusion("infeasible", None, [], algorithm)
-        return Conclusion("not_found", bound or None, [], algorithm)
-    options = _different(options)
-    if not _reaches(options[0].cost, bound):  # onnxruntime has contradicted the proof
-        return Conclusion("feasible", None, options, algorithm)
-    if _reaches(bound, options[0].cost):
-        return Conclusion("optimal", options[0].cost, options, algorithm)
-    return Conclusion("feasible", bound or None, options, algorithm)
+        if lower_bound == np.inf:
+            return "infeasible", None
+        return "not_found", lower_bound or None
+    cost = options[0].cost
+    if not _at_least(cost, lower_bound):  # onnxruntime has contradicted the proof
+        return "feasible", None
+    if _at_least(lower_bound, cost):
+        return "optimal", cost
+    return "feasible", lower_bound or None
 
 
-class _Steps:
-    """Each step returns a cost that no answer is under, and leaves what it finds with the problem."""
+def _beam(problem: Problem, lower_bound: float, effort: Effort) -> Proof:
+    beam_search(problem)
+    return Proof(lower_bound)
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._form = problem, Form.of(problem)
-        self._solver: TreeSolver | SumSolver | None = None
-        if self._form is None:
-            self._order = ["beam", "exhaustive"]
-        elif not isinstance(self._form.structure, Ensemble):
-            self._order = ["beam", "additive", "exhaustive"]
-        elif self._form.largest_block > _FEW_POINTS:
-            self._order = ["beam", "tree", "exhaustive"]
-        else:
-            self._order = ["tree", "beam", "exhaustive"]
 
-    def cheapest(self, bound: float, effort: Effort) -> tuple[float, str]:
-        """Take the steps in turn until one proves the best answer cheapest, or that there is none."""
-        problem, prover = self._problem, "beam"
-        for name in self._order:
-            if name == "beam":
-                beam(problem)
-            elif (proved := (self._exhaust if name == "exhaustive" else self._solve)(bound, effort)) > bound:
-                bound, prover = proved, name
-            if _reaches(bound, problem.best.cost if problem.best else np.inf):
-                prover = name if prover == "beam" else prover
-                break
-        if problem.best:
-            polish(problem, 1)
-        return bound, prover
+def _exhaust(problem: Problem, lower_bound: float, effort: Effort) -> Proof:
+    """Run every action that could improve on the best answer, cheapest first, if they are few enough."""
+    action_set = problem.action_set
+    levers = action_set.levers
+    max_count = effort.actions
+    if len(levers) == 1:  # its actions are all at hand, and the solver's bound may leave few of them to run
+        max_count = max(max_count, len(levers[0].values))
+    actions = action_set.within_cost(range(len(levers)), problem.cost_limit, problem.max_changes, max_count)
+    if actions is None:
+        return Proof(lower_bound)
+    actions = actions[problem.within_limits(actions)]
+    if problem.best:  # otherwise even the actions that must fail are wanted, to find the closest
+        actions = actions[action_set.costs(actions) >= lower_bound * (1 - 4 * SAME_COST)]
+    if len(actions) > effort.actions:
+        return Proof(lower_bound)
+    for start in range(0, len(actions), _CHUNK):
+        _, is_answer = problem.evaluate(actions[start : start + _CHUNK])
+        if is_answer.any():
+            break
+    return Proof(min(problem.cost_limit, action_set.proof_limit_above(lower_bound)))
 
-    def approach(self) -> None:
-        """A solver rules points out without running them, so find how close the applicant can get."""
-        if not self._exhaust(0, _LATER) and self._order[0] != "beam":
-            beam(self._problem)
 
-    def _exhaust(self, bound: float, effort: Effort) -> float:
-        problem, lattice = self._problem, self._problem.lattice
-        # A lone lever's points are all at hand, and the solver's bound may leave few of them to run.
-        most = max(effort.points, len(lattice.levers[0].values) if len(lattice.levers) == 1 else 0)
-        points = lattice.cheaper(range(len(lattice.levers)), problem.ceiling, problem.max_changes, most)
-        if points is None:
-            return bound
-        points = points[problem.within_limits(points)]
-        if problem.best:  # otherwise even the points that must fail are wanted, to find the closest
-            points = points[lattice.costs(points) >= bound * (1 - 4 * SAME_COST)]
-        if len(points) > effort.points:
-            return bound
-        for start in range(0, len(points), _CHUNK):
-            if problem.judge(points[start : start + _CHUNK])[1].any():
-                break
-        return min(problem.ceiling, lattice.horizon_from(bound))
+_BEAM = Step("beam", _beam)
+_EXHAUSTIVE = Step("exhaustive", _exhaust)
 
-    def _solve(self, bound: float, effort: Effort) -> float:
-        """Test each solution of the eased problem. If it fails, test the points that it stands for, and cut it off."""
-        if (solver := self._current_solver()) is None:
-            return bound
-        problem, blocks = self._problem, solver.blocks
-        solver.work = int(effort.work * solver.FULL_WORK)
-        failed: list[Ints] = []
-        untested = blocks.horizon
-        for _ in range(effort.solves):
-            chosen, floor = solver(blocks.choices(failed), bound, problem.ceiling)
-            bound = max(bound, floor)
-            if chosen is None:
-                break
-            outputs, answers = problem.judge(blocks.cheapest_point(chosen))
-            if answers[0]:
-                break
-            if gaps := blocks.gaps_after(chosen):
-                if effort is _FIRST:
-                    problem.tempting_gaps = gaps
-                break
-            # The others have the same output, so they can only help where a rule or the support was at fault.
-            if problem.aim.approves(outputs[0]):
-                untested = min(untested, max(blocks.costs[chosen].sum(), problem.lattice.horizon))
-                if (points := blocks.points(chosen, problem.ceiling, effort.points_per_solve)) is None:
-                    untested = min(untested, blocks.costs[chosen].sum())
-                else:
-                    problem.judge(points)
-            failed.append(chosen)
-        return min(bound, untested, problem.ceiling)
 
-    def _current_solver(self) -> TreeSolver | SumSolver | None:
-        """Return a solver that knows every point cheaper than the best answer."""
-        form, before, reach = self._form, self._solver, self._problem.ceiling
-        assert form
-        if before is None or before.blocks.reach < reach:
+class _SolverStep:
+    """Solves the relaxation. It keeps its solver for the later options, as long as that knows enough actions."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.solver_type = SOLVERS[type(relaxation.function.body)]
+        self._relaxation = relaxation
+        self._built: tuple[Blocks, Solver] | None = None
+
+    def run(self, problem: Problem, lower_bound: float, effort: Effort) -> Proof:
+        if self._built is None or self._built[0].cost_limit < problem.cost_limit:
             try:
-                blocks = Blocks(self._problem, form, reach)
-            except ModelFailed:  # the graph's preprocessing refuses some allowed value
-                self._problem.solver_error = "the graph fails on a value that the actions allow"
-                return None
-            if isinstance(form.structure, Ensemble):
-                self._solver = TreeSolver(blocks, form.structure)
-            else:
-                self._solver = SumSolver(blocks, form.structure)
-        return self._solver
+                blocks = build_blocks(problem, self._relaxation, problem.cost_limit)
+            except ModelFailed:
+                return Proof(lower_bound, solver_error="the graph fails on a value that the actions allow")
+            self._built = blocks, self.solver_type.build(blocks, self._relaxation.function.body)
+        blocks, solver = self._built
+        return _solve_and_test(blocks, solver, lower_bound, effort, int(effort.work * self.solver_type.full_work))
 
 
-def _reaches(bound: float, cost: float) -> bool:
-    return bound >= cost * (1 - 4 * SAME_COST)
+def _solve_and_test(blocks: Blocks, solver: Solver, lower_bound: float, effort: Effort, work: int) -> Proof:
+    """Test each solution of the relaxation in onnxruntime. If it fails, cut it off and solve again.
+
+    The solver's bound covers only what it knows and has not been cut off. So the proof ends at `proof_limit`, the
+    least cost of an action that is unknown to it, or was cut off untested.
+    """
+    problem = blocks.problem
+    proof_limit = blocks.proof_limit
+    failed: list[Ints] = []
+    open_gaps: Gaps = {}
+    solver_error = None
+    for _ in range(effort.solves):
+        solution = solver.solve(blocks.choices(failed), lower_bound, problem.cost_limit, work)
+        work = solution.work_left
+        lower_bound = max(lower_bound, solution.lower_bound)
+        solver_error = solution.error or solver_error
+        if solution.chosen is None:
+            break
+        outputs, is_answer = problem.evaluate(blocks.cheapest_action(solution.chosen))
+        if is_answer[0]:
+            break
+        open_gaps = blocks.gaps_after(solution.chosen)
+        if open_gaps:
+            break
+        # The solution's other actions have the same output, so they help only if a rule or the support was at fault.
+        if problem.aim.approves(outputs[0]):
+            proof_limit = min(proof_limit, _test_alike(blocks, solution.chosen, effort))
+        failed.append(solution.chosen)
+    return Proof(min(lower_bound, proof_limit, problem.cost_limit), open_gaps, solver_error)
 
 
-def _different(options: list[Found]) -> list[Found]:
+def _test_alike(blocks: Blocks, chosen: Ints, effort: Effort) -> float:
+    """Test the actions that a solution stands for. Return a cost that none of those left untested is under."""
+    problem = blocks.problem
+    cost: float = blocks.costs[chosen].sum()
+    actions = blocks.actions(chosen, problem.cost_limit, effort.actions_per_solve)
+    if actions is None:
+        return cost
+    problem.evaluate(actions)
+    return max(cost, problem.action_set.proof_limit)
+
+
+def _at_least(cost: float, other: float) -> bool:
+    """Compare two costs, allowing for rounding."""
+    return cost >= other * (1 - 4 * SAME_COST)
+
+
+def _distinct(options: list[Candidate]) -> list[Candidate]:
     """Without a proof, a later option may be the cheaper one, and make an earlier one pointless."""
-    kept: list[Found] = []
+    kept: list[Candidate] = []
     for option in sorted(options, key=lambda option: option.cost):
-        if not any(option.point[other.point != 0].all() for other in kept):
+        if not any(option.action[other.action != 0].all() for other in kept):
             kept.append(option)
     return kept

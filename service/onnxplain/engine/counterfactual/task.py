@@ -11,9 +11,11 @@ from onnxplain.contract.counterfactuals import Change, Counterfactual, Counterfa
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Floats, Rows
-from onnxplain.engine.counterfactual.advice import Advice, Way, advise
+from onnxplain.engine.counterfactual.advice import Advice, VerifiedCandidate, advise
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.task import Batch
+from onnxplain.engine.task import Batch, merge_codes
+
+_OPTION_COLUMNS = {"cost": pl.Float64, "output": pl.Float64, "in_support": pl.Boolean, "holds_if_exceeded": pl.Boolean}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,16 +36,14 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
             lower_bound=advice.lower_bound,
             output=self._quantity(self.outputs[index]),
             target=self.target,
-            options=[self._option(index, way) for way in advice.ways],
+            options=[self._option(index, candidate) for candidate in advice.options],
             closest=advice.closest and self._option(index, advice.closest),
             warnings=self.warnings(index) + self.notices(index),
             provenance=self.provenance(index, model_rows=advice.model_rows, algorithm=advice.algorithm),
         )
 
     def columns(self) -> dict[str, Any]:
-        codes = self.ranges.codes(self.rows)
-        raised = ([code, *(notice.code for notice in self.notices(index))] for index, code in enumerate(codes))
-        warnings = [" ".join(dict.fromkeys(filter(None, own))) for own in raised]
+        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.ranges.codes(self.rows))]
         return {"output": self.outputs, **self.advice_columns(), "warnings": warnings}
 
     def advice_columns(self) -> dict[str, pl.Series]:
@@ -53,15 +53,16 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
             "lower_bound": pl.Series([advice.lower_bound for advice in self.advice], dtype=pl.Float64),
         }
         for place in range(self.options.count):
-            ways = [advice.ways[place] if place < len(advice.ways) else None for advice in self.advice]
-            columns |= self._way_columns(f"option.{place + 1}", ways)
-        return columns | self._way_columns("closest", [advice.closest for advice in self.advice])
+            candidates = [advice.options[place] if place < len(advice.options) else None for advice in self.advice]
+            columns |= self._option_columns(f"option.{place + 1}", candidates)
+        return columns | self._option_columns("closest", [advice.closest for advice in self.advice])
 
     def notices(self, index: int) -> list[Notice]:
         """Return the warnings that come of the search."""
         advice = self.advice[index]
         messages = (
-            f"The rule {rule!r} was waived: the record breaks it, or lacks a value for it." for rule in advice.waived
+            f"The rule {rule!r} was waived: the record breaks it, or lacks a value for it."
+            for rule in advice.waived_rules
         )
         notices = [Notice(code="rule_waived", message=message) for message in messages]
         if advice.closest and self.target.approves(advice.closest.output):
@@ -72,43 +73,50 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
             notices.append(Notice(code="solver_failed", message=message))
         return notices
 
-    def _way_columns(self, name: str, ways: list[Way | None]) -> dict[str, pl.Series]:
-        changes = [way and "; ".join(map(_shorthand, self._changes(index, way))) for index, way in enumerate(ways)]
-        kinds = {"cost": pl.Float64, "output": pl.Float64, "in_support": pl.Boolean, "holds_if_exceeded": pl.Boolean}
-        return {f"{name}.changes": pl.Series(changes, dtype=pl.String)} | {
-            f"{name}.{field}": pl.Series([way and getattr(way, field) for way in ways], dtype=kind)
-            for field, kind in kinds.items()
-        }
+    def _option_columns(self, name: str, candidates: list[VerifiedCandidate | None]) -> dict[str, pl.Series]:
+        """`candidates` has an entry for each record."""
+        changes = [each and self._shorthand(index, each) for index, each in enumerate(candidates)]
+        columns = {f"{name}.changes": pl.Series(changes, dtype=pl.String)}
+        for field, dtype in _OPTION_COLUMNS.items():
+            columns[f"{name}.{field}"] = pl.Series([each and getattr(each, field) for each in candidates], dtype=dtype)
+        return columns
 
-    def _option(self, index: int, way: Way) -> Option:
-        return Option(
-            changes=self._changes(index, way),
-            cost=way.cost,
-            output=self._quantity(way.output),
-            in_support=way.in_support,
-            holds_if_exceeded=way.holds_if_exceeded,
+    def _shorthand(self, index: int, candidate: VerifiedCandidate) -> str:
+        return "; ".join(
+            f"{change.feature}: {change.from_} -> {change.to}" + (" (derived)" if change.derived else "")
+            for change in self._changes(index, candidate)
         )
 
-    def _changes(self, index: int, way: Way) -> list[Change]:
+    def _option(self, index: int, candidate: VerifiedCandidate) -> Option:
+        return Option(
+            changes=self._changes(index, candidate),
+            cost=candidate.cost,
+            output=self._quantity(candidate.output),
+            in_support=candidate.in_support,
+            holds_if_exceeded=candidate.holds_if_exceeded,
+        )
+
+    def _changes(self, index: int, candidate: VerifiedCandidate) -> list[Change]:
         """List what the applicant changes, and then what follows from it."""
-        record, changes = self.rows[index], []
-        for at in np.flatnonzero((way.row != record) & ~np.isnan(way.row)).tolist():
+        record = self.rows[index]
+        changes = []
+        for at in np.flatnonzero((candidate.row != record) & ~np.isnan(candidate.row)).tolist():
             feature = self.model.features[at]
             spec = self.model.spec.features[feature.name]
             changes.append(
                 Change(
                     feature=feature.name,
-                    label=self._worded(spec.label) or feature.name,
+                    label=self._localised(spec.label) or feature.name,
                     from_=feature.value(record[at].item()),
-                    to=feature.value(way.row[at].item()),
-                    unit=self._worded(spec.unit),
-                    takes=self._worded(spec.action.takes) if spec.action else None,
+                    to=feature.value(candidate.row[at].item()),
+                    unit=self._localised(spec.unit),
+                    takes=self._localised(spec.action.takes) if spec.action else None,
                     derived=spec.action is None,
                 )
             )
         return sorted(changes, key=lambda change: change.derived)
 
-    def _worded(self, text: Text | None) -> str | None:
+    def _localised(self, text: Text | None) -> str | None:
         return in_locale(text, self.options.locale) if text else None
 
     def _quantity(self, output: float) -> Quantity:
@@ -128,9 +136,5 @@ def find_counterfactuals(model: Model, options: CounterfactualOptions, rows: Row
         outputs=outputs,
         advice=advice,
         statuses=[each.status for each in advice],
-        costs=np.array([each.ways[0].cost if each.ways else np.nan for each in advice]),
+        costs=np.array([each.options[0].cost if each.options else np.nan for each in advice]),
     )
-
-
-def _shorthand(change: Change) -> str:
-    return f"{change.feature}: {change.from_} -> {change.to}" + (" (derived)" if change.derived else "")

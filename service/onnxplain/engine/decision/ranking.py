@@ -24,12 +24,15 @@ class Ranking(NamedTuple):
 def rank_reasons(pushes: Floats, errors: Floats, floors: Floats) -> Ranking:
     """`pushes` and their standard `errors` are (records, players). A record's push is adverse above its floor."""
     players = np.argsort(-pushes, axis=1, kind="stable")[:, :MAX_REASONS]
-    own, own_errors = np.take_along_axis(pushes, players, 1), np.take_along_axis(errors, players, 1)
-    # Against every other player, so the fourth is also held against those that were left out.
+    own = np.take_along_axis(pushes, players, 1)
+    own_errors = np.take_along_axis(errors, players, 1)
+    # Each is compared with every other player, including those that were left out.
     is_other = players[:, :, None] != np.arange(pushes.shape[1])
     gaps = np.where(is_other, np.abs(own[:, :, None] - pushes[:, None]), np.inf)
     is_near = (gaps <= _NEAR_TIE * np.maximum(own[:, :, None], pushes[:, None])).any(axis=2)
     # The values share one sum, so their errors oppose each other: they add, and not in quadrature.
     could_swap = (gaps < _STANDARD_ERRORS * (own_errors[:, :, None] + errors[:, None])).any(axis=2)
     in_doubt = could_swap | (own < _STANDARD_ERRORS * own_errors)
-    return Ranking(players, own, own > floors[:, None], is_near | in_doubt, in_doubt)
+    return Ranking(
+        players=players, pushes=own, given=own > floors[:, None], near_tie=is_near | in_doubt, in_doubt=in_doubt
+    )

@@ -19,7 +19,7 @@ from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfa
 from onnxplain.engine.decision.ranking import Ranking, rank_reasons
 from onnxplain.engine.decision.wording import Wording, word_reason
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.task import Batch
+from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.errors import Conflict, Fault
 
 # Room for another runtime's float32 sums, and for a score stored to four decimals. Relative, above 1.
@@ -50,15 +50,22 @@ class Decisions(Batch[DecisionOptions, Decision]):
         return np.cumsum(~self.approved) - 1
 
     def reasons(self, index: int) -> list[Reason]:
+        ranking = self.ranking
         reasons = []
-        for player, push, is_given, near_tie, in_doubt in zip(*(a[index].tolist() for a in self.ranking), strict=True):
-            if is_given:
-                wording = self.wordings[player]._asdict()
-                reasons.append(Reason(**wording, attribution=push, near_tie=near_tie, in_doubt=in_doubt))
+        for place in np.flatnonzero(ranking.given[index]).tolist():
+            wording = self.wordings[ranking.players[index, place]]
+            reason = Reason(
+                **wording._asdict(),
+                attribution=ranking.pushes[index, place].item(),
+                near_tie=ranking.near_tie[index, place].item(),
+                in_doubt=ranking.in_doubt[index, place].item(),
+            )
+            reasons.append(reason)
         return reasons
 
     def result(self, index: int) -> Decision:
-        attribution, advice = self.attributions[index], None
+        attribution = self.attributions[index]
+        advice = None
         if self.counterfactuals is not None and not self.approved[index]:
             advice = self.counterfactuals[self._among_declined[index]]
         model_rows = 1 + attribution.provenance.model_rows + (advice.provenance.model_rows if advice else 0)
@@ -79,26 +86,28 @@ class Decisions(Batch[DecisionOptions, Decision]):
     def columns(self) -> dict[str, Any]:
         outcomes = pl.Series(["decline", "approve"]).gather(self.approved.astype(int))
         columns: dict[str, Any] = {"output": self.outputs, "outcome": outcomes, "needs_review": self.needs_review}
-        ranking = self.ranking
-        for place in range(ranking.players.shape[1]):
-            players, is_given = ranking.players[:, place], pl.Series(ranking.given[:, place])
-            parts = {
-                "code": pl.Series([wording.code for wording in self.wordings]).gather(players),
-                "text": pl.Series([wording.text for wording in self.wordings]).gather(players),
-                "attribution": pl.Series(ranking.pushes[:, place]),
-                "near_tie": pl.Series(ranking.near_tie[:, place]),
-            }
-            columns |= {f"reason.{place + 1}.{name}": part.set(~is_given, None) for name, part in parts.items()}
+        for place in range(self.ranking.players.shape[1]):
+            columns |= self._reason_columns(place)
         if self.counterfactuals is not None:
             places = pl.Series(self._among_declined).set(pl.Series(self.approved), None)
             columns |= {name: part.gather(places) for name, part in self.counterfactuals.advice_columns().items()}
         attributed = self.attributions.columns()
         codes = attributed["warnings"]
         for index in np.flatnonzero(~self.approved).tolist():
-            raised = [*codes[index].split(), *(notice.code for notice in self._notices(index))]
-            codes[index] = " ".join(dict.fromkeys(raised))
+            codes[index] = merge_codes(codes[index], self._notices(index))
         values = {name: column for name, column in attributed.items() if name.startswith("attribution.")}
         return columns | {"warnings": codes} | values
+
+    def _reason_columns(self, place: int) -> dict[str, pl.Series]:
+        players = self.ranking.players[:, place]
+        is_given = pl.Series(self.ranking.given[:, place])
+        parts = {
+            "code": pl.Series([wording.code for wording in self.wordings]).gather(players),
+            "text": pl.Series([wording.text for wording in self.wordings]).gather(players),
+            "attribution": pl.Series(self.ranking.pushes[:, place]),
+            "near_tie": pl.Series(self.ranking.near_tie[:, place]),
+        }
+        return {f"reason.{place + 1}.{name}": part.set(~is_given, None) for name, part in parts.items()}
 
     def _notices(self, index: int) -> list[Notice]:
         notices = []

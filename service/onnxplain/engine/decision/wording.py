@@ -17,15 +17,24 @@ class Wording(NamedTuple):
 
 def word_reason(spec: Spec, player: str, locale: Locale) -> Wording:
     """Use the spec's `reason`, or else its labels, and never a column's name."""
-    words, part = language(locale), spec.groups.get(player) or spec.features[player]
+    words = language(locale)
+    part = spec.groups.get(player) or spec.features[player]
     features = part.features if isinstance(part, Group) else [player]
     label = _label(part, player, locale)
     members = [_label(spec.features[name], name, locale) for name in features]
     if not label and all(members):
         label = words.listed(members)
-    text = in_locale(part.reason or "", locale) or (label and words.say("reason.fallback", label=label))
+    text = in_locale(part.reason or "", locale)
+    if label and not text:
+        text = words.say("reason.fallback", label=label)
     protected = any(spec.features[name].protected for name in features)
-    return Wording(part.code or player, text or words.say("reason.unnamed"), features, protected, not text)
+    return Wording(
+        code=part.code or player,
+        text=text or words.say("reason.unnamed"),
+        features=features,
+        protected=protected,
+        is_vague=not text,
+    )
 
 
 def _label(part: Group | FeatureSpec, name: str, locale: Locale) -> str:

@@ -1,84 +1,103 @@
-"""Good answers for any graph, from its outputs alone. Nothing here proves anything."""
+"""Beam search and local search: good answers for any graph, from its outputs alone.
+
+They prove nothing. They improve the problem's incumbents, and prune by them as they go.
+"""
 
 import itertools
 
 import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
-from onnxplain.engine.counterfactual.actions import Points, ladder
-from onnxplain.engine.counterfactual.problem import SAME_COST, Found, Problem
+from onnxplain.engine.counterfactual.actions import Actions, geometric_steps
+from onnxplain.engine.counterfactual.problem import SAME_COST, Problem
 
-_RUNGS = 10
+_MIN_SPREAD = 10
 _WIDTH = 6
 _MAX_ROUNDS = 12
-_MAX_POLISHES = 40
+_MAX_LOCAL_MOVES = 40
 
 
-def beam(problem: Problem) -> None:
-    """Set one lever at a time to each rung of a ladder, from the few points that got furthest for their cost."""
-    lattice = problem.lattice
-    rungs = [_offsets(problem, lever, 0) for lever in range(len(lattice.levers))]
-    levers, offsets = np.repeat(np.arange(len(rungs)), [len(rung) for rung in rungs]), np.concatenate(rungs)
-    parents, tried = problem.origin.point[None], np.zeros(1, int)
-    for _ in range(min(problem.max_changes + 1, len(rungs) + 1, _MAX_ROUNDS)):
-        points = np.repeat(parents[:, None], len(levers), axis=1)
-        points[:, np.arange(len(levers)), levers] = offsets
-        points = points.reshape(-1, len(rungs))
-        points = points[lattice.costs(points) <= problem.ceiling]
-        points = points[problem.within_limits(points)]
-        keys, firsts = np.unique(_keys(points), return_index=True)
-        points, tried = points[firsts[~np.isin(keys, tried)]], np.concatenate([tried, keys])
-        outputs, answers = problem.judge(points)
-        costs = lattice.costs(points)
-        live = ~answers & ~np.isnan(outputs) & (costs <= problem.ceiling)
+def beam_search(problem: Problem) -> None:
+    """Set one lever at a time to each of a spread of values, from the few actions that got furthest for their cost."""
+    action_set = problem.action_set
+    spreads = [_offsets(problem, lever, 0) for lever in range(len(action_set.levers))]
+    levers = np.repeat(np.arange(len(spreads)), [len(spread) for spread in spreads])
+    offsets = np.concatenate(spreads)
+    parents = action_set.no_change(1)
+    tried = np.zeros(1, int)
+    for _ in range(min(problem.max_changes + 1, len(spreads) + 1, _MAX_ROUNDS)):
+        actions = np.repeat(parents[:, None], len(levers), axis=1)
+        actions[:, np.arange(len(levers)), levers] = offsets
+        actions = actions.reshape(-1, len(spreads))
+        actions = actions[action_set.costs(actions) <= problem.cost_limit]
+        actions = actions[problem.within_limits(actions)]
+        keys, firsts = np.unique(_keys(actions), return_index=True)
+        actions = actions[firsts[~np.isin(keys, tried)]]
+        tried = np.concatenate([tried, keys])
+        outputs, is_answer = problem.evaluate(actions)
+        costs = action_set.costs(actions)
+        live = ~is_answer & ~np.isnan(outputs) & (costs <= problem.cost_limit)
         if not live.any():
             break
-        parents = points[live][_promising(points[live], costs[live], problem.aim.sign * outputs[live])]
-    polish(problem, 2)
+        parents = actions[live][_promising(actions[live], costs[live], problem.aim.sign * outputs[live])]
+    local_search(problem, levers_at_once=2)
 
 
-def polish(problem: Problem, together: int) -> None:
-    """Move the changed levers of the best answer, or else of the closest point, until it stops improving.
+def local_search(problem: Problem, levers_at_once: int) -> None:
+    """Move the changed levers of the best answer, or else of the closest action, until it stops improving.
 
     Undoing a change is among the moves, so no answer keeps one that it does not need.
     """
-    before: Found | None = None
-    for _ in range(_MAX_POLISHES):
-        found = problem.best or problem.closest
-        changed = np.flatnonzero(found.point).tolist()
-        if not changed or (before and np.array_equal(found.point, before.point)):
+    previous = problem.action_set.no_change(1)[0]
+    for _ in range(_MAX_LOCAL_MOVES):
+        current = problem.best or problem.closest
+        if not current.action.any() or np.array_equal(current.action, previous):
             return
-        before, blocks = found, []
-        near = {lever: _offsets(problem, lever, found.point[lever]) for lever in changed}
-        for levers in itertools.combinations(changed, min(together, len(changed))):
-            grid = np.meshgrid(*(near[lever] for lever in levers))
-            blocks.append(np.tile(found.point, (grid[0].size, 1)))
-            blocks[-1][:, levers] = np.column_stack([axis.ravel() for axis in grid])
-        points = np.concatenate(blocks)
-        problem.judge(points[problem.lattice.costs(points) <= found.cost * (1 + SAME_COST)] if problem.best else points)
+        previous = current.action
+        actions = _neighbours(problem, current.action, levers_at_once)
+        if problem.best:
+            actions = actions[problem.action_set.costs(actions) <= current.cost * (1 + SAME_COST)]
+        problem.evaluate(actions)
+
+
+def _neighbours(problem: Problem, action: Actions, levers_at_once: int) -> Actions:
+    """Return the actions that differ from one in a few of its changed levers."""
+    changed = np.flatnonzero(action).tolist()
+    near = {lever: _offsets(problem, lever, action[lever]) for lever in changed}
+    neighbours = []
+    for levers in itertools.combinations(changed, min(levers_at_once, len(changed))):
+        grid = np.meshgrid(*(near[lever] for lever in levers))
+        moved = np.tile(action, (grid[0].size, 1))
+        moved[:, levers] = np.column_stack([axis.ravel() for axis in grid])
+        neighbours.append(moved)
+    return np.concatenate(neighbours)
 
 
 def _offsets(problem: Problem, lever: int, centre: int) -> Ints:
     """Return no change, and a lever's offsets at growing distances either side of one; for a category, all."""
-    lattice = problem.lattice
-    low, high = lattice.lowest[lever], lattice.highest[lever]
-    if lattice.levers[lever].is_category:
+    action_set = problem.action_set
+    low = action_set.lowest[lever]
+    high = action_set.highest[lever]
+    if action_set.levers[lever].is_category:
         return np.arange(high + 1)
-    # A lever with no bounds has far more values, which need more rungs.
-    rungs = max(_RUNGS, int(np.log2(high - low)))
-    return np.concatenate([[0, centre], centre - ladder(centre - low, rungs), centre + ladder(high - centre, rungs)])
+    # A lever with no bounds has far more values, which need a wider spread.
+    count = max(_MIN_SPREAD, int(np.log2(high - low)))
+    below = centre - geometric_steps(centre - low, count)
+    above = centre + geometric_steps(high - centre, count)
+    return np.concatenate([[0, centre], below, above])
 
 
-def _promising(points: Points, costs: Floats, heights: Floats) -> Ints:
-    """Choose points along the frontier of height for cost, and the highest of a few different sets of levers."""
+def _promising(actions: Actions, costs: Floats, scores: Floats) -> Ints:
+    """Choose actions along the frontier of score for cost, and the highest of a few different sets of levers."""
     by_cost = np.argsort(costs, kind="stable")
-    reached = np.maximum.accumulate(heights[by_cost])
+    reached = np.maximum.accumulate(scores[by_cost])
     frontier = by_cost[reached.searchsorted(np.linspace(reached[0], reached[-1], _WIDTH + 1)[1:])]
-    by_height = np.lexsort((costs, -heights))
-    leaders = by_height[np.sort(np.unique(_keys(points[by_height] != 0), return_index=True)[1])[:_WIDTH]]
+    by_score = np.lexsort((costs, -scores))
+    _, first_of_each_set = np.unique(_keys(actions[by_score] != 0), return_index=True)
+    leaders = by_score[np.sort(first_of_each_set)[:_WIDTH]]
     return np.union1d(frontier, leaders)
 
 
-def _keys(points: Ints) -> Ints:
-    """Hash each point. A collision only loses a candidate."""
-    return points @ np.random.default_rng(0).integers(2**40, size=points.shape[1])
+def _keys(actions: Ints) -> Ints:
+    """Hash each action. A collision only loses a candidate."""
+    return actions @ np.random.default_rng(0).integers(2**40, size=actions.shape[1])

@@ -1,8 +1,48 @@
-"""The cheapest choices that bring trees to a target, by branch and bound.
+"""The cheapest choices that bring trees to a required score, by depth-first branch and bound.
 
-A set of a block's choices is a run of 64-bit words. Choices ascend in cost, so a set's lowest bit is its cheapest.
+A solution takes one choice in each block. Its cost is the sum of its choices' costs, and its score is the sum of the
+leaves that it reaches, one in each tree. It must keep the limits, cost at most the cost limit, and reach the score.
+
+A node allows a set of choices in each block (leaves.py describes the sets), and stands for every solution made of
+those. Its *cheapest solution* takes the cheapest allowed choice of each block. A node is handled in four steps:
+
+1. Cost. If its cheapest solution is over the cost limit, so are all the others: drop the node.
+2. Limits. If its cheapest solution breaks a limit, branch on a block that could use less of that limit. If no block
+   could, every solution in the node breaks it too: drop the node.
+3. Score. If its cheapest solution reaches the score, nothing in the node is better. Keep it as the best so far, and
+   lower the cost limit to just under its cost.
+4. Bound. If the bound below is under the required score, drop the node. Otherwise branch.
+
+The bound
+---------
+Call a block *unchanged* if the node's cheapest solution leaves it so. Let k be `max_changes` less the number of other
+blocks, which every solution in the node changes. For a leaf l, let N(l) be the unchanged blocks that must change to
+reach it. A leaf is *reachable* if the node allows a way to it that is within the cost limit, and |N(l)| <= k. Over the
+reachable leaves of tree t:
+
+    best(t)    = the greatest value
+    base(t)    = the greatest value among those with N(l) empty
+    gain(t, b) = the greatest (value(l) - base(t)) / |N(l)| among those with b in N(l), or 0 if that is more
+
+    bound = min(sum of best(t),  sum of base(t) + the k greatest of gain_bound(b) = sum over t of gain(t, b))
+
+Why it is valid: take any solution in the node that is within the cost limit and `max_changes`, and let S be the
+unchanged blocks that it changes, so |S| <= k. In tree t it reaches a reachable leaf l, and N(l) is part of S. So
+value(l) <= best(t), which gives the first term. Also, value(l) - base(t) is at most 0, or is the sum of |N(l)| equal
+shares, each at most gain(t, b) for its block b. Gains are never negative, so value(l) <= base(t) + the sum of
+gain(t, b) over S. Summing over the trees, and taking the k greatest blocks for S, gives the second term.
+
+Invariants
+----------
+- Every solution that would improve on the best so far lies in exactly one waiting node. A branch parts one block's
+  set in two, and a node is dropped only as above. So when no node waits, the best so far is the cheapest.
+- Both parts of a branch hold a choice. So no set is ever empty, and the search ends.
+- A node's `leaves` hold every reachable leaf of the trees that are not settled. A tree is *settled* once it has a
+  single reachable leaf, whose value is then in `settled_score`. Sets only shrink and the cost limit only falls, so a
+  leaf that is out of a node's reach is out of its children's.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,254 +51,399 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST
 from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices
-from onnxplain.engine.jit import inline_kernel, kernel
+from onnxplain.engine.counterfactual.solvers.leaves import ALL_BITS, ColumnValues, Leaves, existing_bits, list_leaves
+from onnxplain.engine.counterfactual.solvers.protocol import Solution
+from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
 from onnxplain.engine.model.function import Ensemble
-from onnxplain.engine.trees.ensemble import Trees, goes_left
 
 _DEEPENING = 1.5
+# A leaf's cost is summed in another order than a solution's, so it may pass the cost limit by this share.
+_ROUNDING = 1e-12
+_NONE = -1
 
 
-class Leaves(NamedTuple):
-    """The leaves that some point reaches, tree by tree. Each has a test for every block that decides it."""
-
-    tree: Ints
-    value: Floats
-    tests_from: Ints  # (leaves + 1)
-    block: Ints  # for each test
-    passing: Ints  # for each test, where in `words` its set of choices starts
-    words: Ints
-
-
+@dataclass(frozen=True, eq=False)
 class TreeSolver:
-    FULL_WORK = 100_000_000  # in leaves looked at: about two seconds
+    """Its work is counted in leaves looked at."""
 
-    def __init__(self, blocks: Blocks, ensemble: Ensemble) -> None:
-        form, trees = blocks.form, ensemble.trees
-        self.blocks, self._need, self.work = blocks, form.need - form.sign * ensemble.offset, self.FULL_WORK
-        own = form.own[0].astype(np.float64)
-        block_of, values_from = np.full(len(own), -1), np.zeros(len(own), int)
-        values, filled = [], 0
-        for index, block in enumerate(blocks.blocks):
-            block_of[block.columns] = index
-            values_from[block.columns] = filled + len(block.choices) * np.arange(len(block.columns))
-            values.append(block.prepared.ravel())
-            filled += block.prepared.size
-        sizes, changes = np.diff(blocks.starts), blocks.problem.max_changes
-        leaves = _list_leaves(trees, own, block_of, values_from, np.concatenate(values), sizes, changes)
-        self._leaves = leaves._replace(value=form.sign * leaves.value)
+    leaves: Leaves  # signed so that a higher score is better
+    required_score: float
 
-    def __call__(self, choices: Choices, floor: float, ceiling: float) -> tuple[Ints | None, float]:
-        """Return the best solution found that costs at most `ceiling`, and a cost that none is under.
-
-        A low ceiling puts most leaves out of reach, so it is raised by degrees from `floor`.
-        """
+    def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
+        """Deepen iteratively: a low cost limit puts most leaves out of reach, so it is raised by degrees."""
         dearest = np.sort(choices.costs[choices.starts[1:] - 1])[-choices.limits[0] :].sum()
-        reach = max(floor, np.quantile(choices.costs, 0.02), dearest / 1e4)
+        limit = max(lower_bound, np.quantile(choices.costs, 0.02), dearest / 1e4)
         while True:
-            reach = min(ceiling, _DEEPENING * reach if reach < dearest else np.inf)
-            chosen, self.work = _branch_and_bound(choices, self._leaves, self._need, reach, self.work)
-            if self.work < 0:
-                return chosen if len(chosen) else None, floor
+            limit = min(cost_limit, _DEEPENING * limit if limit < dearest else np.inf)
+            chosen, work = branch_and_bound(choices, self.leaves, self.required_score, limit, work)
+            if work < 0:
+                return Solution(chosen if len(chosen) else None, lower_bound, work)
             if len(chosen):
-                return chosen, choices.costs[chosen].sum()
-            if reach == ceiling:
-                return None, ceiling
-            floor = reach
+                return Solution(chosen, choices.costs[chosen].sum(), work)
+            if limit == cost_limit:
+                return Solution(None, cost_limit, work)
+            lower_bound = limit
 
 
-@inline_kernel
-def _first_shared(sets: Ints, start: int, words: Ints, other: int, count: int) -> int:
-    """Return the cheapest choice that is in both of two sets, or -1."""
-    for word in range(count):
-        shared = sets[start + word] & words[other + word]
-        if shared:
-            return int(64 * word + trailing_zeros(shared))
-    return -1
+def tree_solver(blocks: Blocks, ensemble: Ensemble) -> TreeSolver:
+    relaxation = blocks.relaxation
+    leaves = list_leaves(ensemble.trees, _column_values(blocks), blocks.problem.max_changes)
+    signed = leaves._replace(value=relaxation.sign * leaves.value)
+    return TreeSolver(signed, relaxation.required_score - relaxation.sign * ensemble.offset)
 
 
-@kernel
-def _list_leaves(
-    trees: Trees, own: Floats, block_of: Ints, values_from: Ints, values: Floats, sizes: Ints, changes: int
-) -> Leaves:
-    """Walk down each tree with the choices that get that far, and drop branches that need too many changes.
-
-    A column in no block has the record's `own` value. Another has one for each choice, from `values_from` in `values`.
-    """
-    tree_of, leaf_values, tests_from, blocks, passing = [0][:0], [0.0][:0], [0], [0][:0], [0][:0]
-    words = [-1] * (sizes.max() // 64 + 1)  # the set of all choices
-    path = np.empty((trees.depth.max() + 2, 2), np.int64)  # the block and the set of each test on the way down
-    listed_in = np.full(len(sizes), -1)
-    for root in np.flatnonzero(trees.depth == 0):
-        waiting = [(int(root), 0, 0, 0, 0)]
-        while waiting:
-            node, tests, block, reaching, changed = waiting.pop()
-            path[tests, 0], path[tests, 1] = block, reaching
-            while trees.right[node] >= 0:
-                column = trees.column[node]
-                block = block_of[column]
-                if block < 0:
-                    node = node + 1 if goes_left(trees, node, own[column]) else trees.right[node]
-                    continue
-                reaching = 0
-                for test in range(1, tests + 1):
-                    reaching = path[test, 1] if path[test, 0] == block else reaching
-                count, left, any_left, any_right = (sizes[block] + 63) // 64, len(words), 0, 0
-                for word in range(count):
-                    bits, first = np.int64(0), values_from[column] + 64 * word
-                    for bit in range(min(64, sizes[block] - 64 * word)):
-                        bits |= np.int64(goes_left(trees, node, values[first + bit])) << bit
-                    words.append(words[reaching + word] & int(bits))
-                for word in range(count):
-                    spare = max(0, 64 * (word + 1) - sizes[block])
-                    exists = -1 if spare == 0 else (1 << (64 - spare)) - 1
-                    words.append(words[reaching + word] & ~words[left + word] & exists)
-                    any_left, any_right = any_left | words[left + word], any_right | words[-1]
-                if not (any_left and any_right):
-                    node = node + 1 if any_left else trees.right[node]
-                    continue
-                for child, side in ((trees.right[node], left + count), (node + 1, left)):
-                    needs = changed + (words[reaching] & ~words[side] & 1)
-                    if needs <= changes:
-                        waiting.append((child, tests + 1, block, side, needs))
-                break
-            else:
-                for test in range(tests, 0, -1):
-                    if listed_in[path[test, 0]] != node:
-                        listed_in[path[test, 0]] = node
-                        blocks.append(path[test, 0])
-                        passing.append(path[test, 1])
-                tree_of.append(int(root))
-                leaf_values.append(trees.value[node])
-                tests_from.append(len(blocks))
-    return Leaves(
-        np.array(tree_of),
-        np.array(leaf_values),
-        np.array(tests_from),
-        np.array(blocks),
-        np.array(passing),
-        np.array(words),
+def _column_values(blocks: Blocks) -> ColumnValues:
+    own = blocks.relaxation.own_columns[0].astype(np.float64)
+    block_of_column = np.full(len(own), _NONE)
+    values_from = np.zeros(len(own), int)
+    filled = 0
+    for index, block in enumerate(blocks.blocks):
+        block_of_column[block.columns] = index
+        values_from[block.columns] = filled + len(block.choices) * np.arange(len(block.columns))
+        filled += block.column_values.size
+    return ColumnValues(
+        own=own,
+        block=block_of_column,
+        values_from=values_from,
+        values=np.concatenate([block.column_values.ravel() for block in blocks.blocks]),
+        block_sizes=np.diff(blocks.starts),
     )
 
 
-@kernel
-def _branch_and_bound(choices: Choices, leaves: Leaves, need: float, ceiling: float, work: int) -> tuple[Ints, int]:
-    """Return the cheapest choices whose leaves sum to `need` (none, if empty), and the work left (negative, if cut).
+class _Node(NamedTuple):
+    allowed: Ints  # each block's set of choices, end to end
+    leaves: Ints
+    settled_score: float
 
-    A box holds a set of choices for each block, and its corner is the cheapest of each. If the corner falls short,
-    the box is dropped unless the best leaves that it can afford are enough, and otherwise split.
-    """
-    starts, costs, uses, limits = choices
-    tree, value, tests_from, test_block, passing, words = leaves
-    blocks = len(starts) - 1
-    counts = (starts[1:] - starts[:-1] + 63) // 64
-    begins = np.cumsum(counts) - counts
-    whole = np.full(counts.sum(), -1)
-    for block in range(blocks):
-        rest = (starts[block + 1] - starts[block]) % 64
-        if rest:
-            whole[begins[block] + counts[block] - 1] = (1 << rest) - 1
-    best, corner = np.empty(0, np.int64), np.empty(blocks, np.int64)
-    share, shared_in, promise = np.zeros(blocks), np.empty(blocks, np.int64), np.empty(blocks)
-    doubt, widest, split_by = np.empty(blocks), np.empty(blocks), np.empty(blocks, np.int64)
-    newly, split = np.empty(len(tree), np.int64), np.empty(counts.max(), np.int64)
-    boxes = [(whole, np.arange(len(tree)), 0.0)]
-    while boxes and work >= 0:
-        box, alive, settled = boxes.pop()
-        work -= len(alive) + blocks
-        cost, free = 0.0, limits[0]
-        for block in range(blocks):
-            corner[block] = _first_shared(box, begins[block], box, begins[block], counts[block])
-            cost += costs[starts[block] + corner[block]]
-            free -= corner[block] > 0
-        if cost > ceiling:
+
+class _Cheapest(NamedTuple):
+    """A node's cheapest solution."""
+
+    choice: Ints  # for each block, counted from the block's first
+    cost: float
+    changes_left: int  # k
+
+
+class _Bound(NamedTuple):
+    """The scores leave out the settled trees."""
+
+    cheapest_score: float
+    upper_bound: float
+    settled_score: float
+    leaf_count: int  # how many leaves the node's children need
+
+
+class _TreeBound(NamedTuple):
+    cheapest_value: float  # of the leaf that the cheapest solution reaches
+    base_value: float
+    best_value: float
+    best_leaf: int
+
+
+class _Workspace(NamedTuple):
+    """Arrays that every node uses afresh. Most have an entry for each block."""
+
+    words_from: Ints  # (blocks + 1): where each block's set starts in a node's `allowed`. This one never changes.
+    new_changes: Ints  # |N(l)| for each reachable leaf
+    gain_bound: Floats
+    tree_gain: Floats  # gain(t, b), for the tree t in `gain_tree`
+    gain_tree: Ints
+    branch_score: Floats  # the shortfall from best(t), summed over the trees in which this block is in the way
+    largest_shortfall: Floats
+    branch_passing: Ints  # the set that leads to the best leaf of the tree with the largest shortfall
+    branch_set: Ints  # the words of the set by which the node is parted
+
+
+@kernel
+def branch_and_bound(
+    choices: Choices, leaves: Leaves, required_score: float, cost_limit: float, work: int
+) -> tuple[Ints, int]:
+    """Return the cheapest solution (empty if there is none) and the work left. If that is negative, it is unproved."""
+    space = _workspace(choices, leaves)
+    blocks = len(choices.starts) - 1
+    cheapest_choice = np.empty(blocks, np.int64)
+    best = np.empty(0, np.int64)
+    waiting = [_Node(_every_choice(choices, space), np.arange(len(leaves.tree)), 0.0)]
+    while waiting and work >= 0:
+        node = waiting.pop()
+        work -= len(node.leaves) + blocks
+        cost, changes_left = _find_cheapest(choices, node.allowed, space.words_from, cheapest_choice)
+        if cost > cost_limit:
             continue
-        broken = -1
-        for limit in range(len(limits)):
-            used = 0
-            for block in range(blocks):
-                used += uses[limit, starts[block] + corner[block]]
-            if used > limits[limit]:
-                broken = limit
-                break
-        chosen = -1
-        split[:] = 0
-        if broken >= 0:
-            for block in range(blocks):
-                used = uses[broken, starts[block] + corner[block]]
-                if used and chosen < 0:
-                    for choice in range(corner[block], starts[block + 1] - starts[block]):
-                        bit = box[begins[block] + choice // 64] & (1 << (choice % 64))
-                        if bit and uses[broken, starts[block] + choice] < used:
-                            chosen = block
-                            split[choice // 64] |= bit
-            if chosen < 0:
+        limit = _violated_limit(choices, cheapest_choice)
+        if limit != _NONE:
+            block = _branch_on_limit(choices, node.allowed, cheapest_choice, limit, space)
+            if block == _NONE:
                 continue
         else:
-            kept, count, at = np.empty(len(alive), np.int64), 0, 0
-            here = unaided = highest = 0.0
-            promise[:], doubt[:], widest[:], shared_in[:] = 0, 0, 0, -1
-            while at < len(alive):
-                current, first = tree[alive[at]], count
-                own, plain, top, top_leaf = 0.0, -np.inf, -np.inf, 0
-                while at < len(alive) and tree[alive[at]] == current:
-                    leaf, spent, moved, new = alive[at], cost, 0, 0
-                    at += 1
-                    for test in range(tests_from[leaf], tests_from[leaf + 1]):
-                        block = test_block[test]
-                        choice = _first_shared(box, begins[block], words, passing[test], counts[block])
-                        if choice != corner[block]:
-                            spent += costs[starts[block] + choice] - costs[starts[block] + corner[block]]
-                            moved, new = moved + 1, new + (corner[block] == 0)
-                            if choice < 0 or spent > ceiling * (1 + 1e-12) or new > free:
-                                break
-                    else:
-                        kept[count], newly[count] = leaf, new
-                        count += 1
-                        own = value[leaf] if moved == 0 else own
-                        plain = max(plain, value[leaf]) if new == 0 else plain
-                        if value[leaf] > top:
-                            top, top_leaf = value[leaf], leaf
-                if count == first + 1:
-                    settled, count = settled + own, first
-                    continue
-                here, unaided, highest = here + own, unaided + plain, highest + top
-                for index in range(first, count):
-                    leaf = kept[index]
-                    if value[leaf] > plain:
-                        gain = (value[leaf] - plain) / newly[index]
-                        for test in range(tests_from[leaf], tests_from[leaf + 1]):
-                            block = test_block[test]
-                            if corner[block] == 0 and not words[passing[test]] & 1:
-                                before = share[block] if shared_in[block] == current else 0.0
-                                if gain > before:
-                                    promise[block] += gain - before
-                                    share[block], shared_in[block] = gain, current
-                if top > own:
-                    for test in range(tests_from[top_leaf], tests_from[top_leaf + 1]):
-                        block = test_block[test]
-                        if not words[passing[test] + corner[block] // 64] & (1 << (corner[block] % 64)):
-                            doubt[block] += top - own
-                            if top - own > widest[block]:
-                                widest[block], split_by[block] = top - own, passing[test]
-            if settled + here >= need:
-                best, ceiling = starts[:-1] + corner, cost * (1 - SAME_COST) if cost else -1.0
+            reachable = np.empty(len(node.leaves), np.int64)
+            cheapest = _Cheapest(cheapest_choice, cost, changes_left)
+            bound = _bound(choices, leaves, node, cheapest, cost_limit, space, reachable)
+            if bound.settled_score + bound.cheapest_score >= required_score:
+                best = choices.starts[:-1] + cheapest_choice
+                cost_limit = cost * (1 - SAME_COST) if cost else -1.0
                 continue
-            for _ in range(min(free, blocks)):
-                block = int(promise.argmax())
-                unaided, promise[block] = unaided + promise[block], 0
-            if settled + min(highest, unaided) < need:
+            if bound.settled_score + bound.upper_bound < required_score:
                 continue
-            alive, chosen = kept[:count], int(doubt.argmax())
-            if corner[chosen] == 0:
-                split[:] = -1
-                split[0] = -2
-            else:
-                for word in range(counts[chosen]):
-                    split[word] = words[split_by[chosen] + word]
-        inside = box.copy()
-        for word in range(counts[chosen]):
-            inside[begins[chosen] + word] &= split[word]
-            box[begins[chosen] + word] &= ~split[word]
-        boxes.append((box, alive, settled))
-        boxes.append((inside, alive, settled))
+            node = _Node(node.allowed, reachable[: bound.leaf_count], bound.settled_score)
+            block = _branch_on_score(leaves, cheapest_choice, space)
+        inside = _split_off(node.allowed, block, space)
+        waiting.append(node)
+        waiting.append(_Node(inside, node.leaves, node.settled_score))
     return best, work
+
+
+@inline_kernel
+def _workspace(choices: Choices, leaves: Leaves) -> _Workspace:
+    blocks = len(choices.starts) - 1
+    word_counts = (choices.starts[1:] - choices.starts[:-1] + 63) // 64
+    words_from = np.zeros(blocks + 1, np.int64)
+    for block in range(blocks):
+        words_from[block + 1] = words_from[block] + word_counts[block]
+    return _Workspace(
+        words_from=words_from,
+        new_changes=np.empty(len(leaves.tree), np.int64),
+        gain_bound=np.empty(blocks),
+        tree_gain=np.empty(blocks),
+        gain_tree=np.empty(blocks, np.int64),
+        branch_score=np.empty(blocks),
+        largest_shortfall=np.empty(blocks),
+        branch_passing=np.empty(blocks, np.int64),
+        branch_set=np.empty(word_counts.max(), np.int64),
+    )
+
+
+@inline_kernel
+def _every_choice(choices: Choices, space: _Workspace) -> Ints:
+    allowed = np.empty(space.words_from[-1], np.int64)
+    for block in range(len(choices.starts) - 1):
+        size = choices.starts[block + 1] - choices.starts[block]
+        for word in range((size + 63) // 64):
+            allowed[space.words_from[block] + word] = existing_bits(size, word)
+    return allowed
+
+
+@inline_kernel
+def _holds(words: Ints, start: int, choice: int) -> bool:
+    return bool(words[start + choice // 64] & (1 << (choice % 64)))
+
+
+@inline_kernel
+def _cheapest_shared(allowed: Ints, words_from: Ints, block: int, words: Ints, start: int) -> int:
+    """Return a block's cheapest allowed choice that is also in the set at `start` of `words`, if it has one."""
+    first = words_from[block]
+    for word in range(words_from[block + 1] - first):
+        shared = allowed[first + word] & words[start + word]
+        if shared:
+            return int(64 * word + trailing_zeros(shared))
+    return _NONE
+
+
+@lean_kernel
+def _find_cheapest(choices: Choices, allowed: Ints, words_from: Ints, cheapest_choice: Ints) -> tuple[float, int]:
+    """Fill in a node's cheapest solution. Return its cost, and how many more blocks may change."""
+    cost = 0.0
+    changes_left = choices.limits[0]
+    for block in range(len(cheapest_choice)):
+        choice = _cheapest_shared(allowed, words_from, block, allowed, words_from[block])
+        cheapest_choice[block] = choice
+        cost += choices.costs[choices.starts[block] + choice]
+        if choice > 0:
+            changes_left -= 1
+    return cost, changes_left
+
+
+@lean_kernel
+def _violated_limit(choices: Choices, cheapest_choice: Ints) -> int:
+    """Return the first limit that a solution breaks, if it breaks any."""
+    for limit in range(len(choices.limits)):
+        used = 0
+        for block in range(len(cheapest_choice)):
+            used += choices.uses[limit, choices.starts[block] + cheapest_choice[block]]
+        if used > choices.limits[limit]:
+            return limit
+    return _NONE
+
+
+@lean_kernel
+def _branch_on_limit(choices: Choices, allowed: Ints, cheapest_choice: Ints, limit: int, space: _Workspace) -> int:
+    """Return the first block, if any, with allowed choices that use less of a limit. Those become `branch_set`."""
+    space.branch_set.fill(0)
+    for block in range(len(cheapest_choice)):
+        start = choices.starts[block]
+        used = choices.uses[limit, start + cheapest_choice[block]]
+        if not used:
+            continue
+        can_use_less = False
+        for choice in range(cheapest_choice[block], choices.starts[block + 1] - start):
+            if _holds(allowed, space.words_from[block], choice) and choices.uses[limit, start + choice] < used:
+                space.branch_set[choice // 64] |= 1 << (choice % 64)
+                can_use_less = True
+        if can_use_less:
+            return block
+    return _NONE
+
+
+@lean_kernel
+def _bound(
+    choices: Choices,
+    leaves: Leaves,
+    node: _Node,
+    cheapest: _Cheapest,
+    cost_limit: float,
+    space: _Workspace,
+    reachable: Ints,
+) -> _Bound:
+    """Compute the module's bound. Fill in the unsettled trees' `reachable` leaves, and the scores to branch by."""
+    space.gain_bound.fill(0)
+    space.gain_tree.fill(_NONE)
+    space.branch_score.fill(0)
+    space.largest_shortfall.fill(0)
+    settled_score = node.settled_score
+    cheapest_score = sum_of_base = sum_of_best = 0.0
+    read = kept = 0
+    while read < len(node.leaves):
+        first = kept
+        tree, read, kept = _scan_tree(choices, leaves, node, cheapest, cost_limit, space, reachable, read, kept)
+        if kept == first + 1:
+            settled_score += tree.cheapest_value
+            kept = first
+            continue
+        cheapest_score += tree.cheapest_value
+        sum_of_base += tree.base_value
+        sum_of_best += tree.best_value
+        for at in range(first, kept):
+            if leaves.value[reachable[at]] > tree.base_value:
+                share = (leaves.value[reachable[at]] - tree.base_value) / space.new_changes[at]
+                _credit_gain(leaves, reachable[at], share, cheapest.choice, space)
+        if tree.best_value > tree.cheapest_value:
+            _score_branches(leaves, tree, cheapest.choice, space)
+    with_gains = _add_greatest(sum_of_base, space.gain_bound, cheapest.changes_left)
+    return _Bound(cheapest_score, min(sum_of_best, with_gains), settled_score, kept)
+
+
+@inline_kernel
+def _scan_tree(
+    choices: Choices,
+    leaves: Leaves,
+    node: _Node,
+    cheapest: _Cheapest,
+    cost_limit: float,
+    space: _Workspace,
+    reachable: Ints,
+    read: int,
+    kept: int,
+) -> tuple[_TreeBound, int, int]:
+    """Copy one tree's reachable leaves from `node.leaves[read:]` to `reachable[kept:]`, and advance both positions."""
+    tree = leaves.tree[node.leaves[read]]
+    cheapest_value = 0.0
+    base_value = best_value = -np.inf
+    best_leaf = 0
+    while read < len(node.leaves) and leaves.tree[node.leaves[read]] == tree:
+        leaf = node.leaves[read]
+        read += 1
+        moves, new_changes = _way_to_leaf(choices, leaves, leaf, node.allowed, cheapest, cost_limit, space.words_from)
+        if moves == _NONE:
+            continue
+        reachable[kept] = leaf
+        space.new_changes[kept] = new_changes
+        kept += 1
+        value = leaves.value[leaf]
+        if moves == 0:
+            cheapest_value = value
+        if new_changes == 0:
+            base_value = max(base_value, value)
+        if value > best_value:
+            best_value = value
+            best_leaf = leaf
+    return _TreeBound(cheapest_value, base_value, best_value, best_leaf), read, kept
+
+
+@inline_kernel
+def _way_to_leaf(
+    choices: Choices, leaves: Leaves, leaf: int, allowed: Ints, cheapest: _Cheapest, cost_limit: float, words_from: Ints
+) -> tuple[int, int]:
+    """Count the blocks that must leave their cheapest choice to reach a leaf, and the unchanged ones among them.
+
+    Both counts are `_NONE` if the leaf is not reachable.
+    """
+    cost = cheapest.cost
+    moves = new_changes = 0
+    for test in range(leaves.tests_from[leaf], leaves.tests_from[leaf + 1]):
+        block = leaves.block[test]
+        choice = _cheapest_shared(allowed, words_from, block, leaves.words, leaves.passing[test])
+        if choice == cheapest.choice[block]:
+            continue
+        if choice == _NONE:
+            return _NONE, _NONE
+        start = choices.starts[block]
+        cost += choices.costs[start + choice] - choices.costs[start + cheapest.choice[block]]
+        moves += 1
+        new_changes += cheapest.choice[block] == 0
+        if cost > cost_limit * (1 + _ROUNDING) or new_changes > cheapest.changes_left:
+            return _NONE, _NONE
+    return moves, new_changes
+
+
+@inline_kernel
+def _credit_gain(leaves: Leaves, leaf: int, share: float, cheapest_choice: Ints, space: _Workspace) -> None:
+    """Raise gain(t, b) to a leaf's `share` for each block b in N(l), and keep `gain_bound` their sum."""
+    tree = leaves.tree[leaf]
+    for test in range(leaves.tests_from[leaf], leaves.tests_from[leaf + 1]):
+        block = leaves.block[test]
+        if cheapest_choice[block] == 0 and not _holds(leaves.words, leaves.passing[test], 0):
+            before = space.tree_gain[block] if space.gain_tree[block] == tree else 0.0
+            if share > before:
+                space.gain_bound[block] += share - before
+                space.tree_gain[block] = share
+                space.gain_tree[block] = tree
+
+
+@inline_kernel
+def _add_greatest(total: float, gains: Floats, count: int) -> float:
+    """Add the `count` greatest gains to a total. This uses them up."""
+    for _ in range(min(count, len(gains))):
+        block = gains.argmax()
+        total += gains[block]
+        gains[block] = 0
+    return total
+
+
+@inline_kernel
+def _score_branches(leaves: Leaves, tree: _TreeBound, cheapest_choice: Ints, space: _Workspace) -> None:
+    """Charge a tree's shortfall to each block that keeps the cheapest solution from the tree's best leaf."""
+    shortfall = tree.best_value - tree.cheapest_value
+    for test in range(leaves.tests_from[tree.best_leaf], leaves.tests_from[tree.best_leaf + 1]):
+        block = leaves.block[test]
+        if not _holds(leaves.words, leaves.passing[test], cheapest_choice[block]):
+            space.branch_score[block] += shortfall
+            if shortfall > space.largest_shortfall[block]:
+                space.largest_shortfall[block] = shortfall
+                space.branch_passing[block] = leaves.passing[test]
+
+
+@lean_kernel
+def _branch_on_score(leaves: Leaves, cheapest_choice: Ints, space: _Workspace) -> int:
+    """Return the block that is most in the way, and set `branch_set`. This choice affects only the speed.
+
+    An unchanged block is parted into "changes" and "does not", which tightens k. Another is parted by a leaf's test.
+    """
+    block = int(space.branch_score.argmax())
+    if cheapest_choice[block] == 0:
+        space.branch_set.fill(ALL_BITS)
+        space.branch_set[0] = ALL_BITS & ~1
+    else:
+        for word in range(space.words_from[block + 1] - space.words_from[block]):
+            space.branch_set[word] = leaves.words[space.branch_passing[block] + word]
+    return block
+
+
+@inline_kernel
+def _split_off(allowed: Ints, block: int, space: _Workspace) -> Ints:
+    """Take a block's choices in `branch_set` out of `allowed`, and return a copy in which it has only those."""
+    inside = allowed.copy()
+    first = space.words_from[block]
+    for word in range(space.words_from[block + 1] - first):
+        inside[first + word] &= space.branch_set[word]
+        allowed[first + word] &= ~space.branch_set[word]
+    return inside

@@ -1,13 +1,28 @@
-"""The cheapest choices that bring a sum to a target: a small integer program, for HiGHS."""
+"""The cheapest choices that bring a sum to a required score: a mixed-integer linear program (MILP), for HiGHS.
+
+It is a multiple-choice knapsack, with a binary x for each choice:
+
+    minimise    the sum of cost * x
+    subject to  the sum of x over each block = 1
+                the sum of uses * x <= each limit
+                the sum of gain * x >= the required gain
+
+A gain is in units of the distance that the sum has to go, since HiGHS's tolerances are absolute. Choices that no
+cheapest solution needs are dropped first, by dominance and by a Lagrangian bound.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import highspy
 import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST
-from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices, first_alike
+from onnxplain.engine.counterfactual.solvers.choices import Block, Blocks, Choices, first_alike
+from onnxplain.engine.counterfactual.solvers.protocol import Solution
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 from onnxplain.engine.model.function import Additive
 
 _SETTINGS: dict[str, bool | int | float | str] = {
@@ -33,119 +48,137 @@ _SOUND_ENDINGS = (
 )
 _MANY_CHOICES = 2_000
 _SAMPLED_CHOICES = 100  # of each block
-# A loss is counted as at most this many times the need, and a gain as enough to make up for that, so that HiGHS sees
-# no huge numbers. It only eases the problem.
+# A loss is counted as at most this many times the required gain, and a gain as enough to make up for that, so that
+# HiGHS sees no huge numbers. It only adds solutions.
 _GREATEST_LOSS = 16
-# Prices to try, as multiples of the need over the ceiling; and then as multiples of the best of those, and so on.
+# Prices to try, as multiples of the required gain over the cost limit; then as multiples of the best of those, and on.
 _PRICES = (2.0 ** np.linspace(-4, 2, 13), *(2.0 ** np.linspace(-width, width, 9) for width in (1 / 2, 1 / 8, 1 / 32)))
 
 
-class SumSolver:
-    """Gains are in units of the distance that the sum has to go, since HiGHS's tolerances are absolute."""
+class _Run(NamedTuple):
+    status: highspy.HighsModelStatus
+    chosen: Ints | None
+    error: str | None
 
-    FULL_WORK = 20_000  # in choices handed to HiGHS: about two seconds
 
-    def __init__(self, blocks: Blocks, structure: Additive) -> None:
-        self.blocks, self.work, form = blocks, self.FULL_WORK, blocks.form
-        need, gains = form.need - form.sign * structure.predict(form.own)[0], []
-        with np.errstate(all="ignore"):
-            for block in blocks.blocks:
-                moves = form.sign * structure.weights[block.columns, None] * (block.prepared - block.prepared[:, :1])
-                moves = np.maximum(moves, moves[:, block.across])
-                gains.append((moves * (1 + form.drift * np.sign(moves))).sum(axis=0))
-            self._need, scaled = np.sign(need), np.concatenate(gains) / (abs(need) or 1)
-        self._gains = scaled.clip(-_GREATEST_LOSS, 1 + _GREATEST_LOSS * min(blocks.problem.max_changes, len(gains)))
-        self._block = np.repeat(np.arange(len(gains)), np.diff(blocks.starts))
+class _Narrowed(NamedTuple):
+    kept: Ints
+    work_left: int
+    error: str | None
 
-    def __call__(self, choices: Choices, floor: float, ceiling: float) -> tuple[Ints | None, float]:
-        """Return the best solution found that costs at most `ceiling`, and a cost that none is under."""
-        is_within = (choices.uses <= choices.limits[:, None]).all(axis=0) & (choices.costs <= ceiling)
-        kept = self._promising(choices, np.flatnonzero(is_within & ~np.isnan(self._gains)), ceiling)
-        if len(np.unique(self._block[kept])) < len(choices.starts) - 1:
-            return None, ceiling
-        narrowed = self._narrowed(choices, kept, ceiling)
-        self.work -= len(narrowed)
-        if self.work < 0:
-            return None, floor
-        status, chosen = self._solve(choices, narrowed)
-        if status == highspy.HighsModelStatus.kInfeasible and len(narrowed) == len(kept):
-            return None, ceiling
-        if chosen is None or status != highspy.HighsModelStatus.kOptimal:
-            return chosen, floor
-        cost = choices.costs[chosen].sum()
-        return (chosen, cost) if cost <= ceiling else (None, ceiling)
 
-    def _solve(self, choices: Choices, kept: Ints) -> tuple[highspy.HighsModelStatus, Ints | None]:
-        highs = self._program(choices, kept)
-        status = _run(highs)
-        if status not in _SOUND_ENDINGS:
-            self.blocks.problem.solver_error = highs.modelStatusToString(status)
-            return status, None
-        solution = highs.getSolution()
-        return status, kept[np.array(solution.col_value) > 0.5] if solution.value_valid else None
+@dataclass(frozen=True, eq=False)
+class MilpSolver:
+    """Its work is counted in choices handed to HiGHS."""
 
-    def _narrowed(self, choices: Choices, kept: Ints, ceiling: float) -> Ints:
+    gains: Floats  # for each choice
+    block: Ints  # for each choice
+    required_gain: float  # 1; or 0 or -1 if the record reaches the relaxed score as it is
+
+    def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
+        is_within = (choices.uses <= choices.limits[:, None]).all(axis=0) & (choices.costs <= cost_limit)
+        kept = self._presolve(choices, np.flatnonzero(is_within & ~np.isnan(self.gains)), cost_limit)
+        if len(np.unique(self.block[kept])) < len(choices.starts) - 1:
+            return Solution(None, cost_limit, work)
+        narrowed = self._narrow(choices, kept, cost_limit, work)
+        work = narrowed.work_left - len(narrowed.kept)
+        if work < 0:
+            return Solution(None, lower_bound, work, narrowed.error)
+        run = self._run(choices, narrowed.kept)
+        error = run.error or narrowed.error
+        if run.status == highspy.HighsModelStatus.kInfeasible and len(narrowed.kept) == len(kept):
+            return Solution(None, cost_limit, work, error)
+        if run.chosen is None or run.status != highspy.HighsModelStatus.kOptimal:
+            return Solution(run.chosen, lower_bound, work, error)
+        cost = choices.costs[run.chosen].sum()
+        if cost > cost_limit:
+            return Solution(None, cost_limit, work, error)
+        return Solution(run.chosen, cost, work, error)
+
+    def _narrow(self, choices: Choices, kept: Ints, cost_limit: float, work: int) -> _Narrowed:
         """Where the choices are too many for HiGHS, solve for a sample: that solution's cost rules more of them out."""
-        while len(kept) > _MANY_CHOICES and self.work > 0:
-            by_block = np.split(kept, np.flatnonzero(np.diff(self._block[kept])) + 1)
+        while len(kept) > _MANY_CHOICES and work > 0:
+            by_block = np.split(kept, np.flatnonzero(np.diff(self.block[kept])) + 1)
             sample = np.concatenate([_thinned(own) for own in by_block])
-            self.work -= len(sample)
-            _, chosen = self._solve(choices, sample)
-            if chosen is None or (cost := choices.costs[chosen].sum() * (1 + SAME_COST)) >= ceiling:
+            work -= len(sample)
+            run = self._run(choices, sample)
+            if run.chosen is None:
+                return _Narrowed(kept, work, run.error)
+            cost = choices.costs[run.chosen].sum() * (1 + SAME_COST)
+            if cost >= cost_limit:
                 break
-            ceiling = cost
-            kept = np.union1d(chosen, self._promising(choices, kept[choices.costs[kept] <= ceiling], ceiling))
-        return kept
+            cost_limit = cost
+            affordable = kept[choices.costs[kept] <= cost_limit]
+            kept = np.union1d(run.chosen, self._presolve(choices, affordable, cost_limit))
+        return _Narrowed(kept, work, None)
 
-    def _promising(self, choices: Choices, among: Ints, ceiling: float) -> Ints:
-        kept = self._affordable(choices, among, ceiling)
+    def _presolve(self, choices: Choices, among: Ints, cost_limit: float) -> Ints:
+        kept = self._within_lagrangian_bound(choices, among, cost_limit)
         return self._undominated(choices, kept) if len(kept) else kept
 
     def _undominated(self, choices: Choices, among: Ints) -> Ints:
         """Keep the choices that gain more than every cheaper one of their block that counts against the same limits."""
-        kinds, kept = first_alike([self._block[among], *choices.uses[:, among]]), []
+        kinds = first_alike([self.block[among], *choices.uses[:, among]])
+        kept = []
         for kind in np.unique(kinds):
             alike = among[kinds == kind]
-            kept.append(alike[np.diff(np.maximum.accumulate(self._gains[alike]), prepend=-np.inf) > 0])
+            best_so_far = np.maximum.accumulate(self.gains[alike])
+            kept.append(alike[np.diff(best_so_far, prepend=-np.inf) > 0])
         return np.sort(np.concatenate(kept))
 
-    def _affordable(self, choices: Choices, among: Ints, ceiling: float) -> Ints:
-        """Drop the choices that no solution holds, by Lagrange's bound.
+    def _within_lagrangian_bound(self, choices: Choices, among: Ints, cost_limit: float) -> Ints:
+        """Drop the choices that no solution holds.
 
-        At any price for cost, a solution's gain less its priced cost is at least the need less the priced ceiling.
+        A solution has gain >= 1 and cost <= cost_limit. So gain - price * cost >= 1 - price * cost_limit, at any price
+        that is not negative. A choice is dropped if it falls short of that even beside the best of the other blocks.
+        Every price is valid; the search among them only looks for the one that drops most.
         """
-        if self._need <= 0:
+        if self.required_gain <= 0:
             return among
-        among, _ = self._priced(choices, among, 0, 0)
-        centre = 1 / ceiling if 0 < ceiling < np.inf else 0
-        for multiples in _PRICES if centre else ():
+        among, _ = self._passing_at_price(choices, among, 0, 0)
+        if not 0 < cost_limit < np.inf:
+            return among
+        centre = 1 / cost_limit
+        for multiples in _PRICES:
             slacks = []
             for price in centre * multiples:
                 if len(among) <= len(choices.starts):
                     return among
-                among, slack = self._priced(choices, among, price, ceiling)
+                among, slack = self._passing_at_price(choices, among, price, cost_limit)
                 slacks.append(slack)
             centre *= multiples[np.argmin(slacks)]
         return among
 
-    def _priced(self, choices: Choices, among: Ints, price: float, ceiling: float) -> tuple[Ints, float]:
+    def _passing_at_price(self, choices: Choices, among: Ints, price: float, cost_limit: float) -> tuple[Ints, float]:
         """Return the choices that pass at one price, and by how much the best of them do."""
-        worth, block = self._gains[among] - price * choices.costs[among], self._block[among]
+        net_gain = self.gains[among] - price * choices.costs[among]
+        block = self.block[among]
         best = np.zeros(len(choices.starts) - 1)
-        np.maximum.at(best, block, worth)
-        # The most that the other blocks add: all may move if this one stays, and otherwise one fewer.
-        ranked, changes = np.concatenate([np.sort(best)[::-1], [0]]), min(choices.limits[0], len(best))
-        beside_none = ranked[: changes + 1].sum() - np.maximum(best, ranked[changes])
-        beside_move = ranked[:changes].sum() - np.maximum(best, ranked[changes - 1])
-        others = np.where(among == choices.starts[block], beside_none[block], beside_move[block])
-        least = 1 - 1e-9 - price * ceiling
-        return among[worth + others >= least], ranked[:changes].sum() - least
+        np.maximum.at(best, block, net_gain)
+        ranked = np.concatenate([np.sort(best)[::-1], [0]])
+        changes = min(choices.limits[0], len(best))
+        # The most that the other blocks add: `changes` of them may move if this one stays, and otherwise one fewer.
+        beside_no_change = ranked[: changes + 1].sum() - np.maximum(best, ranked[changes])
+        beside_a_change = ranked[:changes].sum() - np.maximum(best, ranked[changes - 1])
+        others = np.where(among == choices.starts[block], beside_no_change[block], beside_a_change[block])
+        required = 1 - 1e-9 - price * cost_limit
+        return among[net_gain + others >= required], ranked[:changes].sum() - required
+
+    def _run(self, choices: Choices, kept: Ints) -> _Run:
+        highs = self._program(choices, kept)
+        status = _run_on_own_thread(highs)
+        if status not in _SOUND_ENDINGS:
+            return _Run(status, None, highs.modelStatusToString(status))
+        solution = highs.getSolution()
+        chosen = kept[np.array(solution.col_value) > 0.5] if solution.value_valid else None
+        return _Run(status, chosen, None)
 
     def _program(self, choices: Choices, kept: Ints) -> highspy.Highs:
-        """One binary for each choice, and one choice in each block."""
-        blocks, count = len(choices.starts) - 1, len(kept)
-        matrix = np.vstack([self._block[kept] == np.arange(blocks)[:, None], choices.uses[:, kept], self._gains[kept]])
-        lower = np.concatenate([np.ones(blocks), np.zeros(len(choices.limits)), [self._need]])
+        """State the module's program over the kept choices."""
+        blocks = len(choices.starts) - 1
+        count = len(kept)
+        matrix = np.vstack([self.block[kept] == np.arange(blocks)[:, None], choices.uses[:, kept], self.gains[kept]])
+        lower = np.concatenate([np.ones(blocks), np.zeros(len(choices.limits)), [self.required_gain]])
         upper = np.concatenate([np.ones(blocks), choices.limits, [np.inf]])
         highs = highspy.Highs()
         for name, value in _SETTINGS.items():
@@ -159,7 +192,28 @@ class SumSolver:
         return highs
 
 
-def _run(highs: highspy.Highs) -> highspy.HighsModelStatus:
+def milp_solver(blocks: Blocks, body: Additive) -> MilpSolver:
+    relaxation = blocks.relaxation
+    distance = relaxation.required_score - relaxation.sign * body.predict(relaxation.own_columns)[0]
+    with np.errstate(all="ignore"):
+        gains = np.concatenate([_gains(relaxation, body, block) for block in blocks.blocks]) / (abs(distance) or 1)
+    changes = min(blocks.problem.max_changes, len(blocks.blocks))
+    return MilpSolver(
+        gains=gains.clip(-_GREATEST_LOSS, 1 + _GREATEST_LOSS * changes),
+        block=np.repeat(np.arange(len(blocks.blocks)), np.diff(blocks.starts)),
+        required_gain=np.sign(distance),
+    )
+
+
+def _gains(relaxation: Relaxation, body: Additive, block: Block) -> Floats:
+    """Return the most that each choice can add to the score, allowing for float32 and for the gap after it."""
+    moves = block.column_values - block.column_values[:, :1]
+    terms = relaxation.sign * body.weights[block.columns, None] * moves
+    terms = np.maximum(terms, terms[:, block.across_gap])
+    return np.asarray((terms * (1 + relaxation.traits.float_tolerance * np.sign(terms))).sum(axis=0))
+
+
+def _run_on_own_thread(highs: highspy.Highs) -> highspy.HighsModelStatus:
     """Solve on a thread of our own.
 
     HiGHS gives each thread one scheduler, sized by that thread's first solve, and refuses a solve that asks for another

@@ -1,75 +1,109 @@
-"""The target in terms of a model's trees or sum, for the solvers."""
+"""Restate the target as a score that the model's body must reach.
+
+This is a relaxation: every action that passes in onnxruntime also reaches the required score, though not the other way
+round. So a cost that no solution of the relaxation is under is a lower bound for the real problem. Two allowances make
+that so: the threshold is moved by the error of onnxruntime's link before the link is inverted, and the score is then
+lowered by what float32 can lose in the body's sum.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.engine.arrays import Columns
 from onnxplain.engine.counterfactual.problem import Problem
+from onnxplain.engine.counterfactual.solvers.cuts import Cuts, find_cuts
 from onnxplain.engine.model.function import Additive, Ensemble, Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.model.structure import TOLERANCE
 
-_MAX_POINTS_FOR_A_RULE = 50_000
-# How far onnxruntime's sigmoid may be from the true one.
-_SIGMOID_ERROR = 1e-6
+_MAX_ACTIONS_FOR_A_RULE = 50_000
+
+
+class BodyTarget(NamedTuple):
+    function: Function  # the model before its link
+    threshold: float
+
+
+class BodyTraits(NamedTuple):
+    """What a type of body lets the search assume."""
+
+    float_tolerance: float  # how far onnxruntime may be from the body, as a share of what it sums
+    cuts: Cuts | None = None  # for a body that is constant between cuts
+    credits_gaps: bool = False  # its solver credits a value with the best gain of the gap after it (see gaps.py)
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class Relaxation:
     function: Function
-    structure: Ensemble | Additive
-    own: Columns  # the record's
+    traits: BodyTraits
+    own_columns: Columns  # the record's
     sign: int
-    need: float  # no record passes unless the structure's output, times `sign`, reaches this
-    drift: float  # how far onnxruntime may be from the structure, as a share of what it sums
-    ties: list[list[int]]  # each block's levers: those that a derived feature or a rule ties together
-    largest_block: int  # in points
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Form | None":
-        """Return None unless the decision's output is trees or a sum, or the sigmoid of one."""
-        model, aim, sign = problem.model, problem.aim.threshold, problem.aim.sign
-        scale = model.decision_scale
-        if scale == "probability" and model.head.link:
-            eased = aim - sign * _SIGMOID_ERROR
-            if not 0 < eased < 1:
-                return None
-            scale, aim = "logit", math.log(eased / (1 - eased))
-        function, record = model.function(scale, problem.label), problem.record[None]
-        if (structure := function.body) is None:
-            return None
-        own, drift = function.preprocess(record), model.cached(("drift", function), lambda: _drift(model, function))
-        slack = drift * float(np.max(structure.size(own))) + 1e-7
-        if not abs(structure.predict(own)[0] - function.predict(record)[0]) <= slack < np.inf:
-            return None
-        ties = _tied_levers(problem)
-        largest = max(_points(problem, set(levers)) for levers in ties)
-        return cls(function, structure, own, sign, sign * aim - slack, drift, ties, largest)
+    required_score: float  # no record passes unless the body's output, times `sign`, reaches this
+    blocks: list[list[int]]  # each block's levers: those that a derived feature or a rule ties together
+    largest_block: int  # in actions
 
 
-def _drift(model: Model, function: Function) -> float:
-    """A sum has many near-solutions, each of which must be tested, so it gets a closer limit than trees do.
+def body_target(problem: Problem) -> BodyTarget | None:
+    """Carry the threshold back through the link. Return None if it is outside the link's range."""
+    model = problem.model
+    body_scale, link = model.head.body_and_link(model.decision_scale)
+    threshold = link.inverse(problem.aim.threshold - problem.aim.sign * link.runtime_error)
+    if threshold is None:
+        return None
+    return BodyTarget(model.function(body_scale, problem.label), threshold)
+
+
+def relax(problem: Problem, target: BodyTarget, traits: BodyTraits) -> Relaxation | None:
+    """Return None if the body and onnxruntime disagree on the record itself, since no proof could then be trusted."""
+    function = target.function
+    body = function.body
+    assert body is not None
+    record = problem.record[None]
+    own_columns = function.preprocess(record)
+    slack = traits.float_tolerance * float(np.max(body.size(own_columns))) + 1e-7
+    if not abs(body.predict(own_columns)[0] - function.predict(record)[0]) <= slack < np.inf:
+        return None
+    blocks = _tied_levers(problem)
+    return Relaxation(
+        function=function,
+        traits=traits,
+        own_columns=own_columns,
+        sign=problem.aim.sign,
+        required_score=problem.aim.sign * target.threshold - slack,
+        blocks=blocks,
+        largest_block=max(_count_actions(problem, set(levers)) for levers in blocks),
+    )
+
+
+def tree_traits(model: Model, function: Function, body: Ensemble) -> BodyTraits:
+    return BodyTraits(TOLERANCE, cuts=find_cuts(body.trees, len(function.feature_of_column)))
+
+
+def additive_traits(model: Model, function: Function, body: Additive) -> BodyTraits:
+    """A sum has many near-solutions, each of which must be tested, so it gets a closer tolerance than trees do.
 
     It is twice the most that float32 can lose in a dot product, and far more than the graph was seen to lose.
     """
-    if not isinstance(structure := function.body, Additive):
-        return TOLERANCE
     columns = function.preprocess(model.probes)
-    seen = np.abs(structure.predict(columns) - function.predict(model.probes)) / (structure.size(columns) + 1e-7)
-    return float(2.0**-23 * (len(structure.weights) + 4) + 8 * seen.max())
+    seen = np.abs(body.predict(columns) - function.predict(model.probes)) / (body.size(columns) + 1e-7)
+    return BodyTraits(float(2.0**-23 * (len(body.weights) + 4) + 8 * seen.max()), credits_gaps=True)
 
 
 def _tied_levers(problem: Problem) -> list[list[int]]:
-    groups = [{lever} for lever in range(len(problem.lattice.levers))]
-    ties = [(tied, np.inf) for tied in problem.movers.values() if len(tied) > 1]
-    for tied, most in ties + [(condition.levers, _MAX_POINTS_FOR_A_RULE) for condition in problem.conditions]:
+    """Group the levers that feed one derived feature, and those of one rule if that leaves the group small enough."""
+    constraints = problem.constraints
+    groups = [{lever} for lever in range(len(problem.action_set.levers))]
+    ties = [(tied, np.inf) for tied in constraints.levers_by_feature.values() if len(tied) > 1]
+    ties += [(condition.levers, _MAX_ACTIONS_FOR_A_RULE) for condition in constraints.conditions]
+    for tied, limit in ties:
         merged = set().union(*(group for group in groups if group & tied))
-        if _points(problem, merged) <= most:
+        if _count_actions(problem, merged) <= limit:
             groups = [group for group in groups if not group & tied] + [merged]
     return [sorted(group) for group in groups]
 
 
-def _points(problem: Problem, levers: set[int]) -> int:
-    return math.prod(len(problem.lattice.levers[lever].values) for lever in levers)
+def _count_actions(problem: Problem, levers: set[int]) -> int:
+    return math.prod(len(problem.action_set.levers[lever].values) for lever in levers)

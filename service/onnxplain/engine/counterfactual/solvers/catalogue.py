@@ -1,0 +1,55 @@
+"""The solver for each type of body. A body that is not in `SOLVERS` is searched as a black box."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from onnxplain.engine.counterfactual.problem import Problem
+from onnxplain.engine.counterfactual.solvers.branch_and_bound import tree_solver
+from onnxplain.engine.counterfactual.solvers.choices import Blocks
+from onnxplain.engine.counterfactual.solvers.milp import milp_solver
+from onnxplain.engine.counterfactual.solvers.protocol import Solver
+from onnxplain.engine.counterfactual.solvers.relaxation import (
+    BodyTraits,
+    Relaxation,
+    additive_traits,
+    body_target,
+    relax,
+    tree_traits,
+)
+from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.model import Model
+
+
+class SolverType(NamedTuple):
+    """Both functions take a body of the row's own type last."""
+
+    algorithm: str  # as the provenance names it
+    traits: Callable[[Model, Function, Any], BodyTraits]
+    build: Callable[[Blocks, Any], Solver]
+    full_work: int  # about two seconds, in the solver's own unit
+    # Up to this many actions in a block, the solver takes less time than a beam search, and so goes first.
+    first_up_to: int
+
+
+SOLVERS: dict[type, SolverType] = {
+    Ensemble: SolverType(
+        algorithm="tree", traits=tree_traits, build=tree_solver, full_work=100_000_000, first_up_to=20_000
+    ),
+    Additive: SolverType(
+        algorithm="additive", traits=additive_traits, build=milp_solver, full_work=20_000, first_up_to=0
+    ),
+}
+
+
+def relaxation_of(problem: Problem) -> Relaxation | None:
+    """Return a problem's relaxation, or None if no solver can take it."""
+    target = body_target(problem)
+    if target is None:
+        return None
+    function = target.function
+    solver_type = SOLVERS.get(type(function.body))
+    if solver_type is None:
+        return None
+    model = problem.model
+    traits = model.cached(("body traits", function), lambda: solver_type.traits(model, function, function.body))
+    return relax(problem, target, traits)
