@@ -117,7 +117,7 @@ def condition(cutoff: Cutoff, scale: Scale, words: Language) -> str:
 
 def _aim(cutoff: Cutoff) -> float:
     """Return the threshold moved by the margin. Fifteen digits drop the binary rounding of the sum."""
-    return float(f"{cutoff.threshold + cutoff.sign * cutoff.margin:.15g}")
+    return float(f"{cutoff.aim:.15g}")
 
 
 def _exact(value: float, scale: Scale, words: Language) -> str:

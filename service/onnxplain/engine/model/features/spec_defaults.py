@@ -64,7 +64,7 @@ def _fill_output(spec: Spec, head: Head) -> OutputSpec:
         except NotApplicable as error:
             raise InvalidSpec(error.detail) from None
     cutoff = spec.decision
-    marks = [cutoff.threshold, cutoff.threshold + cutoff.sign * cutoff.margin] if cutoff else []
+    marks = [cutoff.threshold, cutoff.aim] if cutoff else []
     if head.kind != "score" and not all(0 <= mark <= 1 for mark in marks):
         raise InvalidSpec(
             "decision.threshold is compared with a probability, so it must lie between 0 and 1, margin and all."
