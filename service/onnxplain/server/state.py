@@ -15,7 +15,6 @@ from onnxplain.server.names import Names
 from onnxplain.server.pool.pool import interactive_pool
 from onnxplain.server.services.cache import Cache, MemoryCache, RedisCache
 from onnxplain.server.services.explanations import Explanations
-from onnxplain.server.services.job_access import JobAccess
 from onnxplain.server.services.jobs import Jobs
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.settings import Settings
@@ -36,13 +35,12 @@ class Service:
             self.store, self.pool, self.names, retention, max_mb=settings.model_mb, started=self.started
         )
         self.explanations = Explanations(self.models, self.pool, cache, retention, secret=self.store.secret)
-        self._jobs = Jobs(settings, self.store)
-        self.jobs = JobAccess(self._jobs, self.models)
+        self.jobs = Jobs(settings, self.store, self.models)
 
     @asynccontextmanager
     async def running(self, on_ready: Callable[[], None]) -> AsyncIterator[None]:
         """Start up in the background, so that the service is alive while its workers are still warming."""
-        async with self.pool, self._jobs.running():
+        async with self.pool, self.jobs.running():
             starting = asyncio.create_task(self._start(on_ready))
             yield
             starting.cancel()

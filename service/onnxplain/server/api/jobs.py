@@ -134,7 +134,7 @@ async def read_results(
     if format == "json":
         return Response(await service.jobs.page(principal, job.id, offset, limit), media_type="application/json")
     if format == "jsonl":
-        pieces = await service.jobs.lines(principal, job.id)
+        pieces = service.jobs.lines(principal, job.id)
     else:
         pieces = _pieces(await service.jobs.export(principal, job.id, format, bom=bom))
     return await _download(job, format, pieces)

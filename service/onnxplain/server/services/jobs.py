@@ -1,10 +1,13 @@
-"""Jobs as the API and the console use them. Files are read and written by workers, never by this process."""
+"""Jobs as the API and the console use them. Files are read and written by workers, never by this process.
+
+A job belongs to whoever may use its model.
+"""
 
 import asyncio
 import hashlib
 import tempfile
 from asyncio import to_thread
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import IO, Any, Literal, NamedTuple
@@ -14,16 +17,18 @@ from pydantic_core import to_json
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.job_requests import JobRequest
-from onnxplain.contract.jobs import Job
+from onnxplain.contract.jobs import Job, JobList
 from onnxplain.contract.messages import Export, ReadSummary, TakeIn
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Reply
 from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.contract.stored_jobs import Contents, Manifest
 from onnxplain.errors import Busy, NotFound
+from onnxplain.server.auth import Principal
 from onnxplain.server.pool.pool import job_pool
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
 from onnxplain.server.services.job_rows import JobRows
+from onnxplain.server.services.models import ModelRegistry
 from onnxplain.settings import Settings
 from onnxplain.storage.jobs import VERSIONS, JobFolder, gone, job_ids, new_run, purge, queued_runs
 from onnxplain.storage.store import Store
@@ -39,8 +44,9 @@ class Submission(NamedTuple):
 
 
 class Jobs:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, models: ModelRegistry) -> None:
         self._settings = settings
+        self._models = models
         self._store = store
         self._lifetime = timedelta(seconds=settings.job_expiry_seconds)
         self._files = job_pool(settings, "job_files", _FILE_WORKERS)
@@ -61,7 +67,20 @@ class Jobs:
             stack.push_async_callback(self._driver.aclose)
             yield
 
-    async def submit(self, model: ModelInfo, name: str | None, file: IO[bytes], request: JobRequest) -> Submission:
+    async def submit(self, principal: Principal, model: str, file: IO[bytes], fields: Mapping[str, Any]) -> Submission:
+        """Return the job for a file and a request. The principal must have every model that the request names."""
+        info = await self._models.get(principal, model)
+        request = JobRequest.model_validate(fields)
+        other_ids = {}
+        for option, other in request.options.named_models().items():
+            other_ids[option] = (await self._models.get(principal, other)).id
+        request = request.with_options(request.options.replace(**other_ids))
+        name = None if model == info.id else model
+        return await self._find_or_create(info, name, file, request)
+
+    async def _find_or_create(
+        self, model: ModelInfo, name: str | None, file: IO[bytes], request: JobRequest
+    ) -> Submission:
         """Return the job for this file and request. Any further models that it names are given by their ids."""
         request = request.resolve(model)
         identity = to_json([model.id, VERSIONS]) + to_json(request.model_dump())
@@ -106,52 +125,70 @@ class Jobs:
             await to_thread(purge, self._store, earlier.manifest.run)
         return is_published
 
-    async def get(self, job_id: str) -> Job:
-        return self._statuses.get(job_id) or await self._describe(await self._open(job_id))
+    async def get(self, principal: Principal, job_id: str) -> Job:
+        job = await self._status(job_id)
+        await principal.require_model(job.model_id)
+        return job
 
-    async def manifests(self) -> list[Manifest]:
-        """Return every job's manifest, the newest first."""
+    async def describe_all(self, principal: Principal, offset: int = 0, limit: int = 100) -> JobList:
+        """Return a page of the principal's jobs, the newest first."""
+        manifests = await to_thread(_read_manifests, self._store)
+        ids = [manifest.id for manifest in manifests if await principal.may_use(manifest.model_id)]
+        end = offset + limit
+        jobs = []
+        for job_id in ids[offset:end]:
+            with suppress(NotFound):
+                jobs.append(await self._status(job_id))
+        return JobList(jobs=jobs, next=end if end < len(ids) else None)
 
-        def read() -> list[Manifest]:
-            found = []
-            for job_id in job_ids(self._store):
-                with suppress(NotFound):
-                    found.append(JobFolder.open(self._store, job_id).manifest)
-            return sorted(found, key=lambda manifest: manifest.created_at, reverse=True)
-
-        return await to_thread(read)
-
-    async def cancel(self, job_id: str) -> Job:
+    async def cancel(self, principal: Principal, job_id: str) -> Job:
         """Stop a job, unless it has ended. Its finished rows stay."""
-        folder = await self._open(job_id)
+        folder = await self._open_for(principal, job_id)
         await to_thread(folder.end, "cancelled")
         await to_thread(folder.purge_if_deleted)
         return await self._describe(folder)
 
-    async def delete(self, job_id: str) -> None:
-        await to_thread((await self._open(job_id)).delete)
+    async def delete(self, principal: Principal, job_id: str) -> None:
+        folder = await self._open_for(principal, job_id)
+        await to_thread(folder.delete)
         self._statuses.pop(job_id, None)
 
-    async def lines(self, job_id: str) -> AsyncIterator[bytes]:
+    async def cancel_or_delete(self, principal: Principal, job_id: str) -> Job | None:
+        """Cancel a job that is queued or running, and return it. Delete one that has ended."""
+        job = await self.get(principal, job_id)
+        if not job.ended:
+            job = await self.cancel(principal, job_id)
+            if job.state == "cancelled":
+                return job
+        await self.delete(principal, job_id)
+        return None
+
+    async def lines(self, principal: Principal, job_id: str) -> AsyncIterator[bytes]:
         """Yield the rows that are finished now, in order, as JSON Lines."""
-        async for lines in JobRows(await self._open(job_id), self._read).stream():
+        folder = await self._open_for(principal, job_id)
+        async for lines in JobRows(folder, self._read).stream():
             yield lines
 
-    async def page(self, job_id: str, offset: int, limit: int) -> bytes:
+    async def page(self, principal: Principal, job_id: str, offset: int, limit: int) -> bytes:
         """Return a `Page`, as JSON."""
-        lines, next_row = await JobRows(await self._open(job_id), self._read).page(offset, limit)
+        folder = await self._open_for(principal, job_id)
+        lines, next_row = await JobRows(folder, self._read).page(offset, limit)
         return merge_objects(results_object(lines), to_json({"next": next_row}))
 
-    async def export(self, job_id: str, kind: Literal["csv", "parquet"], *, bom: bool = False) -> IO[bytes]:
+    async def export(
+        self, principal: Principal, job_id: str, kind: Literal["csv", "parquet"], *, bom: bool = False
+    ) -> IO[bytes]:
         """Return the rows that are finished now as an open file with no name, which goes when it is closed."""
-        folder = await self._open(job_id)
+        folder = await self._open_for(principal, job_id)
         with self._scratch_file() as scratch:
             await self._read(Export(**folder.address, path=scratch.name, format=kind, bom=bom))
             return open(scratch.name, "rb")  # noqa: PTH123
 
-    async def summary(self, job_id: str, by: str | None = None, label: str | None = None) -> bytes:
+    async def summary(
+        self, principal: Principal, job_id: str, by: str | None = None, label: str | None = None
+    ) -> bytes:
         """Return a `Summary` of the finished rows, or a report, as JSON. Those of a job that is done are kept."""
-        folder = await self._open(job_id)
+        folder = await self._open_for(principal, job_id)
         is_done = (await self._describe(folder)).state == "done"
         if ready := await to_thread(folder.ready_summary, by, is_done=is_done):
             return ready
@@ -164,10 +201,12 @@ class Jobs:
             await to_thread(folder.purge_if_deleted)
         return summary.data
 
-    async def report(self, job_id: str, by: str | None = None, label: str | None = None) -> Output:
+    async def report(
+        self, principal: Principal, job_id: str, by: str | None = None, label: str | None = None
+    ) -> Output:
         """Return what `summary` does, parsed."""
-        kind = (await self._open(job_id)).summary_type()
-        return kind.model_validate_json(await self.summary(job_id, by, label))
+        folder = await self._open_for(principal, job_id)
+        return folder.summary_type().model_validate_json(await self.summary(principal, job_id, by, label))
 
     async def _start(self, folder: JobFolder) -> Job:
         await to_thread(folder.enqueue)
@@ -181,6 +220,14 @@ class Jobs:
         self._statuses[job.id] = job
         return job
 
+    async def _status(self, job_id: str) -> Job:
+        return self._statuses.get(job_id) or await self._describe(await self._open(job_id))
+
+    async def _open_for(self, principal: Principal, job_id: str) -> JobFolder:
+        """Open a job, unless it has expired or the principal may not use its model."""
+        await self.get(principal, job_id)
+        return await self._open(job_id)
+
     async def _open(self, job_id: str) -> JobFolder:
         return await to_thread(JobFolder.open, self._store, job_id)
 
@@ -192,6 +239,15 @@ class Jobs:
     def _scratch_file(self) -> IO[bytes]:
         """Return a private file for a worker to open: in the store's own scratch folder, if it is on this machine."""
         return tempfile.NamedTemporaryFile(dir=self._store.folder and self._store.folder / "staging")
+
+
+def _read_manifests(store: Store) -> list[Manifest]:
+    """Return every job's manifest, the newest first."""
+    manifests = []
+    for job_id in job_ids(store):
+        with suppress(NotFound):
+            manifests.append(JobFolder.open(store, job_id).manifest)
+    return sorted(manifests, key=lambda manifest: manifest.created_at, reverse=True)
 
 
 def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None:
