@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 
 def as_written(number: float) -> Fraction:
     """Return a number as its author meant it: 0.1 is a tenth."""
-    return Fraction(repr(number))
+    return Fraction(Decimal(repr(number)))
 
 
 class Action(Input):

@@ -199,8 +199,8 @@ def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Actio
     step = as_written(action.step or 1)
     own = as_written(value)
     rate = action.cost or 0
-    down = _side(-1, feature, spec, action, own)
-    up = _side(1, feature, spec, action, own)
+    down = _side(-1, feature, spec, action, own, step)
+    up = _side(1, feature, spec, action, own, step)
 
     def value_at(steps: Ints) -> Floats:
         multiples = np.where(steps < 0, steps + 1 - float(down.first), steps - 1 + float(up.first))
@@ -228,9 +228,8 @@ def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Actio
     )
 
 
-def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: Fraction) -> _Side:
+def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: Fraction, step: Fraction) -> _Side:
     """Going down is going up with every sign turned."""
-    step = as_written(action.step or 1)
     near = spec.min if sign > 0 else spec.max
     far = spec.max if sign > 0 else spec.min
     ends = [sign * as_written(end) for end in (far, feature.range[sign > 0]) if end is not None]

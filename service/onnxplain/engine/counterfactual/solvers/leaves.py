@@ -66,7 +66,8 @@ def list_leaves(trees: Trees, columns: ColumnValues, max_changes: int) -> Leaves
             node, tests, last_block, passing, changes = waiting.pop()
             path.block[tests] = last_block
             path.passing[tests] = passing
-            node = _skip_fixed_splits(trees, columns, node)
+            while trees.right[node] >= 0 and columns.block[trees.column[node]] < 0:  # no block moves this column
+                node = node + 1 if goes_left(trees, node, columns.own[trees.column[node]]) else trees.right[node]
             if trees.right[node] < 0:
                 _append_tests(node, path, tests, listed_for, test_blocks, test_sets)
                 tree_of_leaf.append(int(root))
@@ -78,7 +79,9 @@ def list_leaves(trees: Trees, columns: ColumnValues, max_changes: int) -> Leaves
             reaching = _reaching_set(path, tests, block)
             left = len(words)
             for word in range((size + 63) // 64):
-                words.append(words[reaching + word] & _going_left(trees, columns, node, size, word))
+                first = columns.values_from[trees.column[node]] + 64 * word
+                going_left = _going_left(trees, node, columns.values, first, min(64, size - 64 * word))
+                words.append(words[reaching + word] & going_left)
             right = len(words)
             any_left, any_right = _append_rest(reaching, left, size, words)
             if not (any_left and any_right):  # every choice goes the same way, so the split is no test
@@ -100,14 +103,6 @@ def list_leaves(trees: Trees, columns: ColumnValues, max_changes: int) -> Leaves
 
 
 @lean_kernel
-def _skip_fixed_splits(trees: Trees, columns: ColumnValues, node: int) -> int:
-    """Follow the record's own values down to a leaf, or to a split on a column that some block moves."""
-    while trees.right[node] >= 0 and columns.block[trees.column[node]] < 0:
-        node = node + 1 if goes_left(trees, node, columns.own[trees.column[node]]) else trees.right[node]
-    return node
-
-
-@lean_kernel
 def _reaching_set(path: _Path, tests: int, block: int) -> int:
     """Return the set that passes a block's last test on the path, or else the set of all choices."""
     reaching = 0
@@ -118,12 +113,11 @@ def _reaching_set(path: _Path, tests: int, block: int) -> int:
 
 
 @lean_kernel
-def _going_left(trees: Trees, columns: ColumnValues, node: int, size: int, word: int) -> int:
-    """Return one word of the set of a block's `size` choices that go left at a split."""
-    first = columns.values_from[trees.column[node]] + 64 * word
+def _going_left(trees: Trees, node: int, values: Floats, first: int, count: int) -> int:
+    """Return a word with a bit for each of `count` values from `first` on, set if the value goes left at a split."""
     bits = np.int64(0)
-    for bit in range(min(64, size - 64 * word)):
-        bits |= np.int64(goes_left(trees, node, columns.values[first + bit])) << bit
+    for bit in range(count):
+        bits |= np.int64(goes_left(trees, node, values[first + bit])) << bit
     return int(bits)
 
 
