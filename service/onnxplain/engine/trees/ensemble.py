@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Floats, Ints
-from onnxplain.engine.jit import kernel, lean_kernel
+from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
 
 
 class Trees(NamedTuple):
@@ -41,7 +41,9 @@ class Trees(NamedTuple):
         """Return only the chosen trees."""
         kept = trees[np.cumsum(self.depth == 0) - 1]
         right = np.where(self.right < 0, -1, np.cumsum(kept)[self.right] - 1)
-        return Trees._make([*(array[kept] for array in self._replace(right=right)[:-1]), self.members])
+        by_node = self._replace(right=right)._asdict()
+        del by_node["members"]
+        return self._replace(**{name: array[kept] for name, array in by_node.items()})
 
 
 def matching_range(members: Floats, truncates: Bools) -> tuple[Floats, Floats]:
@@ -65,6 +67,12 @@ def goes_left(trees: Trees, node: int, value: float) -> bool:
     return False
 
 
+@inline_kernel
+def child(trees: Trees, node: int, value: float) -> int:
+    """Return the child of a split that a value goes to."""
+    return node + 1 if goes_left(trees, node, value) else int(trees.right[node])
+
+
 @kernel
 def reach_leaves(trees: Trees, roots: Ints, columns: Floats) -> Ints:
     """Return the leaf that each row of prepared columns reaches in each tree: (rows, trees)."""
@@ -73,14 +81,16 @@ def reach_leaves(trees: Trees, roots: Ints, columns: Floats) -> Ints:
         for row in range(len(columns)):
             node = root
             while trees.right[node] >= 0:
-                node = node + 1 if goes_left(trees, node, columns[row, trees.column[node]]) else trees.right[node]
+                node = child(trees, node, columns[row, trees.column[node]])
             leaves[row, tree] = node
     return leaves
 
 
 def join(parts: Sequence[Trees], first_columns: Sequence[int]) -> Trees:
     """Put ensembles end to end, moving each one's columns to start where its input does."""
-    moved, nodes, members = [], 0, 0
+    moved = []
+    nodes = 0
+    members = 0
     targets = max(part.value.shape[1] for part in parts)
     for part, first_column in zip(parts, first_columns, strict=True):
         moved.append(
@@ -92,5 +102,6 @@ def join(parts: Sequence[Trees], first_columns: Sequence[int]) -> Trees:
                 value=np.pad(part.value, [(0, 0), (0, targets - part.value.shape[1])]),
             )
         )
-        nodes, members = nodes + len(part.depth), members + len(part.members)
+        nodes += len(part.depth)
+        members += len(part.members)
     return Trees._make(map(np.concatenate, zip(*moved, strict=True)))

@@ -22,7 +22,8 @@ def add_lanes(typing_context: Any, target: Any, target_row: Any, source: Any, so
             data = context.make_array(signature.args[at])(context, builder, arguments[at]).data
             return builder.gep(builder.bitcast(data, vector.as_pointer()), [arguments[at + 1]])
 
-        into, added = row(0), builder.load(row(2), align=4)
+        into = row(0)
+        added = builder.load(row(2), align=4)
         builder.store(builder.add(builder.load(into, align=4), added), into, align=4)
 
     return types.void(target, types.intp, source, types.intp), generate
@@ -30,9 +31,11 @@ def add_lanes(typing_context: Any, target: Any, target_row: Any, source: Any, so
 
 @_intrinsic
 def count_bits(typing_context: Any, mask: Any) -> Any:
+    """Count the bits that are set."""
     return mask(mask), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
 @_intrinsic
 def lowest_bit(typing_context: Any, mask: Any) -> Any:
+    """Return the position of the lowest bit that is set."""
     return mask(mask), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))

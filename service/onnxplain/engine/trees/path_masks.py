@@ -1,8 +1,11 @@
-"""A tree as a sum of boxes, and rows as bit masks of the conditions that they fail.
+"""A tree as a weighted sum of path conditions, and a row as a bit mask of the players for which it fails one.
 
-Give each node the value of its leftmost leaf. A tree is then its root's value plus, for each split, the right
-child's value less its own wherever that child is reached. So each split is one box: a condition for each player
-on its path. Players take slots in the order that they join the path, and a slot is a bit in a row's mask.
+Give each node the value of its leftmost leaf. A tree is then its root's value plus, for each split, a weight that is
+added wherever the split's right child is reached: that child's value less the split's own. The split's path condition
+is to reach that child. It makes one demand of each player on the path, and holds if all of them are met.
+
+Players take slots in the order in which they join the path. A row's mask has a slot's bit set if the row fails that
+player's demand, so the row meets the path condition exactly if its mask is zero.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +21,8 @@ Masks = NDArray[np.uint32]
 Splits = NDArray[Any]
 
 SLOTS = 32
-# One record a split, in preorder, so that a pass over the ensemble reads memory straight through.
+# One entry for each split, in preorder, so that a pass over the ensemble reads memory straight through. The pass keeps
+# a stack, (levels, rows), of the masks of both children of each split on the current path.
 SPLIT = np.dtype(
     [
         ("threshold", np.float64),
@@ -26,11 +30,11 @@ SPLIT = np.dtype(
         ("node", np.int32),
         ("column", np.uint16),
         ("player", np.uint16),
-        ("level", np.uint16),  # where in the stack of masks this split's left child goes; the right goes next to it
-        ("parent", np.uint16),  # where the masks of reaching this split are
+        ("level", np.uint16),  # the level of the stack for the left child's masks; the right child's is the next
+        ("parent", np.uint16),  # the level with the masks of reaching this split
         ("slot", np.uint16),
-        ("width", np.uint16),  # the slots in use on the path, with this split's
-        ("slots_to_settle", np.uint16),  # at a tree's last split, the most slots that it used; otherwise 0
+        ("width", np.uint16),  # the number of slots in use on the path, with this split's
+        ("slots_to_flush", np.uint16),  # at a tree's last split, the most slots that the tree used; otherwise 0
         ("missing_left", np.bool_),
         ("is_set", np.bool_),
     ],
@@ -38,8 +42,8 @@ SPLIT = np.dtype(
 )
 
 
-class Tallies(NamedTuple):
-    """All that a baseline matters by: each box's distinct masks and their counts, from `starts[split]` on."""
+class BackgroundMaskCounts(NamedTuple):
+    """All that matters of a background: each split's distinct masks and their counts, from `starts[split]` on."""
 
     starts: Ints
     masks: Masks
@@ -48,47 +52,76 @@ class Tallies(NamedTuple):
 
 
 @kernel
-def lay_out(trees: Trees, column_players: Ints) -> Splits:
-    splits = np.zeros((trees.right >= 0).sum(), SPLIT)
-    leftmost = trees.value.copy()
-    for node in np.flatnonzero(trees.right >= 0)[::-1]:
-        leftmost[node] = leftmost[node + 1]
-    deepest = np.max(trees.depth) if len(leftmost) else 0
-    slot_players, widths = np.zeros(deepest + 1, np.int64), np.zeros(deepest + 2, np.int64)
-    for index, node in enumerate(np.flatnonzero(trees.right >= 0)):
-        split, depth, player = splits[index], trees.depth[node], column_players[trees.column[node]]
+def lay_out_splits(trees: Trees, column_players: Ints) -> Splits:
+    """Describe each split of the trees, in preorder."""
+    nodes = np.flatnonzero(trees.right >= 0)
+    leftmost_leaf = trees.value.copy()
+    for node in nodes[::-1]:
+        leftmost_leaf[node] = leftmost_leaf[node + 1]
+
+    max_depth = np.max(trees.depth) if len(trees.depth) else 0
+    slot_players = np.zeros(max_depth + 1, np.int64)
+    width_at_depth = np.zeros(max_depth + 2, np.int64)
+    splits = np.zeros(len(nodes), SPLIT)
+    for index, node in enumerate(nodes):
+        depth = trees.depth[node]
+        player = column_players[trees.column[node]]
         slot = 0
-        while slot < widths[depth] and slot_players[slot] != player:
+        while slot < width_at_depth[depth] and slot_players[slot] != player:
             slot += 1
-        slot_players[slot], widths[depth + 1] = player, max(widths[depth], slot + 1)
+        slot_players[slot] = player
+        width_at_depth[depth + 1] = max(width_at_depth[depth], slot + 1)
+
+        split = splits[index]
+        _copy_test(trees, node, split)
+        split.player = player
+        split.slot = slot
+        split.width = width_at_depth[depth + 1]
+        split.weight = leftmost_leaf[trees.right[node]] - leftmost_leaf[node]
         is_left_child = depth > 0 and trees.depth[node - 1] == depth - 1
-        split.level, split.parent = 2 * depth + 1, 2 * depth - is_left_child
-        split.node, split.column, split.player = node, trees.column[node], player
-        split.slot, split.width = slot, widths[depth + 1]
-        split.threshold, split.missing_left = trees.threshold[node], trees.missing_left[node]
-        split.is_set = trees.members_to[node] > trees.members_from[node]
-        split.weight = leftmost[trees.right[node]] - leftmost[node]
-        split.slots_to_settle = split.width
-        if depth > 0:
-            split.slots_to_settle = max(split.width, splits[index - 1].slots_to_settle)
-            splits[index - 1].slots_to_settle = 0
+        split.parent = 2 * depth - 1 if is_left_child else 2 * depth
+        split.level = 2 * depth + 1
+        split.slots_to_flush = split.width
+        if depth > 0:  # The split before this one was not its tree's last after all.
+            split.slots_to_flush = max(split.width, splits[index - 1].slots_to_flush)
+            splits[index - 1].slots_to_flush = 0
     return splits
 
 
-def levels(splits: Splits) -> int:
+@inline_kernel
+def _copy_test(trees: Trees, node: int, split: Any) -> None:
+    split.node = node
+    split.column = trees.column[node]
+    split.threshold = trees.threshold[node]
+    split.missing_left = trees.missing_left[node]
+    split.is_set = trees.members_to[node] > trees.members_from[node]
+
+
+def stack_levels(splits: Splits) -> int:
     """Return the height of a stack for the masks along any path. Level 0 stays zero: no row fails at a root."""
     return int(splits["level"].max(initial=0)) + 2
 
 
 @inline_kernel
+def condition_level(split: Any) -> Any:
+    """Return the level of the stack that holds the masks for a split's path condition: those of its right child."""
+    return np.uint16(split.level + 1)
+
+
+@inline_kernel
 def descend(trees: Trees, split: Any, columns: Floats, stack: Masks, rows: int) -> None:
     """Pass the masks down to both children of a split. `columns` is (columns, rows)."""
-    column, parent, left, right = split.column, split.parent, split.level, np.uint16(split.level + 1)
-    bit, threshold, missing_left = np.uint32(1 << split.slot), split.threshold, split.missing_left
+    # The fields are read once, and each kind of test has its own loop, so that the loops compile to vector code.
+    column = split.column
+    threshold = split.threshold
+    parent = split.parent
+    left = split.level
+    right = condition_level(split)
+    bit = np.uint32(1 << split.slot)
     if split.is_set:
         for row in range(rows):
             _pass_down(stack, parent, left, right, row, bit, goes_left(trees, split.node, columns[column, row]))
-    elif missing_left:  # a missing value is not above anything
+    elif split.missing_left:  # A missing value is not above anything.
         for row in range(rows):
             _pass_down(stack, parent, left, right, row, bit, not columns[column, row] > threshold)
     else:
@@ -98,56 +131,87 @@ def descend(trees: Trees, split: Any, columns: Floats, stack: Masks, rows: int) 
 
 @inline_kernel
 def _pass_down(stack: Masks, parent: Any, left: Any, right: Any, row: int, bit: Any, is_left: bool) -> None:
-    mask, fails_right = stack[parent, row], np.uint32(bit & -np.int32(is_left))
-    stack[left, row], stack[right, row] = mask | (bit ^ fails_right), mask | fails_right
+    """Copy a row's mask to both children, and set `bit` in the child that the row does not go to."""
+    mask = stack[parent, row]
+    fails_right = np.uint32(bit & -np.int32(is_left))  # `bit` or 0, without a branch
+    stack[left, row] = mask | (bit ^ fails_right)
+    stack[right, row] = mask | fails_right
 
 
 @inline_kernel
-def scatter(mask: Any, bits: int) -> Any:
-    """Hash a mask to a number of so many bits."""
+def hash_mask(mask: Any, bits: int) -> Any:
+    """Hash a mask to a number of so many bits (Fibonacci hashing)."""
     return np.uint32(mask * np.uint32(0x9E3779B1)) >> np.uint32(32 - bits)
 
 
-def tally(trees: Trees, splits: Splits, columns: Floats, most: int) -> Tallies:
-    """Count each box's masks over a baseline, for as many splits as `most` masks will cover."""
+def count_masks(trees: Trees, splits: Splits, columns: Floats, limit: int) -> BackgroundMaskCounts:
+    """Count each split's masks over a background, (columns, rows), for as many splits as `limit` masks will cover."""
     rows = columns.shape[1]
-    room = min(most, int(np.minimum(rows, np.exp2(splits["width"], dtype=float)).sum()) + rows)
-    tallies = Tallies(np.zeros(len(splits) + 1, np.int64), np.empty(room, np.uint32), np.empty(room, np.int32), rows)
-    stack, bits = np.zeros((levels(splits), rows), np.uint32), (2 * rows).bit_length()
-    done = _tally(trees, splits, columns, stack, tallies, np.full(1 << bits, -1), bits)
-    used = tallies.starts[done]
-    return Tallies(tallies.starts[: done + 1], tallies.masks[:used].copy(), tallies.counts[:used].copy(), rows)
+    possible_masks = np.minimum(rows, np.exp2(splits["width"], dtype=float))
+    capacity = min(limit, int(possible_masks.sum()) + rows)
+    starts = np.zeros(len(splits) + 1, np.int64)
+    masks = np.empty(capacity, np.uint32)
+    counts = np.empty(capacity, np.int32)
+    stack = np.zeros((stack_levels(splits), rows), np.uint32)
+    bits = (2 * rows).bit_length()
+    found = BackgroundMaskCounts(starts=starts, masks=masks, counts=counts, rows=rows)
+    covered = _count_masks(trees, splits, columns, stack, found, np.full(1 << bits, -1), bits)
+    used = starts[covered]
+    return found._replace(starts=starts[: covered + 1], masks=masks[:used].copy(), counts=counts[:used].copy())
 
 
 @lean_kernel
-def _tally(
-    trees: Trees, splits: Splits, columns: Floats, stack: Masks, tallies: Tallies, places: Ints, bits: int
+def _count_masks(
+    trees: Trees, splits: Splits, columns: Floats, stack: Masks, found: BackgroundMaskCounts, table: Ints, bits: int
 ) -> int:
-    """`places` is an open hash table into `masks`. An entry from before a box's start is stale, and counts as free."""
-    starts, masks, counts, rows = tallies
-    end = 0
+    """Fill in `found`, and return the number of splits that it had room for."""
     for index in range(len(splits)):
-        split, start = splits[index], end
-        if start + rows > len(masks):
+        split = splits[index]
+        start = found.starts[index]
+        if start + found.rows > len(found.masks):
             return index
-        descend(trees, split, columns, stack, rows)
-        box, is_narrow = np.uint16(split.level + 1), 1 << split.width <= rows // 4
-        if is_narrow:  # few enough masks to count each in a place of its own
-            histogram = counts[start : start + (1 << split.width)]
-            histogram[:] = 0
-            for row in range(rows):
-                histogram[stack[box, row]] += 1
-            for mask in range(len(histogram)):
-                masks[end], counts[end] = mask, histogram[mask]
-                end += histogram[mask] > 0
-        for row in range(0 if is_narrow else rows):
-            mask = stack[box, row]
-            at = np.int64(mask if split.width <= bits else scatter(mask, bits))
-            while places[at] >= start and masks[places[at]] != mask:
-                at = (at + 1) & (len(places) - 1)
-            if places[at] < start:
-                places[at], masks[end], counts[end] = end, mask, 0
-                end += 1
-            counts[places[at]] += 1
-        starts[index + 1] = end
+        descend(trees, split, columns, stack, found.rows)
+        if 1 << split.width <= found.rows // 4:
+            found.starts[index + 1] = _count_by_histogram(split, stack, found, start)
+        else:
+            found.starts[index + 1] = _count_by_hashing(split, stack, found, start, table, bits)
     return len(splits)
+
+
+@inline_kernel
+def _count_by_histogram(split: Any, stack: Masks, found: BackgroundMaskCounts, start: int) -> int:
+    """Count every possible mask in a place of its own, and close the gaps. Return where the split's masks end."""
+    level = condition_level(split)
+    histogram = found.counts[start : start + (1 << split.width)]
+    histogram[:] = 0
+    for row in range(found.rows):
+        histogram[stack[level, row]] += 1
+    end = start
+    for mask in range(len(histogram)):
+        count = histogram[mask]
+        found.masks[end] = mask
+        found.counts[end] = count
+        end += count > 0
+    return end
+
+
+@inline_kernel
+def _count_by_hashing(split: Any, stack: Masks, found: BackgroundMaskCounts, start: int, table: Ints, bits: int) -> int:
+    """Count the masks that occur, and return where they end.
+
+    `table` is an open hash table of places in `found`. An entry from before `start` is stale, and counts as free.
+    """
+    level = condition_level(split)
+    end = start
+    for row in range(found.rows):
+        mask = stack[level, row]
+        at = np.int64(mask if split.width <= bits else hash_mask(mask, bits))
+        while table[at] >= start and found.masks[table[at]] != mask:
+            at = (at + 1) & (len(table) - 1)
+        if table[at] < start:
+            table[at] = end
+            found.masks[end] = mask
+            found.counts[end] = 0
+            end += 1
+        found.counts[table[at]] += 1
+    return end

@@ -1,31 +1,43 @@
-"""How a sum of trees changes when one player's columns come from another row, without running each mixture whole."""
+"""How a sum of trees changes when one player's columns come from a donor row, without running each mixture whole.
+
+Small trees use bit masks of leaves, as QuickScorer does. Larger ones are walked.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.contract.limits import TREE_DEPTH
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints
-from onnxplain.engine.jit import inline_kernel, kernel
-from onnxplain.engine.trees.ensemble import Trees, goes_left
+from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
+from onnxplain.engine.trees.ensemble import Trees, child, goes_left
 from onnxplain.engine.trees.intrinsics import lowest_bit
 
-_MAX_NODES = 127  # so that a tree's leaves fit the bits of one word
-_ROWS_AT_ONCE = 64
+_MAX_LEAVES = 64  # the bits of one word
+_MAX_NODES = 2 * _MAX_LEAVES - 1
+_CHUNK_ROWS = 64
+_ALL_LEAVES = -1
 
 
 def tree_changes(trees: Trees, own: Columns, given: Columns, owned: Bools) -> Floats:
     """Return (players, repeats, rows). `given` is (rows, repeats, columns), and `owned` is (players, columns)."""
-    roots, ends = trees.roots, np.append(trees.roots, len(trees.depth))[1:]
-    is_small, changes = ends - roots <= _MAX_NODES, np.zeros((len(owned), given.shape[1], len(own)))
-    cells, owned = np.concatenate([own[:, None], given], axis=1).T, np.ascontiguousarray(owned)
-    for first in range(0, len(own), _ROWS_AT_ONCE):
-        block = np.ascontiguousarray(cells[..., first : first + _ROWS_AT_ONCE], float)
-        changes[..., first : first + _ROWS_AT_ONCE] = _by_masks(trees, roots[is_small], ends[is_small], block, owned)
-    own, given = own.astype(float), np.ascontiguousarray(given.transpose(0, 2, 1), float)
+    roots = trees.roots
+    ends = np.append(roots, len(trees.depth))[1:]
+    is_small = ends - roots <= _MAX_NODES
+    owned = np.ascontiguousarray(owned)
+    changes = np.zeros((len(owned), given.shape[1], len(own)))
+
+    cells = np.concatenate([own[:, None], given], axis=1).T
+    for first in range(0, len(own), _CHUNK_ROWS):
+        chunk = np.ascontiguousarray(cells[..., first : first + _CHUNK_ROWS], float)
+        changes[..., first : first + _CHUNK_ROWS] = _by_masks(trees, roots[is_small], ends[is_small], chunk, owned)
+
+    rows = own.astype(float)
+    donors = np.ascontiguousarray(given.transpose(0, 2, 1), float)
     for layer in _without_overlaps(owned):
         player_of = np.where(owned[layer].any(axis=0), owned[layer].argmax(axis=0), -1)
-        changes[layer] += _by_walking(trees, roots[~is_small], own, given, player_of, len(layer)).transpose(1, 2, 0)
+        changes[layer] += _by_walking(trees, roots[~is_small], rows, donors, player_of, len(layer)).transpose(1, 2, 0)
     return changes
 
 
@@ -37,52 +49,71 @@ def _by_masks(trees: Trees, roots: Ints, ends: Ints, cells: Floats, owned: Bools
     values rules out, so each value's mask of leaves is worked out once, and serves every mixture that holds it.
     """
     width, versions, rows = cells.shape
-    values, changes = cells.reshape(width, -1), np.zeros((len(owned), versions - 1, rows))
-    masks, others, mixed = np.empty(values.shape, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int64)
-    leaf_values, before, reached = np.empty(64), np.empty(_MAX_NODES, np.int64), np.empty(rows)
+    values = cells.reshape(width, -1)
+    changes = np.zeros((len(owned), versions - 1, rows))
+    masks = np.empty(values.shape, np.int64)
+    own_allows = np.empty(rows, np.int64)
+    donor_allows = np.empty(rows, np.int64)
+    own_leaf = np.empty(rows)
+    leaf_values = np.empty(_MAX_LEAVES)
+    leaves_before = np.empty(_MAX_NODES, np.int64)
     for tree, root in enumerate(roots):
-        leaves = 0
-        for node in range(root, ends[tree]):
-            before[node - root], leaf_values[leaves] = leaves, trees.value[node]
-            leaves += trees.right[node] < 0
+        _number_leaves(trees, root, ends[tree], leaves_before, leaf_values)
         splits = root + np.flatnonzero(trees.right[root : ends[tree]] >= 0)
         used = np.unique(trees.column[splits])
         for column in used:
-            masks[column] = -1
+            masks[column] = _ALL_LEAVES
         for node in splits:
-            kept = ~((1 << before[trees.right[node] - root]) - (1 << before[node - root]))
-            mask, value, threshold = masks[trees.column[node]], values[trees.column[node]], trees.threshold[node]
-            if trees.members_to[node] > trees.members_from[node]:
-                for at in range(len(mask)):
-                    mask[at] &= -1 if goes_left(trees, node, value[at]) else kept
-            else:
-                missing_left = trees.missing_left[node]
-                for at in range(len(mask)):
-                    mask[at] &= kept | -np.int64((value[at] <= threshold) | (missing_left & (value[at] != value[at])))
-        _narrow(others, masks, used, 0)
+            left_leaves = (1 << leaves_before[trees.right[node] - root]) - (1 << leaves_before[node - root])
+            _rule_out(trees, node, ~left_leaves, values[trees.column[node]], masks[trees.column[node]])
+        _intersect(own_allows, masks, used, 0)
         for row in range(rows):
-            reached[row] = leaf_values[lowest_bit(others[row])]
+            own_leaf[row] = leaf_values[lowest_bit(own_allows[row])]
         for player in range(len(owned)):
-            is_theirs = owned[player][used]
-            if is_theirs.any():
-                theirs = used[is_theirs]
-                _narrow(others, masks, used[~is_theirs], 0)
-                for repeat in range(versions - 1):
-                    _narrow(mixed, masks, theirs, (1 + repeat) * rows)
-                    for row in range(rows):
-                        changes[player, repeat, row] += (
-                            leaf_values[np.uint64(lowest_bit(mixed[row] & others[row]))] - reached[row]
-                        )
+            is_replaced = owned[player][used]
+            if not is_replaced.any():
+                continue
+            replaced = used[is_replaced]
+            _intersect(own_allows, masks, used[~is_replaced], 0)
+            for repeat in range(versions - 1):
+                _intersect(donor_allows, masks, replaced, (1 + repeat) * rows)
+                for row in range(rows):
+                    leaf = np.uint64(lowest_bit(donor_allows[row] & own_allows[row]))
+                    changes[player, repeat, row] += leaf_values[leaf] - own_leaf[row]
     return changes
 
 
 @inline_kernel
-def _narrow(shared: Ints, masks: Ints, columns: Ints, start: int) -> None:
+def _number_leaves(trees: Trees, root: int, end: int, leaves_before: Ints, leaf_values: Floats) -> None:
+    """Write a tree's leaves from left to right, and how many of them come before each of its nodes."""
+    leaves = 0
+    for node in range(root, end):
+        leaves_before[node - root] = leaves
+        leaf_values[leaves] = trees.value[node]  # A split's entry is overwritten by the next leaf's.
+        leaves += trees.right[node] < 0
+
+
+@inline_kernel
+def _rule_out(trees: Trees, node: int, kept: int, values: Floats, masks: Ints) -> None:
+    """Leave only the `kept` leaves in the mask of each value that goes right at a split."""
+    if trees.members_to[node] > trees.members_from[node]:
+        for at in range(len(masks)):
+            masks[at] &= _ALL_LEAVES if goes_left(trees, node, values[at]) else kept
+    else:  # The same without branches, so that it compiles to vector code.
+        threshold = trees.threshold[node]
+        missing_left = trees.missing_left[node]
+        for at in range(len(masks)):
+            is_left = (values[at] <= threshold) | (missing_left & np.isnan(values[at]))
+            masks[at] &= kept | -np.int64(is_left)
+
+
+@inline_kernel
+def _intersect(allowed: Ints, masks: Ints, columns: Ints, start: int) -> None:
     """Write the leaves that all of some columns allow, for the rows from `start` on."""
-    shared[:] = -1
+    allowed[:] = _ALL_LEAVES
     for column in columns:
-        for row in range(len(shared)):
-            shared[row] &= masks[column, np.uint64(start + row)]
+        for row in range(len(allowed)):
+            allowed[row] &= masks[column, np.uint64(start + row)]
 
 
 def _without_overlaps(players: Bools) -> Sequence[list[int]]:
@@ -95,39 +126,55 @@ def _without_overlaps(players: Bools) -> Sequence[list[int]]:
     return layers
 
 
+class _Walk(NamedTuple):
+    """Room for walking one row down one tree."""
+
+    path: Ints  # the row's own nodes
+    left_path_in: Ints  # (players, repeats): the root of the last tree in which each mixture left that path
+
+
 @kernel
 def _by_walking(trees: Trees, roots: Ints, own: Floats, given: Floats, player_of: Ints, players: int) -> Floats:
     """Return (rows, players, repeats): the change in the sum of leaves. `given` is (rows, columns, repeats).
 
-    A mixed row follows its row's own path until a split sends the donor's value the other way. So one walk down that
+    A mixture follows its row's own path until a split sends the donor's value the other way. So one walk down that
     path serves every player and repeat, and only the mixtures that leave it are walked further.
     """
     repeats = given.shape[2]
     changes = np.zeros((len(own), players, repeats))
-    left_at = np.full((players, repeats), -1)  # the last walk whose path each mixture left
-    path = np.empty(TREE_DEPTH + 1, np.int64)
-    walk = 0
+    walk = _Walk(np.empty(TREE_DEPTH + 1, np.int64), np.empty((players, repeats), np.int64))
     for row in range(len(own)):
-        for root in roots:
-            walk, depth, leaf = walk + 1, 0, root
-            while trees.right[leaf] >= 0:
-                path[depth] = leaf
-                depth += 1
-                leaf = leaf + 1 if goes_left(trees, leaf, own[row, trees.column[leaf]]) else trees.right[leaf]
-            path[depth] = leaf
-            for step in range(depth):
-                split = path[step]
-                player, went_left = player_of[trees.column[split]], path[step + 1] == split + 1
-                for repeat in range(repeats if player >= 0 else 0):
-                    if goes_left(trees, split, given[row, trees.column[split], repeat]) == went_left:
-                        continue
-                    if left_at[player, repeat] == walk:
-                        continue
-                    left_at[player, repeat] = walk
-                    node = trees.right[split] if went_left else split + 1
-                    while trees.right[node] >= 0:
-                        column = trees.column[node]
-                        value = given[row, column, repeat] if player_of[column] == player else own[row, column]
-                        node = node + 1 if goes_left(trees, node, value) else trees.right[node]
-                    changes[row, player, repeat] += trees.value[node] - trees.value[leaf]
+        walk.left_path_in[:] = -1
+        _walk_row(trees, roots, own[row], given[row], player_of, walk, changes[row])
     return changes
+
+
+@lean_kernel
+def _walk_row(
+    trees: Trees, roots: Ints, own: Floats, given: Floats, player_of: Ints, walk: _Walk, changes: Floats
+) -> None:
+    path = walk.path
+    for root in roots:
+        depth = 0
+        leaf = root
+        while trees.right[leaf] >= 0:
+            path[depth] = leaf
+            depth += 1
+            leaf = child(trees, leaf, own[trees.column[leaf]])
+        path[depth] = leaf
+        for step in range(depth):
+            split = path[step]
+            player = player_of[trees.column[split]]
+            if player < 0:
+                continue
+            went_left = path[step + 1] == split + 1
+            for repeat in range(given.shape[1]):
+                stays = goes_left(trees, split, given[trees.column[split], repeat]) == went_left
+                if stays or walk.left_path_in[player, repeat] == root:
+                    continue
+                walk.left_path_in[player, repeat] = root
+                node = trees.right[split] if went_left else split + 1
+                while trees.right[node] >= 0:
+                    column = trees.column[node]
+                    node = child(trees, node, given[column, repeat] if player_of[column] == player else own[column])
+                changes[player, repeat] += trees.value[node] - trees.value[leaf]

@@ -1,6 +1,26 @@
-"""Exact Shapley values of a tree ensemble: the sum of what each of its boxes pays."""
+"""Interventional TreeSHAP: the exact Shapley values of a tree ensemble, against a background.
+
+A coalition is worth the mean output when its players come from the record and the others from a background row.
+Shapley values are linear in the model, and a tree is a weighted sum of path conditions (`path_masks`). So a record's
+values are the sum, over all splits, of what each path condition contributes (`contributions`). A contribution depends
+on the record only through its mask, so it is computed once for each mask (`cache`).
+
+For example, take the tree "10 if a > 0 and b > 0, else 0". Only its split on b has a weight, 10, and that split's path
+condition is a > 0 and b > 0. The record (a, b) = (1, 1) fails neither demand. The background has two rows:
+
+    row       fails    the mixture is worth 10 if     a gets    b gets
+    (0, 0)    a, b     a and b are both present       5         5
+    (1, 0)    b        b is present                   0         10
+
+The values are the means, 2.5 and 7.5. They add up to the record's output, 10, less the background's mean output, 0.
+
+The kernels visit the splits in preorder. They add contributions up by slot, a vector at a time, and flush a slot's sum
+to its player only when another player takes the slot or the tree ends. The invariant is that, after each split, a
+player's value over the splits so far is its total plus what has not been flushed from the slots that it holds.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,181 +28,252 @@ from numpy.typing import NDArray
 
 from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.jit import inline_kernel, lean_kernel
-from onnxplain.engine.trees.contributions import Payouts, new_payouts, pay, remembered, table, vectors
+from onnxplain.engine.trees.cache import Lookup, cached_place, look_up, new_lookup
+from onnxplain.engine.trees.contributions import (
+    Contributions,
+    add_to_cache,
+    aligned_vectors,
+    compute_contribution,
+    full_table,
+    new_contributions,
+    vector_count,
+)
 from onnxplain.engine.trees.ensemble import Trees, goes_left
 from onnxplain.engine.trees.intrinsics import LANES, add_lanes, count_bits
 from onnxplain.engine.trees.pairwise import walk_pairs
-from onnxplain.engine.trees.path_masks import SLOTS, Masks, Splits, descend, lay_out, levels, scatter, tally
-from onnxplain.engine.trees.weights import Shares, shapley_shares
+from onnxplain.engine.trees.path_masks import (
+    SLOTS,
+    Masks,
+    Splits,
+    condition_level,
+    count_masks,
+    descend,
+    lay_out_splits,
+    stack_levels,
+)
+from onnxplain.engine.trees.weights import MethodWeights
 
-# Records in one pass. Larger blocks reread the payouts less often; smaller ones keep the sums in the nearest cache.
+# Records in one pass. Larger blocks reread the contributions less often; smaller ones keep the sums in the L1 cache.
 _BLOCK = 512
 _MIN_BLOCK = 4  # fewer records are quicker one by one
-_MAX_TALLIES = 1 << 25  # 256 MB
-_RECENT_BITS = 10
+_MAX_BACKGROUND_MASKS = 1 << 25  # 256 MB
 
 
-class _Work(NamedTuple):
-    """Room for one pass over a block of records."""
+class _Sums(NamedTuple):
+    """The running sums for a block of records."""
 
-    stack: Masks
-    found: NDArray[np.uint32]  # where each record's payout from the current box is
-    recent: NDArray[np.uint32]  # by a mask's hash: the last record that had it, for payouts that are not kept
-    sums: NDArray[np.int32]  # (SLOTS / LANES × records, LANES)
-    settled: NDArray[np.int32]  # (SLOTS, records): how much of each sum has gone to players
+    by_slot: NDArray[np.int32]  # (SLOTS / LANES × records, LANES), in fixed point
+    flushed: NDArray[np.int32]  # (SLOTS, records): how much of each slot's sum has gone to players
     slot_players: NDArray[np.uint16]
     totals: Floats  # (players, records)
-    running: NDArray[np.int32]  # one slot's sums, side by side so that settling them takes vectors
+    gathered: NDArray[np.int32]  # scratch: one slot's sums side by side, so that flushing them compiles to vector code
 
 
+@dataclass(frozen=True, eq=False)
 class TreeExplainer:
-    def __init__(
-        self,
-        trees: Trees,
-        column_players: Ints,
-        players: int,
-        baseline: Columns,
-        shares: Callable[[int], Shares] = shapley_shares,
-    ) -> None:
-        """`shares` makes it another method's values, such as occlusion's."""
-        self.column_players, self._players, self._shares = column_players, players, shares
-        self.baseline = np.ascontiguousarray(baseline, np.float64)
-        splits = lay_out(trees, column_players)
-        tree_of_split = np.cumsum(splits["parent"] == 0) - 1
-        boxed = np.bincount(tree_of_split, splits["width"] > SLOTS, len(trees.roots)) == 0
-        splits, tree_of_split = splits[boxed[tree_of_split]], tree_of_split[boxed[tree_of_split]]
-        tallies = tally(trees, splits, np.ascontiguousarray(self.baseline.T), _MAX_TALLIES)
-        boxed[tree_of_split[len(tallies.starts) - 1 :]] = False
-        self.trees, self.splits = trees, splits[boxed[tree_of_split]]
-        # Paths with more players than a mask has bits, and trees whose masks would not fit in memory.
-        self.walked_roots = trees.roots[~boxed]
-        self.payouts = new_payouts(trees, self.splits, tallies, shares(SLOTS), _BLOCK)
-        self._levels = levels(self.splits)
+    """An ensemble and a background, prepared by `build_explainer`."""
+
+    trees: Trees
+    column_players: Ints
+    players: int
+    background: Floats
+    weights: Callable[[int], MethodWeights]
+    splits: Splits
+    levels: int
+    contributions: Contributions
+    walked_roots: Ints  # the trees that are left to `walk_pairs`, and have no part in `splits`
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.payouts.tallies.masks.nbytes + self.payouts.places.nbytes + self.payouts.rows.nbytes
+        kept = self.contributions
+        return 2 * kept.background.masks.nbytes + kept.cache.places.nbytes + kept.vectors.nbytes
 
-    def __call__(self, columns: Columns) -> Floats:
-        trees, splits, payouts = self.trees, self.splits, self.payouts
-        records, values = np.ascontiguousarray(columns, np.float64), np.zeros((len(columns), self._players))
-        size = _BLOCK if len(records) >= _MIN_BLOCK else 1
-        for start in range(0, len(records), size):
-            block = records[start : start + size]
-            work = _new_work(self._levels, self._players, len(block))
-            if size == 1:
-                _explain_one(trees, splits, payouts, block[0], np.empty(len(splits), np.uint32), work)
-            else:
-                _explain_block(trees, splits, payouts, np.ascontiguousarray(block.T), work)
-            values[start : start + size] = work.totals.T
-        if len(self.walked_roots):
-            shares = self._shares(int(trees.depth.max()))
-            walk_pairs(trees, self.walked_roots, self.column_players, shares, records, self.baseline, values)
+    def values(self, columns: Columns) -> Floats:
+        """Return (records, players)."""
+        records = np.ascontiguousarray(columns, np.float64)
+        values = np.zeros((len(records), self.players))
+        if len(records) < _MIN_BLOCK:
+            for index, record in enumerate(records):
+                values[index] = self._of_record(record)
+        else:
+            for start in range(0, len(records), _BLOCK):
+                values[start : start + _BLOCK] = self._of_block(records[start : start + _BLOCK])
+        self.add_walked_trees(records, values)
         return values
 
+    def add_walked_trees(self, records: Floats, values: Floats, interactions: Floats | None = None) -> None:
+        """Add the part of the trees that masks could not serve."""
+        if len(self.walked_roots):
+            weights = self.weights(int(self.trees.depth.max()))
+            walk_pairs(
+                self.trees,
+                self.walked_roots,
+                self.column_players,
+                weights,
+                records,
+                self.background,
+                values,
+                interactions,
+            )
 
-def _new_work(levels: int, players: int, records: int) -> _Work:
-    return _Work(
-        np.zeros((levels, records), np.uint32),
-        np.empty(records, np.uint32),
-        np.zeros(1 << _RECENT_BITS, np.uint32),
-        vectors(SLOTS // LANES * records),
-        np.zeros((SLOTS, records), np.int32),
-        np.zeros(SLOTS, np.uint16),
-        np.zeros((players, records)),
-        np.empty(records, np.int32),
+    def _of_record(self, record: Floats) -> Floats:
+        stack = np.zeros((self.levels, 1), np.uint32)
+        masks = np.empty(len(self.splits), np.uint32)
+        sums = _new_sums(self.players, 1)
+        _explain_record(self.trees, self.splits, self.contributions, record, stack, masks, sums)
+        return sums.totals[:, 0]
+
+    def _of_block(self, records: Floats) -> Floats:
+        stack = np.zeros((self.levels, len(records)), np.uint32)
+        sums = _new_sums(self.players, len(records))
+        columns = np.ascontiguousarray(records.T)
+        _explain_block(self.trees, self.splits, self.contributions, columns, stack, new_lookup(len(records)), sums)
+        return sums.totals.T
+
+
+def build_explainer(
+    trees: Trees, column_players: Ints, players: int, background: Columns, weights: Callable[[int], MethodWeights]
+) -> TreeExplainer:
+    """Count the background's masks. `weights` says whose values these are: Shapley's or occlusion's.
+
+    A tree is walked instead if a path has more players than a mask has bits, or if its masks do not fit in memory.
+    """
+    rows = np.ascontiguousarray(background, np.float64)
+    splits = lay_out_splits(trees, column_players)
+    tree_of_split = np.cumsum(splits["parent"] == 0) - 1
+    uses_masks = np.bincount(tree_of_split, splits["width"] > SLOTS, len(trees.roots)) == 0
+
+    is_narrow = uses_masks[tree_of_split]
+    mask_counts = count_masks(trees, splits[is_narrow], np.ascontiguousarray(rows.T), _MAX_BACKGROUND_MASKS)
+    counted = len(mask_counts.starts) - 1
+    uses_masks[tree_of_split[is_narrow][counted:]] = False
+
+    splits = splits[uses_masks[tree_of_split]]
+    return TreeExplainer(
+        trees=trees,
+        column_players=column_players,
+        players=players,
+        background=rows,
+        weights=weights,
+        splits=splits,
+        levels=stack_levels(splits),
+        contributions=new_contributions(trees, splits, mask_counts, weights(SLOTS), _BLOCK),
+        walked_roots=trees.roots[~uses_masks],
+    )
+
+
+def _new_sums(players: int, records: int) -> _Sums:
+    return _Sums(
+        by_slot=aligned_vectors(SLOTS // LANES * records),
+        flushed=np.zeros((SLOTS, records), np.int32),
+        slot_players=np.zeros(SLOTS, np.uint16),
+        totals=np.zeros((players, records)),
+        gathered=np.empty(records, np.int32),
     )
 
 
 @lean_kernel
-def _explain_one(trees: Trees, splits: Splits, payouts: Payouts, record: Floats, masks: Masks, work: _Work) -> None:
-    """Do for one record what `_explain_block` does for many. Its time goes in waiting for memory, so it has few
-    branches to mispredict, and finds all the masks first: then many payouts can be on their way at once.
-    """
-    starts, places, stack, most_absent = payouts.starts, payouts.places, work.stack, payouts.shares.most_absent
+def _explain_block(
+    trees: Trees,
+    splits: Splits,
+    contributions: Contributions,
+    columns: Floats,
+    stack: Masks,
+    lookup: Lookup,
+    sums: _Sums,
+) -> None:
+    """Add every split's contributions to the totals of a block of records. `columns` is (columns, records)."""
+    records = columns.shape[1]
     for index in range(len(splits)):
         split = splits[index]
-        value, mask, bit = record[split.column], stack[split.parent, 0], np.uint32(1 << split.slot)
-        left = (value <= split.threshold) | (split.missing_left & (value != value))
-        if split.is_set:
-            left = goes_left(trees, split.node, value)
-        masks[index] = stack[np.uint16(split.level + 1), 0] = mask | bit * left
-        stack[split.level, 0] = mask | bit * (not left)
-    for index in range(len(splits)):
-        split, mask, quantum = splits[index], masks[index], payouts.quanta[index]
-        _settle(work, split.slot, quantum, 1)
-        work.slot_players[split.slot] = split.player
-        if count_bits(mask) <= most_absent:
-            row = int(places[np.uint64(starts[index] + mask)] if starts[index] >= 0 else 0)
-            if row == 0:
-                row = remembered(payouts, index, split, mask)
-                if row == 0:
-                    pay(payouts, index, split, mask, 0)
-            add_lanes(work.sums, 0, payouts.rows, row)
-            for part in range(1, (split.width + LANES - 1) // LANES):
-                add_lanes(work.sums, part, payouts.rows, row + part)
-        for slot in range(split.slots_to_settle):
-            _settle(work, slot, quantum, 1)
+        scale = contributions.scales[index]
+        descend(trees, split, columns, stack, records)
+        masks = stack[condition_level(split)]
+        if sums.slot_players[split.slot] != split.player:
+            _flush_slot(sums, split.slot, scale, records)
+            sums.slot_players[split.slot] = split.player
+        table = full_table(contributions, index, split, records)
+        if table:
+            for record in range(records):
+                add_lanes(sums.by_slot, record, contributions.vectors, table + masks[record])
+        else:
+            _add_from_cache(contributions, index, split, masks, lookup, sums)
+        for slot in range(split.slots_to_flush):
+            _flush_slot(sums, slot, scale, records)
+
+
+@inline_kernel
+def _add_from_cache(
+    contributions: Contributions, index: int, split: Any, masks: Masks, lookup: Lookup, sums: _Sums
+) -> None:
+    """Add one split's contribution for each record, computing those that are not cached."""
+    records = len(masks)
+    if contributions.weights.max_absent == 1:
+        # A mask with two bits or more contributes nothing, here or further down. So all of them can be the same one.
+        for record in range(records):
+            mask = masks[record]
+            masks[record] = 0b11 if mask & (mask - 1) else mask
+    pending = look_up(contributions.cache, index, masks, vector_count(split), lookup)
+    for record in lookup.to_compute[:pending]:
+        compute_contribution(contributions, index, split, masks[record], lookup.places[record])
+    for vector in range(vector_count(split)):
+        for record in range(records):
+            add_lanes(sums.by_slot, vector * records + record, contributions.vectors, lookup.places[record] + vector)
 
 
 @lean_kernel
-def _explain_block(trees: Trees, splits: Splits, payouts: Payouts, columns: Floats, work: _Work) -> None:
-    """Add a block's payouts to the totals. They are first summed by slot, a vector at a time; a slot's sum moves
-    to its player when another player takes the slot, or the tree ends.
+def _explain_record(
+    trees: Trees, splits: Splits, contributions: Contributions, record: Floats, stack: Masks, masks: Masks, sums: _Sums
+) -> None:
+    """Do for one record what `_explain_block` does for many.
+
+    Its time goes in waiting for memory. So it has few branches to mispredict, and finds all the masks first: then many
+    contributions can be on their way at once.
     """
-    records, stack, found, sums, slot_players = columns.shape[1], work.stack, work.found, work.sums, work.slot_players
+    _find_masks(trees, splits, record, stack, masks)
     for index in range(len(splits)):
         split = splits[index]
-        descend(trees, split, columns, stack, records)
-        if slot_players[split.slot] != split.player:
-            _settle(work, split.slot, payouts.quanta[index], records)
-            slot_players[split.slot] = split.player
-        box, first = np.uint16(split.level + 1), table(payouts, index, split, records)
-        if first:
-            for record in range(records):
-                add_lanes(sums, record, payouts.rows, first + stack[box, record])
-        else:
-            _find_payouts(payouts, index, split, work, records)
-            for part in range((split.width + LANES - 1) // LANES):
-                for record in range(records):
-                    add_lanes(sums, part * records + record, payouts.rows, found[record] + part)
-        for slot in range(split.slots_to_settle):
-            _settle(work, slot, payouts.quanta[index], records)
+        mask = masks[index]
+        scale = contributions.scales[index]
+        _flush_slot(sums, split.slot, scale, 1)
+        sums.slot_players[split.slot] = split.player
+        if count_bits(mask) <= contributions.weights.max_absent:
+            place = cached_place(contributions.cache, index, mask)
+            if place == 0:
+                place = add_to_cache(contributions, index, split, mask)
+            add_lanes(sums.by_slot, 0, contributions.vectors, place)
+            for vector in range(1, vector_count(split)):
+                add_lanes(sums.by_slot, vector, contributions.vectors, place + vector)
+        for slot in range(split.slots_to_flush):
+            _flush_slot(sums, slot, scale, 1)
 
 
 @inline_kernel
-def _find_payouts(payouts: Payouts, index: int, split: Any, work: _Work, records: int) -> None:
-    """Note where each record's payout from a box is: among those that are kept, or else in the scratch rows."""
-    start, places, stack, found, recent = payouts.starts[index], payouts.places, work.stack, work.found, work.recent
-    box, height, least = np.uint16(split.level + 1), (split.width + LANES - 1) // LANES, np.uint32(start >= 0)
-    for record in range(records if payouts.shares.most_absent == 1 else 0):
-        mask = stack[box, record]  # With two bits it pays nothing, here or below, so all such masks can be one.
-        stack[box, record] = 3 if mask & (mask - 1) else mask
-    for record in range(records if least else 0):
-        found[record] = place = places[np.uint64(start + stack[box, record])]
-        least = min(least, place)
-    for record in range(0 if least else records):
-        if start >= 0 and found[record]:
-            continue
-        mask = stack[box, record]
-        found[record] = remembered(payouts, index, split, mask)
-        if found[record] == 0:
-            earlier = recent[scatter(mask, _RECENT_BITS)]
-            if earlier < record and stack[box, earlier] == mask:
-                found[record] = found[earlier]
-            else:
-                found[record], recent[scatter(mask, _RECENT_BITS)] = record * height, record
-                pay(payouts, index, split, mask, record * height)
+def _find_masks(trees: Trees, splits: Splits, record: Floats, stack: Masks, masks: Masks) -> None:
+    """Write one record's mask for each split's path condition."""
+    for index in range(len(splits)):
+        split = splits[index]
+        value = record[split.column]
+        is_left = (value <= split.threshold) | (split.missing_left & np.isnan(value))
+        if split.is_set:
+            is_left = goes_left(trees, split.node, value)
+        mask = stack[split.parent, 0]
+        bit = np.uint32(1 << split.slot)
+        # Multiplying by the outcome spares a branch that the processor cannot predict.
+        right_mask = mask | bit * is_left
+        stack[split.level, 0] = mask | bit * (not is_left)
+        stack[condition_level(split), 0] = right_mask
+        masks[index] = right_mask
 
 
 @inline_kernel
-def _settle(work: _Work, slot: Any, quantum: float, records: int) -> None:
-    """Give a slot's player what the slot has gained since it was last settled. The sums wrap around harmlessly."""
-    sums, settled, totals, player = work.sums, work.settled, work.totals, work.slot_players[slot]
-    first, lane = np.uint64(slot // LANES * records), np.uint64(slot % LANES)
-    running = work.running
+def _flush_slot(sums: _Sums, slot: Any, scale: float, records: int) -> None:
+    """Give a slot's player what the slot has gained since it was last flushed. The sums wrap around harmlessly."""
+    player = sums.slot_players[slot]
+    first = np.uint64(slot // LANES * records)
+    lane = np.uint64(slot % LANES)
     for record in range(records):
-        running[record] = sums[first + np.uint64(record), lane]
+        sums.gathered[record] = sums.by_slot[first + np.uint64(record), lane]
     for record in range(records):
-        totals[player, record] += np.int32(running[record] - settled[slot, record]) * quantum
-        settled[slot, record] = running[record]
+        sums.totals[player, record] += np.int32(sums.gathered[record] - sums.flushed[slot, record]) * scale
+        sums.flushed[slot, record] = sums.gathered[record]
