@@ -1,6 +1,7 @@
 """The loss scale: the model's loss on a record's true label, as a function of the record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -32,26 +33,51 @@ def match_labels(model: Model, labels: Sequence[Label | float]) -> list[Label | 
     return [label for label in found if label is not None]
 
 
+@dataclass(frozen=True)
+class SquaredError:
+    truth: float
+
+    def value(self, score: Floats) -> Floats:
+        return (score - self.truth) ** 2
+
+
+@dataclass(frozen=True)
+class LogLossOfLogit:
+    is_true_class: bool  # whether the class that is scored is the record's
+
+    def value(self, logit: Floats) -> Floats:
+        return np.logaddexp(0, -logit if self.is_true_class else logit)
+
+
+@dataclass(frozen=True)
+class LogLossOfProbability:
+    is_true_class: bool
+
+    def value(self, probability: Floats) -> Floats:
+        of_true_class = probability if self.is_true_class else 1 - probability
+        return -np.log(np.maximum(of_true_class, _MIN_PROBABILITY))
+
+
+Loss = SquaredError | LogLossOfLogit | LogLossOfProbability
+
+
 def loss_function(model: Model, label: Label | float) -> Function:
     """Return the squared error of a score, or the log loss of a classifier."""
     classes = model.head.classes
     if classes is None:
-        return _then(model.function("score", None), lambda score: (score - float(label)) ** 2)
+        return _with_loss(model.function("score", None), SquaredError(float(label)))
     # A model with one column scores class 1, and the other class has the rest.
-    known = next((one for one in classes if one == label), classes[0])
-    is_scored = label in classes
+    scored = next((one for one in classes if one == label), classes[0])
     if model.head.link is not None:
-        return _then(model.function("logit", known), lambda logit: np.logaddexp(0, -logit if is_scored else logit))
-    return _then(
-        model.function("probability", known),
-        lambda chance: -np.log(np.maximum(chance if is_scored else 1 - chance, _MIN_PROBABILITY)),
-    )
+        return _with_loss(model.function("logit", scored), LogLossOfLogit(label in classes))
+    return _with_loss(model.function("probability", scored), LogLossOfProbability(label in classes))
 
 
-def _then(function: Function, loss: Callable[[Floats], Floats]) -> Function:
+def _with_loss(function: Function, loss: Loss) -> Function:
+    """A loss is not a sum, so the result has no body."""
     return Function(
-        lambda rows: loss(function.predict(rows)),
-        function.preprocess,
-        lambda columns: loss(function.predict_preprocessed(columns)),
-        function.feature_of_column,
+        predict=lambda rows: loss.value(function.predict(rows)),
+        preprocess=function.preprocess,
+        predict_preprocessed=lambda columns: loss.value(function.predict_preprocessed(columns)),
+        feature_of_column=function.feature_of_column,
     )

@@ -1,22 +1,31 @@
 """Attributions for a batch of records, as arrays, as a flat table and as results."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from onnxplain.contract.attributions import Attribution, AttributionOptions, Comparison, Interaction, Probe, Shift
+from onnxplain.contract.attributions import (
+    Attribution,
+    AttributionOptions,
+    BaselineInfo,
+    Comparison,
+    Interaction,
+    Probe,
+    Shift,
+)
 from onnxplain.contract.base import Locale, Scale, in_locale
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.engine.arrays import Bools, Floats, Rows
-from onnxplain.engine.attribution.answer import Answer
-from onnxplain.engine.attribution.question import Estimate
+from onnxplain.engine.attribution.estimate import Estimate
+from onnxplain.engine.attribution.from_baseline import FromBaseline, attribute_from_baseline
 from onnxplain.engine.attribution.ranks import leaders_kept, ranks
 from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.background.support import support_of
-from onnxplain.engine.model.model import Model
+from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.engine.task import Batch
 from onnxplain.present.units import slope_unit
 
@@ -32,24 +41,57 @@ class Attributions(Batch[AttributionOptions, Attribution]):
     the method found, such as `interactions`.
     """
 
-    answer: Answer
-    others: list[Answer]  # from each of `compare_baselines`
-    scale: Scale
-    players: Sequence[str]
-    estimate: Estimate
-    baseline: Baseline | None
-    outputs: Floats
-    baseline_values: Floats
-    residuals: Floats
-    values: Floats
-    std_errors: Floats
-    exact: Bools
+    main: FromBaseline
+    comparisons: list[FromBaseline]  # from each of `compare_baselines`
+
+    @property
+    def scale(self) -> Scale:
+        return self.main.scale
+
+    @property
+    def players(self) -> list[str]:
+        return self.main.players
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self.main.baseline
+
+    @property
+    def outputs(self) -> Floats:
+        return self.main.outputs
+
+    @property
+    def baseline_values(self) -> Floats:
+        return self.main.baseline_values
+
+    @property
+    def residuals(self) -> Floats:
+        return self.main.residuals
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.main.estimate
+
+    @property
+    def values(self) -> Floats:
+        return self.main.estimate.values
+
+    @property
+    def exact(self) -> Bools:
+        return self.main.estimate.exact
+
+    @cached_property
+    def std_errors(self) -> Floats:
+        errors = self.estimate.std_errors
+        return np.zeros(self.values.shape) if errors is None else errors
 
     def result(self, index: int) -> Attribution:
-        estimate, unit, residual = self.estimate, self.unit(self.scale, self.options.class_), self.residuals[index]
+        estimate = self.estimate
+        unit = self.unit(self.scale, self.options.class_)
+        residual = self.residuals[index]
         provenance = self.provenance(
             index,
-            model_rows=estimate.model_rows[index] + sum(other.estimate.model_rows[index] for other in self.others),
+            model_rows=estimate.model_rows[index] + sum(other.estimate.model_rows[index] for other in self.comparisons),
             method=self._request["method"],
             algorithm=estimate.algorithms[index],
             seed=self.options.seed,
@@ -60,19 +102,20 @@ class Attributions(Batch[AttributionOptions, Attribution]):
             diagnostics["outside_share"] = outside.mean()
         return Attribution(
             output=Quantity(value=self.outputs[index], scale=self.scale, unit=unit),
-            baseline=self.answer.baseline_info(index),
+            baseline=self._baseline_info(self.main, index),
             attributions=self._players(index, provenance.request["records"][0], unit, outside),
             exact=bool(self.exact[index]),
-            completeness_residual=None if residual != residual else residual,
+            completeness_residual=None if math.isnan(residual) else residual,
             diagnostics=diagnostics or None,
             interactions=self._interactions(index),
-            comparisons=[self._comparison(other, index) for other in self.others] or None,
+            comparisons=[self._comparison(other, index) for other in self.comparisons] or None,
             warnings=self.warnings(index) + self._notices(index, outside),
             provenance=provenance,
         )
 
     def columns(self) -> dict[str, Any]:
-        estimate, codes = self.estimate, self.ranges.codes(self.rows)
+        estimate = self.estimate
+        codes = self.ranges.codes(self.rows)
         columns: dict[str, Any] = {
             "output": self.outputs,
             "baseline": self.baseline_values,
@@ -88,7 +131,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
                 codes[index] = " ".join(dict.fromkeys(filter(None, raised)))
         columns["warnings"] = codes
         tables = {"attribution": self.values, "std_error": estimate.std_errors, **estimate.details}
-        for number, other in enumerate(self.others, 1):
+        for number, other in enumerate(self.comparisons, 1):
             tables[f"comparison.{number}"] = other.estimate.values
         for kind, table in tables.items():
             columns |= {f"{kind}.{name}": table[:, at] for at, name in enumerate(self.players) if table is not None}
@@ -98,7 +141,8 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         return columns
 
     def _players(self, index: int, record: dict[str, Any], unit: str, outside: Floats | None) -> list[dict[str, Any]]:
-        estimate, values = self.estimate, _listed(self.values[index])
+        estimate = self.estimate
+        values = _listed(self.values[index])
         is_sampled = estimate.std_errors is not None and not self.exact[index]
         errors = _listed(self.std_errors[index]) if is_sampled else [None] * len(values)
         players: list[dict[str, Any]] = [
@@ -108,13 +152,14 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         details = {name: _listed(table[index]) for name, table in estimate.details.items()}
         if outside is not None and outside.ndim:
             details["outside_share"] = outside.tolist()
-        for at, player in enumerate(players if details else ()):
-            own: dict[str, Any] = {name: column[at] for name, column in details.items()}
-            player["details"] = own
-            if own.get("change") is not None:
-                own["probe"] = {name: own[name] for name in Probe.model_fields}
-            if not self.options.method.in_output_units:
-                player["unit"] = slope_unit(unit, player["value_unit"], self.options.locale)
+        if details:
+            for at, player in enumerate(players):
+                own: dict[str, Any] = {name: column[at] for name, column in details.items()}
+                player["details"] = own
+                if own.get("change") is not None:
+                    own["probe"] = {name: own[name] for name in Probe.model_fields}
+                if not self.options.method.in_output_units:
+                    player["unit"] = slope_unit(unit, player["value_unit"], self.options.locale)
         return [players[at] for at in (-np.abs(self.values[index])).argsort(kind="stable").tolist()]
 
     def _interactions(self, index: int) -> list[Interaction] | None:
@@ -124,11 +169,14 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         pairs = list(map(Interaction, combinations(self.players, 2), values.tolist()))
         return [pairs[at] for at in (-np.abs(values)).argsort(kind="stable").tolist()]
 
-    def _comparison(self, other: Answer, index: int) -> Comparison:
-        ours, theirs = self.values[index], other.estimate.values[index]
-        places, changes, moves = ranks(theirs), theirs - ours, ranks(theirs) - ranks(ours)
+    def _comparison(self, other: FromBaseline, index: int) -> Comparison:
+        ours = self.values[index]
+        theirs = other.estimate.values[index]
+        places = ranks(theirs)
+        changes = theirs - ours
+        moves = places - ranks(ours)
         return Comparison(
-            baseline=other.baseline_info(index),
+            baseline=self._baseline_info(other, index),
             attributions=[
                 Shift(
                     feature=self.players[at],
@@ -154,22 +202,39 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         outside = support.outside(rows.reshape(-1, rows.shape[-1]))
         return np.asarray(outside.reshape(rows.shape[:-1]).mean(axis=-1))
 
+    def _baseline_info(self, found: FromBaseline, index: int) -> BaselineInfo | None:
+        value = found.baseline_values[index]
+        baseline = found.baseline
+        if baseline is not None:
+            source = self.model.spec.background.source
+            wording = None if source is None or baseline.kind == "records" else in_locale(source, self.options.locale)
+            return BaselineInfo(
+                value=value, kind=baseline.kind, rows=len(baseline.rows), hash=baseline.hash, source=wording
+            )
+        if found.estimate.references is None or np.isnan(value):
+            return None
+        return BaselineInfo(value=value, kind="zero", rows=1, hash=hash_rows(found.estimate.references[index]))
+
+    def _flag_notices(self, estimate: Estimate, index: int, prefix: str) -> list[Notice]:
+        notices = []
+        for code, message, raised in estimate.flags:
+            if raised.ndim > 1:
+                names = [self.model.features.names[at] for at in np.flatnonzero(raised[index])]
+                notices += [Notice(code=code, message=f"{name} {message}", feature=name) for name in names]
+            elif raised[index]:
+                notices.append(Notice(code=code, message=prefix + message))
+        return notices
+
     def _notices(self, index: int, outside: Floats | None) -> list[Notice]:
-        notices, features = [], self.model.features.names
-        for answer in (self.answer, *self.others):
-            start = "" if answer is self.answer else "In a comparison: "
-            for code, message, raised in answer.estimate.flags:
-                if raised.ndim == 1:
-                    notices += [Notice(code=code, message=start + message)] * int(raised[index])
-                    continue
-                named = [features[at] for at in np.flatnonzero(raised[index])]
-                notices += [Notice(code=code, message=f"{name} {message}", feature=name) for name in named]
-        for at in () if outside is None else np.flatnonzero(outside > _OFTEN_OUTSIDE):
-            assert outside is not None
-            name = self.players[at] if outside.ndim else None
-            rows = f"the rows made by replacing {name}" if name else "the rows that the method made"
-            message = f"{outside.flat[at]:.0%} of {rows} are outside the data, where the model may be unreliable."
-            notices.append(Notice(code="outside_data", message=message, feature=name))
+        notices = self._flag_notices(self.estimate, index, prefix="")
+        for other in self.comparisons:
+            notices += self._flag_notices(other.estimate, index, prefix="In a comparison: ")
+        if outside is not None:
+            for at in np.flatnonzero(outside > _OFTEN_OUTSIDE):
+                name = self.players[at] if outside.ndim else None
+                rows = f"the rows made by replacing {name}" if name else "the rows that the method made"
+                message = f"{outside.flat[at]:.0%} of {rows} are outside the data, where the model may be unreliable."
+                notices.append(Notice(code="outside_data", message=message, feature=name))
         if not self.options.method.needs_baseline and self.options.baseline != "background":
             notices.append(Notice(code="baseline_unused", message="This method takes no baseline, so none was used."))
         return notices
@@ -189,26 +254,10 @@ class Attributions(Batch[AttributionOptions, Attribution]):
 
 
 def attribute(model: Model, options: AttributionOptions, rows: Rows) -> Attributions:
-    answer = Answer(model, options, rows, options.baseline)
-    estimate = answer.estimate
-    return Attributions(
-        model=model,
-        options=options,
-        rows=rows,
-        answer=answer,
-        others=[Answer(model, options, rows, choice) for choice in options.compare_baselines],
-        scale=answer.scale,
-        players=answer.game.players.names,
-        estimate=estimate,
-        baseline=answer.baseline,
-        outputs=answer.outputs,
-        baseline_values=answer.baseline_values,
-        residuals=answer.residuals,
-        values=estimate.values,
-        std_errors=np.zeros(estimate.values.shape) if estimate.std_errors is None else estimate.std_errors,
-        exact=estimate.exact,
-    )
+    main = attribute_from_baseline(model, options, rows, options.baseline)
+    comparisons = [attribute_from_baseline(model, options, rows, choice) for choice in options.compare_baselines]
+    return Attributions(model=model, options=options, rows=rows, main=main, comparisons=comparisons)
 
 
 def _listed(numbers: Floats) -> list[float | None]:
-    return [number if number - number == 0 else None for number in numbers.tolist()]
+    return [number if math.isfinite(number) else None for number in numbers.tolist()]

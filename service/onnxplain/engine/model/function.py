@@ -6,12 +6,14 @@ method keeps a table from a body's type to its exact algorithm, and treats a bod
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.engine.arrays import Columns, Floats, Ints, Predict, Rows
+from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Predict, Rows
+from onnxplain.engine.model.finite_differences import Gradients, adaptive_differences, central_differences, moved_rows
+from onnxplain.engine.model.mixing import predict_swaps
 from onnxplain.engine.trees.ensemble import Trees, reach_leaves
 from onnxplain.errors import Fault, InvalidRecords, ModelFailed
 
@@ -70,7 +72,12 @@ class Function:
     @classmethod
     def opaque(cls, predict: Predict, features: int) -> "Function":
         """Wrap a function of which nothing is known."""
-        return cls(predict, lambda rows: rows, predict, np.arange(features))
+        return cls(
+            predict=predict,
+            preprocess=lambda rows: rows,
+            predict_preprocessed=predict,
+            feature_of_column=np.arange(features),
+        )
 
     def outputs(self, rows: Rows) -> Floats:
         """Predict for users' records, naming any that the model gives no number for."""
@@ -79,6 +86,33 @@ class Function:
             message = "The model gives no finite output on this scale. Check for extreme values, or use another scale."
             raise InvalidRecords([Fault(message, row) for row in np.flatnonzero(~np.isfinite(values)).tolist()])
         return values
+
+    def preprocess_all(self, rows: Rows) -> Columns:
+        """Preprocess rows that are laid out along several axes."""
+        return self.preprocess(rows.reshape(-1, rows.shape[-1])).reshape(*rows.shape[:-1], -1)
+
+    def columns_of(self, features: Bools) -> Bools:
+        """Return (chosen features, preprocessed columns): which columns are each one's."""
+        return np.asarray(features.nonzero()[0][:, None] == self.feature_of_column)
+
+    def perturb(self, rows: Rows, changes: Floats, is_differentiable: Bools) -> Floats:
+        """Return the output after each of `changes`, (rows, changes, features), is made to one feature alone.
+
+        The result is (rows, changes, differentiable features).
+        """
+        columns = self.preprocess_all(moved_rows(np.ascontiguousarray(rows), changes, is_differentiable))
+        swaps = self.columns_of(is_differentiable)
+        return predict_swaps(self.predict_preprocessed, columns[:, -1], columns[:, :-1], swaps)
+
+    def gradient(self, rows: Rows, outputs: Floats, spreads: Floats, is_differentiable: Bools) -> Gradients:
+        """Return the gradient at each row, with its error. `spreads` is a natural size of change for each cell."""
+        perturb = partial(self.perturb, is_differentiable=is_differentiable)
+        return adaptive_differences(perturb, rows, outputs, spreads, is_differentiable)
+
+    def gradient_over_steps(self, rows: Rows, steps: Floats, is_differentiable: Bools) -> Floats:
+        """Return (rows, differentiable features): the mean gradient within a given step either side of each row."""
+        perturb = partial(self.perturb, is_differentiable=is_differentiable)
+        return central_differences(perturb, rows, steps, is_differentiable)
 
 
 def predict_or_nan(predict: Predict, rows: Rows) -> Floats:

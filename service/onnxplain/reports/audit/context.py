@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from onnxplain.contract.audit import AuditOptions
 from onnxplain.engine.arrays import Bools, Floats, Rows
-from onnxplain.engine.attribution.players import Players
+from onnxplain.engine.attribution.game import Players
 from onnxplain.engine.attribution.task import attribute
 from onnxplain.engine.background.baselines import choose_baseline
 from onnxplain.engine.explainer import Explainer

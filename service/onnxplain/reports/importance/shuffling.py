@@ -1,10 +1,11 @@
 """A model's outputs when some of each row's features are taken from another row."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
+from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.model.function import Additive, Ensemble, Function
 from onnxplain.engine.trees.permutation import tree_changes
 
@@ -30,6 +31,21 @@ def assign_folds(rows: int, folds: int, repeats: int, seed: int) -> Folds:
     return Folds(fold, donors)
 
 
+def _ensemble_changes(body: Ensemble, own: Columns, given: Columns, owned: Bools) -> Floats:
+    return tree_changes(body.trees, own, given, owned)
+
+
+def _additive_changes(body: Additive, own: Columns, given: Columns, owned: Bools) -> Floats:
+    return np.asarray(((given - own[:, None].astype(float)) @ (owned * body.weights).T).T)
+
+
+# The change in output, (players, repeats, rows), from a body alone. Any other body is run as a black box.
+_CHANGES_BY_BODY: dict[type, Callable[[Any, Columns, Columns, Bools], Floats]] = {
+    Ensemble: _ensemble_changes,
+    Additive: _additive_changes,
+}
+
+
 def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bools) -> Floats:
     """Return (1 + players, repeats, rows): the rows' own outputs, then those with each player's features replaced.
 
@@ -40,10 +56,9 @@ def shuffled_outputs(function: Function, rows: Rows, donors: Rows, players: Bool
     given = given.reshape(len(rows), -1, own.shape[1])
     owned = players[:, function.feature_of_column] & (function.feature_of_column >= 0)
     outputs = np.tile(function.predict_preprocessed(own), (1 + len(players), given.shape[1], 1))
-    if isinstance(structure := function.body, Ensemble):
-        outputs[1:] += tree_changes(structure.trees, own, given, owned)
-    elif isinstance(structure, Additive):
-        outputs[1:] += ((given - own[:, None].astype(float)) @ (owned * structure.weights).T).T
+    changes = _CHANGES_BY_BODY.get(type(function.body))
+    if changes is not None:
+        outputs[1:] += changes(function.body, own, given, owned)
     else:
         for player, columns in enumerate(owned, 1):
             row, repeat = np.nonzero((given[:, :, columns] != own[:, None, columns]).any(axis=2))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from onnxplain import Explainer
-from onnxplain.engine.trees import contributions, interactions, shap
+from onnxplain.engine.trees import cache, interactions, shap
 from onnxplain.errors import InvalidRecords, InvalidRequest, NotApplicable
 from tests import graphs
 
@@ -53,10 +53,10 @@ def test_trees_equal_brute_force(seed):
 @pytest.mark.parametrize(
     ("module", "limit", "room"),
     [
-        (shap, "_MAX_TALLIES", 0),
-        (shap, "_MAX_TALLIES", 900),
+        (shap, "_MAX_BACKGROUND_MASKS", 0),
+        (shap, "_MAX_BACKGROUND_MASKS", 900),
         (interactions, "_MAX_NUMBERS", 50),
-        (contributions, "_MAX_PLACES", 40),
+        (cache, "_MAX_PLACES", 40),
     ],
 )
 def test_trees_whose_masks_do_not_fit_in_memory_equal_brute_force(monkeypatch, module, limit, room):

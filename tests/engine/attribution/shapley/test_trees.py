@@ -1,9 +1,11 @@
+import math
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
 from onnxplain import Explainer
-from onnxplain.engine.trees import contributions, shap, weights
+from onnxplain.engine.trees import cache, contributions, shap, weights
 from onnxplain.errors import InvalidRecords, OverLimit
 from tests import graphs
 
@@ -48,10 +50,10 @@ def test_random_ensembles_equal_brute_force(seed):
 @pytest.mark.parametrize(
     ("module", "limit", "value"),
     [
-        (contributions, "_MAX_PLACES", 40),
-        (contributions, "_MAX_ROWS", 30),
-        (shap, "_MAX_TALLIES", 900),
-        (shap, "_MAX_TALLIES", 0),
+        (cache, "_MAX_PLACES", 40),
+        (contributions, "_MAX_VECTORS", 30),
+        (shap, "_MAX_BACKGROUND_MASKS", 900),
+        (shap, "_MAX_BACKGROUND_MASKS", 0),
     ],
 )
 def test_wide_paths_stay_exact_when_memory_runs_out(monkeypatch, module, limit, value):
@@ -172,14 +174,62 @@ def test_values_that_disagree_with_onnxruntime_are_never_returned():
         explainer.attribute(np.ones(1))
 
 
-@pytest.mark.parametrize("most_tallies", [shap._MAX_TALLIES, 0])
-def test_occlusions_shares_give_the_drop_when_one_player_is_replaced(monkeypatch, most_tallies):
-    monkeypatch.setattr(shap, "_MAX_TALLIES", most_tallies)
+@pytest.mark.parametrize("max_masks", [shap._MAX_BACKGROUND_MASKS, 0])
+def test_occlusions_shares_give_the_drop_when_one_player_is_replaced(monkeypatch, max_masks):
+    monkeypatch.setattr(shap, "_MAX_BACKGROUND_MASKS", max_masks)
     random = np.random.default_rng(2)
     graph = graphs.ensemble([graphs.random_tree(random, 6, depth) for depth in range(1, 8)], 6)
     background, rows = small_values(random, 40, 6), small_values(random, 12, 6)
     ensemble = explainer_for(graph, background).model.function("score", None).body
     predict, players = graphs.onnxruntime_function(graph), np.array([0, 1, 2, 1, 3, 4])
-    values = shap.TreeExplainer(ensemble.trees, players, 5, background, weights.occlusion_shares)(rows)
+    values = shap.build_explainer(ensemble.trees, players, 5, background, weights.weights_for_occlusion).values(rows)
     replaced = [[predict(np.where(players == at, background, row)).mean() for at in range(5)] for row in rows]
     np.testing.assert_allclose(values, predict(rows)[:, None] - replaced, atol=5e-6)
+
+
+def slow_tree_shap(tree, record, background, conditions=()):
+    """The kernels' method with sets for masks, and with no cache or fixed point. Every split must be "LEQ"."""
+    values = np.zeros(len(record))
+    if not isinstance(tree, tuple):
+        return values
+    feature, _, threshold, left, right = tree
+    to_left = (*conditions, (feature, threshold, True))
+    to_right = (*conditions, (feature, threshold, False))
+
+    def leftmost(node):
+        return leftmost(node[3]) if isinstance(node, tuple) else node
+
+    def fails(row):
+        return {player for player, limit, is_left in to_right if (row[player] <= limit) != is_left}
+
+    weight = (leftmost(right) - leftmost(left)) / len(background)
+    absent = fails(record)
+    for present in map(fails, background):
+        if not present & absent:
+            orders = math.comb(len(present | absent), len(present))
+            for player in present:
+                values[player] += weight / orders / len(present)
+            for player in absent:
+                values[player] -= weight / orders / len(absent)
+    values += slow_tree_shap(left, record, background, to_left)
+    return values + slow_tree_shap(right, record, background, to_right)
+
+
+def test_the_kernels_equal_their_slow_twin():
+    random = np.random.default_rng(5)
+
+    def grow(depth):
+        if depth == 0:
+            return float(random.normal())
+        return (int(random.integers(5)), "LEQ", float(random.integers(4)), grow(depth - 1), grow(depth - 1))
+
+    tree = grow(5)
+    background, rows = random.integers(5, size=(2, 12, 5)).astype(float)
+    values = explainer_for(graphs.ensemble([tree], 5), background).attribute(rows).values
+    np.testing.assert_allclose(values, [slow_tree_shap(tree, row, background) for row in rows], atol=1e-5)
+
+
+def test_the_worked_example_in_the_kernels_docstring():
+    tree = (0, "LEQ", 0.0, 0.0, (1, "LEQ", 0.0, 0.0, 10.0))
+    explainer = explainer_for(graphs.ensemble([tree], 2), np.array([[0.0, 0.0], [1.0, 0.0]]))
+    np.testing.assert_allclose(explainer.attribute(np.ones(2)).values[0], [2.5, 7.5])

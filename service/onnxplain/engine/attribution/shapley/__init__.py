@@ -1,38 +1,42 @@
-"""Shapley values, with absent players taking the values of each baseline row in turn."""
-
-import math
-from functools import partial
+"""Interventional Shapley values: absent players take the values of each baseline row in turn."""
 
 import numpy as np
 
 from onnxplain.contract.methods import Shapley
-from onnxplain.engine.attribution.question import Estimate, Question
+from onnxplain.engine.attribution import exact
+from onnxplain.engine.attribution.estimate import Estimate
+from onnxplain.engine.attribution.game import AttributionInput
 from onnxplain.engine.attribution.shapley.black_box import explain_black_box
 from onnxplain.engine.attribution.shapley.conditional import explain_conditionally
 from onnxplain.engine.attribution.shapley.enumerated_interactions import enumerate_interactions
-from onnxplain.engine.attribution.shapley.structured import additive_values, require_agreement, tree_explainer
-from onnxplain.engine.model.function import Ensemble
-from onnxplain.engine.trees.interactions import TreeInteractions
-from onnxplain.engine.trees.weights import shapley_shares
+from onnxplain.engine.model.function import Body
 
 
-def shapley(question: Question, options: Shapley) -> Estimate:
-    game, structure, count = question.game, question.game.function.body, len(question.rows)
+def shapley(inputs: AttributionInput, options: Shapley) -> Estimate:
+    may_be_exact = options.algorithm == "auto"
     if options.replacement == "conditional":
-        return explain_conditionally(question, options.budget, may_enumerate=options.algorithm == "auto")
-    if structure is None or options.algorithm == "sampling" or count == 0:
-        if options.interactions:
-            return enumerate_interactions(question, options.budget)
-        return explain_black_box(question, options.budget, may_enumerate=options.algorithm == "auto")
-    columns = game.function.preprocess(question.rows)
-    if isinstance(structure, Ensemble):
-        explainer = tree_explainer(game, structure, shapley_shares)
-        algorithm, values = "tree", explainer(columns)
-        build = partial(TreeInteractions, explainer, len(game.players))
-        pairs = game.cached("interactions", build)(columns) if options.interactions else None
-    else:
-        algorithm, values = "additive", additive_values(game, structure, columns)
-        pairs = np.zeros((count, math.comb(len(game.players), 2))) if options.interactions else None
-    require_agreement(question, structure, columns, game.baseline_value + values.sum(axis=1))
-    exact, model_rows = np.ones(count, bool), np.ones(count, int)
-    return Estimate(values, np.zeros(values.shape), exact, [algorithm] * count, model_rows, interactions=pairs)
+        return explain_conditionally(inputs, options.budget, may_enumerate=may_be_exact)
+    body = inputs.game.function.body
+    table = exact.INTERACTIONS if options.interactions else exact.SHAPLEY
+    if may_be_exact and body is not None and type(body) in table and len(inputs.rows):
+        return _from_body(inputs, body, with_interactions=options.interactions)
+    if options.interactions:
+        return enumerate_interactions(inputs, options.budget)
+    return explain_black_box(inputs, options.budget, may_enumerate=may_be_exact)
+
+
+def _from_body(inputs: AttributionInput, body: Body, *, with_interactions: bool) -> Estimate:
+    game = inputs.game
+    count = len(inputs.rows)
+    columns = inputs.columns()
+    algorithm = exact.SHAPLEY[type(body)]
+    values = algorithm.compute(game, body, columns)
+    exact.require_agreement(inputs, body, columns, game.baseline_value + values.sum(axis=1))
+    return Estimate(
+        values=values,
+        std_errors=np.zeros(values.shape),
+        exact=np.ones(count, bool),
+        algorithms=[algorithm.name] * count,
+        model_rows=np.ones(count, int),
+        interactions=exact.INTERACTIONS[type(body)].compute(game, body, columns) if with_interactions else None,
+    )

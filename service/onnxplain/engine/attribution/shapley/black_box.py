@@ -6,40 +6,70 @@ own coalitions, so that their errors cancel in the mean instead of adding up.
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints
-from onnxplain.engine.attribution.question import Estimate, Game, Question, require_budget, require_finite
-from onnxplain.engine.attribution.shapley.estimators import enumerate_all, regress, sample_orders
-from onnxplain.engine.jit import kernel, one_thread
+from onnxplain.engine.attribution.estimate import Estimate, require_budget, require_finite
+from onnxplain.engine.attribution.game import AttributionInput, Game
+from onnxplain.engine.attribution.shapley.estimators import ValueFunction, Values, enumerate_all, regress, sample_orders
+from onnxplain.engine.jit import one_thread
+from onnxplain.engine.model.mixing import differs, predict_coalitions
 
-# Baseline rows (games), their players (games, k) and coalitions of those (games, coalitions, k), to their worth.
+# Baseline rows (games), their players (games, k) and coalitions of those (games, coalitions, k), to the outputs.
 Play = Callable[[Ints, Ints, Bools], Floats]
 
 _MIN_ORDERS = 32  # fewer pairs of orders than this give no trustworthy standard error
-_MIN_PAIRS_TO_FIT = 3  # for each player; with fewer, orders do better than a regression
+_MIN_PAIRS_TO_FIT = 32
+_MIN_PAIRS_PER_PLAYER = 3  # with fewer, orders do better than a regression
 _MAX_EVALUATIONS = 1 << 13  # in one game; a larger allowance is spent on playing it again
-_CELLS_AT_ONCE = 1 << 19
+_CHUNK_CELLS = 1 << 19
 
 
-def explain_black_box(question: Question, budget: int, *, may_enumerate: bool) -> Estimate:
-    game, count = question.game, len(question.rows)
+class Solution(NamedTuple):
+    """One record's Shapley values."""
+
+    values: Floats
+    variances: Floats
+    is_exact: bool
+    model_rows: int
+
+
+class _Allocation(NamedTuple):
+    rows: Ints  # the baseline row of each game
+    allowance: int  # the evaluations that a game may use. It always gets those for one pair of orders
+
+
+class _Estimator(NamedTuple):
+    cost: int  # in evaluations for each game
+    run: Callable[[ValueFunction, Floats, Floats], Values]
+
+
+def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: bool) -> Estimate:
+    game = inputs.game
+    count = len(inputs.rows)
     values, variances = np.zeros((2, count, len(game.players)))
-    exact, model_rows = np.zeros(count, bool), np.zeros(count, int)
-    for index, record in enumerate(game.function.preprocess(question.rows) if count else ()):
+    exact = np.zeros(count, bool)
+    model_rows = np.zeros(count, int)
+    for index, record in enumerate(inputs.columns()):
         values[index], variances[index], exact[index], model_rows[index] = solve(
             partial(play_games, game, record),
             differing_players(game, record),
             game.baseline_outputs,
-            question.outputs[index],
+            inputs.outputs[index],
             budget=budget,
             may_enumerate=may_enumerate,
-            random=np.random.default_rng(question.seed),
+            random=inputs.random(),
         )
     require_finite(values + variances)
-    algorithms = ["enumeration" if flag else "sampling" for flag in exact]
-    return Estimate(values, np.sqrt(variances), exact, algorithms, model_rows)
+    return Estimate(
+        values=values,
+        std_errors=np.sqrt(variances),
+        exact=exact,
+        algorithms=["enumeration" if is_exact else "sampling" for is_exact in exact],
+        model_rows=model_rows,
+    )
 
 
 @one_thread
@@ -52,38 +82,37 @@ def solve(
     budget: int,
     may_enumerate: bool,
     random: np.random.Generator,
-) -> tuple[Floats, Floats, bool, int]:
-    """Return one record's values, their variances, whether they are exact, and the model rows spent.
+) -> Solution:
+    """Play one record's games, those of the same size together, and average them.
 
     `active` is (baseline rows, players), `empty` holds the rows' outputs, and `full` is the record's.
     """
-    sizes, spare = active.sum(axis=1), budget - 1
-    exact = bool(may_enumerate and rows_to_enumerate(sizes) <= budget)
-    rows, allowance = (np.arange(len(active)), spare) if exact else _share_out(sizes, spare, random)
+    sizes = active.sum(axis=1)
+    is_exact = bool(may_enumerate and rows_to_enumerate(sizes) <= budget)
+    if is_exact:
+        rows, allowance = _Allocation(np.arange(len(active)), budget - 1)
+    else:
+        rows, allowance = _allocate(sizes, budget - 1, random)
     values, variances = np.zeros((2, len(rows), active.shape[1]))
-    spent = 1
+    model_rows = 1
     for size in np.unique(sizes[rows][sizes[rows] > 0]).tolist():
-        if size == 1 or (may_enumerate and 2**size - 2 <= allowance):
-            cost, estimator = 2**size - 2, partial(enumerate_all, players=size)
-        elif allowance // 2 >= max(_MIN_PAIRS_TO_FIT * size, 32):
-            cost, estimator = allowance // 2 * 2, partial(regress, players=size, pairs=allowance // 2, random=random)
-        else:
-            pairs = max(1, allowance // (2 * size - 2))
-            cost, estimator = pairs * (2 * size - 2), partial(sample_orders, players=size, pairs=pairs, random=random)
-        alike = np.flatnonzero(sizes[rows] == size)
-        at_once = max(1, _CELLS_AT_ONCE // (max(cost, 1) * active.shape[1]))
-        for games in np.split(alike, range(at_once, len(alike), at_once)):
+        estimator = _choose_estimator(size, allowance, random, may_enumerate=may_enumerate)
+        same_size = np.flatnonzero(sizes[rows] == size)
+        chunk_size = max(1, _CHUNK_CELLS // (max(estimator.cost, 1) * active.shape[1]))
+        for start in range(0, len(same_size), chunk_size):
+            games = same_size[start : start + chunk_size]
             players = np.nonzero(active[rows[games]])[1].reshape(len(games), size)
+            value_function = partial(play, rows[games], players)
             with np.errstate(invalid="ignore"):
-                found = estimator(partial(play, rows[games], players), empty[rows[games]], np.full(len(games), full))
-            values[games[:, None], players], variances[games[:, None], players] = found
-        spent += cost * len(alike)
+                found = estimator.run(value_function, empty[rows[games]], np.full(len(games), full))
+            values[games[:, None], players] = found.values
+            variances[games[:, None], players] = found.variances
+        model_rows += estimator.cost * len(same_size)
     if len(rows) < len(active):
-        return *_from_a_sample(values, empty[rows], empty.mean()), False, spent
-    # A game with one pair of orders has no variance of its own. The spread among such games overstates it.
-    lone = np.isnan(variances).any(axis=1)
-    spread = lone.sum() * values[lone].var(axis=0, ddof=1) if lone.sum() > 1 else (values[lone] ** 2).sum(axis=0)
-    return values.mean(axis=0), (variances[~lone].sum(axis=0) + spread) / len(rows) ** 2, exact, spent
+        mean = _mean_of_sample(values, empty[rows], empty.mean())
+    else:
+        mean = _mean_of_all(values, variances)
+    return Solution(values=mean.values, variances=mean.variances, is_exact=is_exact, model_rows=model_rows)
 
 
 def rows_to_enumerate(sizes: Ints) -> float:
@@ -91,56 +120,66 @@ def rows_to_enumerate(sizes: Ints) -> float:
     return float(1 + (np.exp2(sizes.clip(1, 60)) - 2).sum())
 
 
-def _share_out(sizes: Ints, budget: int, random: np.random.Generator) -> tuple[Ints, int]:
+def _allocate(sizes: Ints, budget: int, random: np.random.Generator) -> _Allocation:
     """Choose the baseline rows to play against, and the evaluations that each game may use."""
     one_pair = 2 * (sizes.clip(min=1) - 1)
     require_budget(budget + 1, 1 + _MIN_ORDERS * int(one_pair.max()), "a trustworthy standard error")
     if one_pair.sum() > budget:
-        return random.choice(len(sizes), budget // one_pair.max(), replace=False), 0
+        return _Allocation(random.choice(len(sizes), budget // one_pair.max(), replace=False), 0)
     allowance = budget // len(sizes)
-    repeats = max(1, allowance // max(_MAX_EVALUATIONS, 4 * _MIN_PAIRS_TO_FIT * int(sizes.max())))
+    repeats = max(1, allowance // max(_MAX_EVALUATIONS, 4 * _MIN_PAIRS_PER_PLAYER * int(sizes.max())))
+    rows = np.tile(np.arange(len(sizes)), repeats)
     # Where the widest games need more than an even share for their one pair, no game may take a second.
-    return np.tile(np.arange(len(sizes)), repeats), allowance // repeats if allowance >= one_pair.max() else 0
+    return _Allocation(rows, allowance // repeats if allowance >= one_pair.max() else 0)
 
 
-def _from_a_sample(values: Floats, outputs: Floats, mean_output: float) -> tuple[Floats, Floats]:
-    """Average over sampled baseline rows, correcting by regression for how far their outputs are from typical."""
-    count, spread, centred = len(values), outputs - outputs.mean(), values - values.mean(axis=0)
-    squares, gap = spread @ spread or np.inf, mean_output - outputs.mean()
-    slopes = spread @ centred / squares
-    noise = ((centred - np.outer(spread, slopes)) ** 2).sum(axis=0) / (count - 2)
-    return values.mean(axis=0) + slopes * gap, noise * (1 / count + gap**2 / squares)
+def _choose_estimator(players: int, allowance: int, random: np.random.Generator, *, may_enumerate: bool) -> _Estimator:
+    coalitions = 2**players - 2
+    if players == 1 or (may_enumerate and coalitions <= allowance):
+        return _Estimator(coalitions, partial(enumerate_all, players=players))
+    pairs = allowance // 2
+    if pairs >= max(_MIN_PAIRS_PER_PLAYER * players, _MIN_PAIRS_TO_FIT):
+        return _Estimator(2 * pairs, partial(regress, players=players, pairs=pairs, random=random))
+    pair_cost = 2 * players - 2
+    pairs = max(1, allowance // pair_cost)
+    return _Estimator(pairs * pair_cost, partial(sample_orders, players=players, pairs=pairs, random=random))
+
+
+def _mean_of_all(values: Floats, variances: Floats) -> Values:
+    """Average over games against every baseline row."""
+    # A game with one pair of orders has no variance of its own. The spread among such games overstates it.
+    lacks_variance = np.isnan(variances).any(axis=1)
+    lacking = values[lacks_variance]
+    spread = len(lacking) * lacking.var(axis=0, ddof=1) if len(lacking) > 1 else (lacking**2).sum(axis=0)
+    return Values(values.mean(axis=0), (variances[~lacks_variance].sum(axis=0) + spread) / len(values) ** 2)
+
+
+def _mean_of_sample(values: Floats, outputs: Floats, mean_output: float) -> Values:
+    """Average over sampled baseline rows, with their outputs as a control variate: the mean of all is known."""
+    count = len(values)
+    centred_outputs = outputs - outputs.mean()
+    centred_values = values - values.mean(axis=0)
+    squares = centred_outputs @ centred_outputs or np.inf
+    slopes = centred_outputs @ centred_values / squares
+    noise = ((centred_values - np.outer(centred_outputs, slopes)) ** 2).sum(axis=0) / (count - 2)
+    gap = mean_output - outputs.mean()
+    return Values(values.mean(axis=0) + slopes * gap, noise * (1 / count + gap**2 / squares))
 
 
 def differing_players(game: Game, record: Columns) -> Bools:
-    baseline = game.baseline_columns
-    rows, columns = np.nonzero((baseline != record) & ((baseline == baseline) | (record == record)))
-    active = np.zeros((len(baseline), len(game.players)), bool)
+    """Return (baseline rows, players): where each row differs from the record."""
+    rows, columns = np.nonzero(differs(game.baseline_columns, record))
+    active = np.zeros((len(game.baseline), len(game.players)), bool)
     active[rows, game.column_players[columns]] = True
     return active
 
 
 def play_games(game: Game, record: Columns, rows: Ints, players: Ints, coalitions: Bools) -> Floats:
-    slots = np.zeros((len(rows), len(game.players)), np.uint32)  # a player that does not differ may follow any other
-    np.put_along_axis(slots, players, np.arange(players.shape[1]), axis=1)
-    # As whole numbers of the same width, one compiled kernel serves many types.
-    bits = np.dtype(f"u{record.itemsize}")
-    columns = (record.view(bits), game.baseline_columns[rows].view(bits))
-    mixed = _mix(
-        *columns, np.ascontiguousarray(slots[:, game.column_players]), np.require(coalitions, None, ["C", "W"])
+    """The `Play` of one record."""
+    # Each player's position in its game's coalitions. One that does not differ may follow any other.
+    positions = np.zeros((len(rows), len(game.players)), np.uint32)
+    np.put_along_axis(positions, players, np.arange(players.shape[1]), axis=1)
+    predict = game.function.predict_preprocessed
+    return predict_coalitions(
+        predict, record, game.baseline_columns[rows], positions[:, game.column_players], coalitions
     )
-    return game.function.predict_preprocessed(mixed.view(record.dtype)).reshape(coalitions.shape[:2])
-
-
-@kernel
-def _mix(record: Columns, baseline: Columns, slots: Ints, coalitions: Bools) -> Columns:
-    """Take each column from the record where its player is in the coalition, and else from the game's row."""
-    games, count, _ = coalitions.shape
-    mixed = np.empty((games * count, len(record)), record.dtype)
-    for game in range(games):
-        for index in range(count):
-            for column in range(len(record)):
-                theirs = baseline[game, column]
-                takes = coalitions[game, index, slots[game, column]]
-                mixed[game * count + index, column] = theirs ^ ((theirs ^ record[column]) * takes)
-    return mixed

@@ -1,62 +1,72 @@
-"""Shapley values of several games at once, from the worth of their coalitions alone. None of these is biased.
+"""Shapley values of several games at once, from their value functions alone. None of these estimators is biased.
 
-Each takes `worth`, from coalitions (games, coalitions, players) to values (games, coalitions), and each game's
-worth when `empty` and `full`. Each returns the values and their variances, both (games, players).
+Each takes a value function, from coalitions (games, coalitions, players) to values (games, coalitions), and each
+game's value when `empty` and when `full`.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.jit import kernel
-from onnxplain.engine.trees.weights import order_shares
+from onnxplain.engine.trees.weights import shapley_weights
 
-Worth = Callable[[Bools], Floats]
+ValueFunction = Callable[[Bools], Floats]
 
-_COALITIONS_AT_ONCE = 1 << 13
+_CHUNK_COALITIONS = 1 << 13
 
 
-def enumerate_all(worth: Worth, empty: Floats, full: Floats, players: int) -> tuple[Floats, Floats]:
+class Values(NamedTuple):
+    """Shapley values and their variances. The last axis of each is the players."""
+
+    values: Floats
+    variances: Floats
+
+
+def enumerate_all(value_function: ValueFunction, empty: Floats, full: Floats, players: int) -> Values:
     """Weigh every coalition: 2^players − 2 evaluations a game."""
-    shares = order_shares(players)
+    by_size = shapley_weights(players)
     values = np.repeat((full - empty)[:, None] / players, players, axis=1)
-    for start in range(1, 2**players - 1, _COALITIONS_AT_ONCE):
-        numbers = np.arange(start, min(start + _COALITIONS_AT_ONCE, 2**players - 1))
+    for start in range(1, 2**players - 1, _CHUNK_COALITIONS):
+        numbers = np.arange(start, min(start + _CHUNK_COALITIONS, 2**players - 1))
         coalitions = (numbers[:, None] >> np.arange(players)) & 1 == 1
         sizes = coalitions.sum(axis=1, keepdims=True)
-        weights = np.where(coalitions, shares[sizes, players - sizes], -shares[players - sizes, sizes])
-        gains = worth(np.broadcast_to(coalitions, (len(empty), *coalitions.shape))) - empty[:, None]
+        weights = np.where(coalitions, by_size[sizes, players - sizes], -by_size[players - sizes, sizes])
+        gains = value_function(np.broadcast_to(coalitions, (len(empty), *coalitions.shape))) - empty[:, None]
         values += gains @ weights
-    return values, np.zeros_like(values)
+    return Values(values, np.zeros_like(values))
 
 
 def sample_orders(
-    worth: Worth, empty: Floats, full: Floats, players: int, pairs: int, random: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Add the players in random orders, each also reversed: 2 (players − 1) evaluations a pair.
+    value_function: ValueFunction, empty: Floats, full: Floats, players: int, pairs: int, random: np.random.Generator
+) -> Values:
+    """Sample permutations, each with its reverse (antithetic sampling): 2 (players − 1) evaluations a pair.
 
     One pair gives no variance, so that is NaN.
     """
     games = len(empty)
     ranks = random.permuted(np.broadcast_to(np.arange(players, dtype=np.int16), (games, pairs, players)), axis=2)
     leading = ranks[:, :, None, :] < np.arange(1, players, dtype=np.int16)[:, None]
-    leads = _leads(worth, leading.reshape(games, -1, players)).reshape(games, pairs, -1)
+    leads = _leads(value_function, leading.reshape(games, -1, players)).reshape(games, pairs, -1)
     ends = np.broadcast_to((full - empty)[:, None, None] / 2, (games, pairs, 1))
     gains = np.take_along_axis(np.diff(leads, axis=2, prepend=-ends, append=ends), ranks, axis=2)
-    return gains.mean(axis=1), gains.var(axis=1, ddof=1) / pairs if pairs > 1 else np.full((games, players), np.nan)
+    variances = gains.var(axis=1, ddof=1) / pairs if pairs > 1 else np.full((games, players), np.nan)
+    return Values(gains.mean(axis=1), variances)
 
 
 def regress(
-    worth: Worth, empty: Floats, full: Floats, players: int, pairs: int, random: np.random.Generator
-) -> tuple[Floats, Floats]:
+    value_function: ValueFunction, empty: Floats, full: Floats, players: int, pairs: int, random: np.random.Generator
+) -> Values:
     """Fit a linear game to random coalitions of uniform size and their complements: 2 evaluations a pair.
 
     Kernel SHAP's fit is slightly biased, and a bias does not average away over baseline rows. So here the fit is
     only a control variate: each pair's residual under the fit to the *other* pairs corrects it, without bias.
     """
-    games, total = len(empty), (full - empty)[:, None]
+    games = len(empty)
+    total = (full - empty)[:, None]
     sizes = random.integers(1, players, (games, pairs))
     coalitions = _draw(sizes, random.random((games, pairs, players), np.float32))
     fraction = sizes / players
@@ -64,7 +74,7 @@ def regress(
     scale = 1 / np.sqrt(sizes * (1 - fraction))
     design = coalitions - fraction[..., None]
     design *= scale[..., None]
-    target = (_leads(worth, coalitions) - (fraction - 0.5) * total) * scale
+    target = (_leads(value_function, coalitions) - (fraction - 0.5) * total) * scale
     # Adding a constant fills the direction that centring removed; the tiny ridge serves an unlucky draw.
     solved = design @ np.linalg.inv(design.mT @ design + 1 + 1e-9 * np.eye(players))
     fit = np.vecmat(target, solved)
@@ -73,12 +83,12 @@ def regress(
     correction = (players - 1) * np.vecmat(left_out, design) / pairs
     values = total / players + fit + correction - np.vecmat(left_out, solved) / pairs
     squares = (players - 1) ** 2 * np.vecmat(left_out**2, np.square(design, out=design)) / pairs
-    return values, (squares - correction**2).clip(min=0) / (pairs - 1)
+    return Values(values, (squares - correction**2).clip(min=0) / (pairs - 1))
 
 
-def _leads(worth: Worth, coalitions: Bools) -> Floats:
+def _leads(value_function: ValueFunction, coalitions: Bools) -> Floats:
     """Return half of each coalition's lead over its complement, which is all that Shapley values depend on."""
-    both = worth(np.concatenate([coalitions, ~coalitions], axis=1))
+    both = value_function(np.concatenate([coalitions, ~coalitions], axis=1))
     return (both[:, : coalitions.shape[1]] - both[:, coalitions.shape[1] :]) / 2
 
 

@@ -1,0 +1,83 @@
+"""Exact values from a function's body, with no model rows but the record's own.
+
+Each method has a table from a body's type to its algorithm. A body that is not in the table is a black box to it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxplain.engine.arrays import Columns, Floats
+from onnxplain.engine.attribution.game import AttributionInput, Game
+from onnxplain.engine.model.function import Additive, Body, Ensemble
+from onnxplain.engine.model.structure import TOLERANCE
+from onnxplain.engine.trees.interactions import build_interactions
+from onnxplain.engine.trees.shap import TreeExplainer, build_explainer
+from onnxplain.engine.trees.weights import MethodWeights, weights_for_occlusion, weights_for_shapley
+from onnxplain.errors import Fault, InvalidRecords
+
+
+class ExactAlgorithm(NamedTuple):
+    name: str  # as a result's provenance gives it
+    compute: Callable[[Game, Any, Columns], Floats]  # from a game, its body and the records' columns
+
+
+def _tree_explainer(game: Game, ensemble: Ensemble, weights: Callable[[int], MethodWeights]) -> TreeExplainer:
+    return game.cached(
+        weights,
+        lambda: build_explainer(ensemble.trees, game.column_players, len(game.players), game.baseline_columns, weights),
+    )
+
+
+def _tree_shapley(game: Game, ensemble: Ensemble, columns: Columns) -> Floats:
+    return _tree_explainer(game, ensemble, weights_for_shapley).values(columns)
+
+
+def _tree_occlusion(game: Game, ensemble: Ensemble, columns: Columns) -> Floats:
+    return _tree_explainer(game, ensemble, weights_for_occlusion).values(columns)
+
+
+def _tree_interactions(game: Game, ensemble: Ensemble, columns: Columns) -> Floats:
+    explainer = _tree_explainer(game, ensemble, weights_for_shapley)
+    return game.cached("interactions", lambda: build_interactions(explainer)).values(columns)
+
+
+def _additive_values(game: Game, additive: Additive, columns: Columns) -> Floats:
+    """In a sum, each term's value is its distance from its mean over the baseline, by either method."""
+    means = game.cached("baseline_means", lambda: game.baseline_columns.mean(axis=0, dtype=np.float64))
+    values = np.zeros((len(game.players), len(columns)))
+    np.add.at(values, game.column_players, ((columns - means) * additive.weights).T)
+    return np.ascontiguousarray(values.T)
+
+
+def _no_interactions(game: Game, additive: Additive, columns: Columns) -> Floats:
+    return np.zeros((len(columns), math.comb(len(game.players), 2)))
+
+
+SHAPLEY: dict[type, ExactAlgorithm] = {
+    Ensemble: ExactAlgorithm("tree", _tree_shapley),
+    Additive: ExactAlgorithm("additive", _additive_values),
+}
+INTERACTIONS: dict[type, ExactAlgorithm] = {
+    Ensemble: ExactAlgorithm("tree", _tree_interactions),
+    Additive: ExactAlgorithm("additive", _no_interactions),
+}
+OCCLUSION: dict[type, ExactAlgorithm] = {
+    Ensemble: ExactAlgorithm("tree", _tree_occlusion),
+    Additive: ExactAlgorithm("additive", _additive_values),
+}
+
+
+def require_agreement(inputs: AttributionInput, body: Body, columns: Columns, outputs: Floats) -> None:
+    """The body was checked against onnxruntime at upload. This checks its `outputs` on the very records at hand."""
+    game = inputs.game
+    baseline_size = game.cached("baseline_size", lambda: np.mean(body.size(game.baseline_columns)))
+    agrees = np.abs(outputs - inputs.outputs) <= TOLERANCE * (body.size(columns) + baseline_size) + 1e-6
+    if not agrees.all():
+        message = (
+            "The exact values disagree with onnxruntime here. "
+            'Ask for "method": {"name": "shapley", "algorithm": "sampling"}, and report this.'
+        )
+        raise InvalidRecords([Fault(message, row) for row in np.flatnonzero(~agrees).tolist()])
