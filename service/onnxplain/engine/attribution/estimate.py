@@ -53,7 +53,7 @@ def join_estimates(estimates: Sequence[Estimate], order: Ints) -> Estimate:
         return np.concatenate(parts)[order]
 
     def perturbed(index: int) -> Rows:
-        estimate, own_index = sources[order[index]]
+        estimate, own_index = sources[int(order[index])]
         assert estimate.perturbed is not None
         return estimate.perturbed(own_index)
 

@@ -1,22 +1,20 @@
 """Cut a graph after its preprocessing, and recognise trees or a weighted sum in what follows.
 
 The lineage proves the form. Its constants are then measured from onnxruntime, not worked out from each exporter's
-conventions, and the whole is held against onnxruntime before it is trusted.
+conventions, and the whole is checked against onnxruntime before it is trusted.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnxplain.engine.arrays import Columns, Floats, Ints
-from onnxplain.engine.model.function import Additive, Ensemble
+from onnxplain.engine.model.function import Additive, Body, Ensemble
+from onnxplain.engine.model.mixing import PredictColumns
 from onnxplain.engine.model.onnx.graph import Graph, Port, reads
 from onnxplain.engine.model.onnx.lineage import Lineage
 from onnxplain.engine.model.onnx.runtime import Feed
 from onnxplain.engine.trees.ensemble import Trees, matching_range, reach_leaves
-
-Finish = Callable[[Columns], Floats]
 
 # onnxruntime sums in float32; this allows for that, relative to the size of what is summed.
 TOLERANCE = 2e-5
@@ -25,7 +23,7 @@ _BOUNDARY_ROWS = 600
 
 @dataclass(frozen=True)
 class PreprocessingBoundary:
-    """The last tensors in which every column follows one feature. Side by side, they are the prepared columns."""
+    """The last tensors in which every column follows one feature. Side by side, they are the preprocessed columns."""
 
     ports: list[Port]
     feature_of_column: Ints
@@ -35,7 +33,8 @@ class PreprocessingBoundary:
         return sum(port.width for port in self.ports[: names.index(tensor)])
 
     def feed(self, columns: Columns) -> Feed:
-        feed, start = {}, 0
+        feed = {}
+        start = 0
         for port in self.ports:
             block = np.ascontiguousarray(columns[:, start : start + port.width], port.dtype)
             feed[port.name] = block.reshape(len(columns), *port.shape)
@@ -48,20 +47,19 @@ def find_boundary(graph: Graph, lineage: Lineage, tensor: str) -> PreprocessingB
     after = graph.ancestors([tensor], stop=separable)
     names = list(dict.fromkeys(name for node in after for name in reads(node) if name in separable))
     for name in names:
-        value, tags = lineage.values[name], lineage.tags[name]
+        value = lineage.values[name]
+        tags = lineage.tags[name]
         if not isinstance(value, np.ndarray) or value.dtype.kind == "O" or value.shape[:1] != (lineage.rows,):
             return None
         if (tags != tags[0]).any():
             return None
     ports = [Port(name, lineage.values[name].dtype, lineage.values[name].shape[1:]) for name in names]
-    return (
-        PreprocessingBoundary(ports, np.concatenate([lineage.tags[name][0].ravel() // 2 for name in names]))
-        if names
-        else None
-    )
+    if not names:
+        return None
+    return PreprocessingBoundary(ports, np.concatenate([lineage.tags[name][0].ravel() // 2 for name in names]))
 
 
-def measure_additive(predict_preprocessed: Finish, columns: Columns) -> Additive | None:
+def measure_additive(predict_preprocessed: PredictColumns, columns: Columns) -> Additive | None:
     """Read each weight from a row that is zero but for one huge value, beside which the offset's rounding is lost."""
     huge = np.exp2(24 + np.ceil(np.log2(np.abs(columns.astype(np.float64)).max(axis=0).clip(min=1))))
     offset = predict_preprocessed(np.zeros((1, columns.shape[1])))[0]
@@ -71,13 +69,15 @@ def measure_additive(predict_preprocessed: Finish, columns: Columns) -> Additive
     return additive if agrees(additive, columns, predict_preprocessed(columns)) else None
 
 
-def measure_ensemble(trees: Trees, predict_preprocessed: Finish, columns: Columns) -> Ensemble | None:
+def measure_ensemble(trees: Trees, predict_preprocessed: PredictColumns, columns: Columns) -> Ensemble | None:
     """Find which of the leaves' targets the output follows, with what factor and offset."""
     columns = np.concatenate([columns, _boundary_rows(trees, columns)])
     outputs = predict_preprocessed(columns)
     leaves = reach_leaves(trees, trees.roots, columns.astype(np.float64))
     targets = list(trees.value.T[::-1])
-    for value in targets + ([targets[0] - targets[1]] if len(targets) == 2 else []):
+    if len(targets) == 2:
+        targets.append(targets[0] - targets[1])
+    for value in targets:
         sums = value[leaves].sum(axis=1)
         spread = sums - sums.mean()
         if spread.any() or not trees._replace(value=value).leaf_ranges().any():
@@ -90,10 +90,10 @@ def measure_ensemble(trees: Trees, predict_preprocessed: Finish, columns: Column
     return None
 
 
-def agrees(structure: Ensemble | Additive, columns: Columns, outputs: Floats, own: Floats | None = None) -> bool:
-    own = structure.predict(columns) if own is None else own
+def agrees(body: Body, columns: Columns, outputs: Floats, own: Floats | None = None) -> bool:
+    own = body.predict(columns) if own is None else own
     # A quarter of the tolerance, since `size` is an upper bound.
-    return bool((np.abs(own - outputs) <= TOLERANCE / 4 * structure.size(columns) + 1e-7).all())
+    return bool((np.abs(own - outputs) <= TOLERANCE / 4 * body.size(columns) + 1e-7).all())
 
 
 def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
@@ -105,7 +105,8 @@ def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
 
 def _boundary_rows(trees: Trees, columns: Columns) -> Columns:
     """Return rows that reach chosen leaves by a hair at every split, and copies of them with values missing."""
-    random, leaves = np.random.default_rng(0), np.flatnonzero(trees.right < 0)
+    random = np.random.default_rng(0)
+    leaves = np.flatnonzero(trees.right < 0)
     extremes = leaves[np.concatenate([trees.value[leaves].argmin(axis=0), trees.value[leaves].argmax(axis=0)])]
     aims = np.concatenate([extremes, random.choice(leaves, _BOUNDARY_ROWS)])
     rows = columns[random.integers(len(columns), size=len(aims))]
@@ -118,7 +119,8 @@ def _boundary_rows(trees: Trees, columns: Columns) -> Columns:
         low = np.where(low > bound, np.nextafter(low, -np.inf), low)
         high = np.nextafter(low, np.inf)
     else:
-        low, high = np.floor(bound), np.floor(bound) + 1
+        low = np.floor(bound)
+        high = low + 1
     nodes = trees.roots[np.searchsorted(trees.roots, aims, side="right") - 1]
     while len(moving := np.flatnonzero(nodes != aims)):
         at = nodes[moving]

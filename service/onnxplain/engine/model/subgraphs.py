@@ -33,7 +33,10 @@ class SubgraphRunner:
         self, graph: Graph, lineage: Lineage, features: Features, trees: dict[str, Trees], batch: int | None
     ) -> None:
         """`trees` holds each tree operator's trees, by the name of its first output."""
-        self.graph, self.lineage, self.features, self.batch = graph, lineage, features, batch
+        self.graph = graph
+        self.lineage = lineage
+        self.features = features
+        self.batch = batch
         self._trees = trees
         self._sessions: dict[tuple[Any, ...], Session] = {}
 
@@ -49,46 +52,49 @@ class SubgraphRunner:
         runner = self.values(tensor)
         return lambda rows: runner(rows).astype(np.float64)
 
-    def predictor(self, reading: OutputReader) -> Predict:
-        table = self.table(reading.tensor)
-        return lambda rows: reading.read(table(rows))
+    def predictor(self, reader: OutputReader) -> Predict:
+        table = self.table(reader.tensor)
+        return lambda rows: reader.read(table(rows))
 
-    def has_form(self, reading: OutputReader) -> bool:
+    def has_form(self, reader: OutputReader) -> bool:
         """Does the wiring show trees or a weighted sum?"""
-        tags = set(np.unique(self.lineage.tags.get(reading.tensor, CONSTANT)).tolist())
-        return reading.is_linear and (min(tags) >= ADDITIVE or tags <= {TREES, CONSTANT})
+        tags = set(np.unique(self.lineage.tags.get(reader.tensor, CONSTANT)).tolist())
+        return reader.is_linear and (min(tags) >= ADDITIVE or tags <= {TREES, CONSTANT})
 
-    def function(self, reading: OutputReader, probes: Rows) -> Function:
+    def function(self, reader: OutputReader, probes: Rows) -> Function:
         """Return the function with all the structure that holds on the probe rows."""
-        predict = self.predictor(reading)
+        predict = self.predictor(reader)
         opaque = Function.opaque(predict, len(self.features))
-        cut = None if self.batch else find_boundary(self.graph, self.lineage, reading.tensor)
-        if cut is None:
+        boundary = None if self.batch else find_boundary(self.graph, self.lineage, reader.tensor)
+        if boundary is None:
             return opaque
         try:
-            preprocess = self._preparer(cut)
-            rest = self._runner(cut.ports, [reading.tensor], cut.feed)
+            preprocess = self._preprocessor(boundary)
+            rest = self._runner(boundary.ports, [reader.tensor], boundary.feed)
             split = Function(
-                predict, preprocess, lambda columns: reading.read(rest(columns).astype(float)), cut.feature_of_column
+                predict=predict,
+                preprocess=preprocess,
+                predict_preprocessed=lambda columns: reader.read(rest(columns).astype(float)),
+                feature_of_column=boundary.feature_of_column,
             )
             if not _splits_cleanly(split, probes):
                 return opaque
-            monotone = monotone_features(self.lineage, [port.name for port in cut.ports], len(self.features))
-            return replace(split, body=self._structure(reading, cut, split, probes), monotone=monotone)
+            monotone = monotone_features(self.lineage, [port.name for port in boundary.ports], len(self.features))
+            return replace(split, body=self._body(reader, boundary, split, probes), monotone=monotone)
         except ModelFailed:
             return opaque
 
-    def _preparer(self, cut: PreprocessingBoundary) -> Callable[[Rows], Columns]:
-        if len(cut.ports) == 1 and cut.ports == self.features.ports:  # there is no preprocessing
-            return lambda rows: rows.astype(cut.ports[0].dtype)
-        return self._runner(self.features.ports, [port.name for port in cut.ports], self.features.feed)
+    def _preprocessor(self, boundary: PreprocessingBoundary) -> Callable[[Rows], Columns]:
+        if len(boundary.ports) == 1 and boundary.ports == self.features.ports:  # there is no preprocessing
+            return lambda rows: rows.astype(boundary.ports[0].dtype)
+        return self._runner(self.features.ports, [port.name for port in boundary.ports], self.features.feed)
 
-    def _structure(
-        self, reading: OutputReader, cut: PreprocessingBoundary, split: Function, probes: Rows
+    def _body(
+        self, reader: OutputReader, boundary: PreprocessingBoundary, split: Function, probes: Rows
     ) -> Body | None:
-        if not self.has_form(reading):
+        if not self.has_form(reader):
             return None
-        after = self.graph.ancestors([reading.tensor], stop=[port.name for port in cut.ports])
+        after = self.graph.ancestors([reader.tensor], stop=[port.name for port in boundary.ports])
         operators = [node for node in after if node.op_type in TREE_OPERATORS]
         with np.errstate(all="ignore"):
             if not operators:
@@ -99,7 +105,7 @@ class SubgraphRunner:
                     return None
                 if not 0 <= part.column.min() <= part.column.max() < self.lineage.tags[node.input[0]][0].size:
                     raise InvalidModel("A tree tests a column that its input does not have. Export the model again.")
-            trees = join(parts, [cut.start(node.input[0]) for node in operators])
+            trees = join(parts, [boundary.start(node.input[0]) for node in operators])
             return measure_ensemble(trees, split.predict_preprocessed, split.preprocess(probes))
 
     def _runner(self, ports: Sequence[Port], outputs: list[str], feed: Callable[[NDArray[Any]], Feed]) -> Runner:
@@ -111,7 +117,8 @@ class SubgraphRunner:
 
 def _splits_cleanly(function: Function, probes: Rows) -> bool:
     """Is the cut graph the whole one, and does mixing two rows' columns equal mixing their features?"""
-    columns, others = function.preprocess(probes), np.roll(np.arange(len(probes)), 1)
+    columns = function.preprocess(probes)
+    others = np.roll(np.arange(len(probes)), 1)
     own = np.random.default_rng(0).random(probes.shape) < 0.5
     mixed = np.where(own[:, function.feature_of_column], columns, columns[others])
     if not np.array_equal(function.preprocess(np.where(own, probes, probes[others])), mixed, equal_nan=True):

@@ -89,7 +89,7 @@ def lay_out_splits(trees: Trees, column_players: Ints) -> Splits:
 
 
 @inline_kernel
-def _copy_test(trees: Trees, node: int, split: Any) -> None:
+def _copy_test(trees: Trees, node: Any, split: Any) -> None:
     split.node = node
     split.column = trees.column[node]
     split.threshold = trees.threshold[node]

@@ -98,7 +98,9 @@ class Head:
         if self.link is None or self.classes is None:
             return OutputReader(own.tensor, lambda table: logit(own.read(table)), is_linear=False)
         raw = self.tensors.raw if self.kind == "probability" and self.tensors.raw else own.tensor
-        link, count, column = self.link, len(self.classes), self._column(label)
+        link = self.link
+        count = len(self.classes)
+        column = self._column(label)
         if scale == "score":
             return OutputReader(raw, own.read)
         if scale == "logit":
@@ -173,7 +175,8 @@ def _raw_scores(graph: Graph, output: str) -> str | None:
     links = [node for node in graph.ancestors([output]) if _is_link(node)]
     if not links:
         return None
-    link, inputs = links[-1], {value.name for value in graph.inputs}
+    link = links[-1]
+    inputs = {value.name for value in graph.inputs}
     after = graph.ancestors([output], stop=link.output)
     if any(node.op_type not in _AFTER_LINK | {"Constant"} or inputs.intersection(reads(node)) for node in after):
         return None
@@ -206,7 +209,8 @@ def _labels(graph: Graph, labelled: list[onnx.NodeProto]) -> list[Label] | None:
 def _matching_link(raw: Floats, output: Floats, tolerance: float) -> Activation | None:
     count = output.shape[1]
     links: list[Activation] = ["sigmoid"] if raw.shape[1] == count or max(count, raw.shape[1]) <= 2 else []
-    links += ["softmax"] if raw.shape[1] == count > 1 else []
+    if raw.shape[1] == count > 1:
+        links.append("softmax")
     for link in links:
         implied = np.column_stack([SIGMOID.value(_log_odds(link, raw, column, count)) for column in range(count)])
         if np.allclose(implied, output, rtol=0, atol=tolerance):
