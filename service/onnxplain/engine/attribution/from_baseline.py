@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
-from onnxplain.contract.base import Scale
+from onnxplain.contract.base import Label, Scale
 from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.attribution.estimate import Estimate, join_estimates
 from onnxplain.engine.attribution.game import AttributionInput, FeatureScales, Game, Players
@@ -66,12 +66,12 @@ def _run_on_scale(
     model: Model, options: AttributionOptions, rows: Rows, baseline: Baseline | None, scale: Scale
 ) -> _Run:
     """Use the game that the model keeps, and with it whatever earlier requests worked out."""
-    key = ("game", scale, options.class_, None if baseline is None else baseline.hash, options.grouped)
-    game = model.cached(key, lambda: _new_game(model, options, model.function(scale, options.class_), baseline, scale))
+    key = (scale, options.class_, baseline, options.grouped)
+    game = model.cached(_game_on_scale, *key)
     kept_before = len(game.kept)
     run = _run(game, options, rows, scale)
     if len(game.kept) > kept_before:
-        model.update_size(key)
+        model.update_size(_game_on_scale, *key)
     return run
 
 
@@ -81,7 +81,7 @@ def _run_on_losses(model: Model, options: AttributionOptions, rows: Rows, baseli
     runs = []
     positions = []
     for label in dict.fromkeys(labels) or [0]:  # With no records, any label gives the result its shape.
-        game = _new_game(model, options, loss_function(model, label), baseline, "loss")
+        game = _new_game(model, loss_function(model, label), baseline, "loss", options.grouped)
         records = np.flatnonzero([other == label for other in labels])
         try:
             runs.append(_run(game, options, rows[records], "loss"))
@@ -98,14 +98,16 @@ def _run_on_losses(model: Model, options: AttributionOptions, rows: Rows, baseli
     )
 
 
-def _new_game(
-    model: Model, options: AttributionOptions, function: Function, baseline: Baseline | None, scale: Scale
-) -> Game:
+def _game_on_scale(model: Model, scale: Scale, label: Label | None, baseline: Baseline | None, grouped: bool) -> Game:
+    return _new_game(model, model.function(scale, label), baseline, scale, grouped)
+
+
+def _new_game(model: Model, function: Function, baseline: Baseline | None, scale: Scale, grouped: bool) -> Game:
     game = Game(
         function=function,
         baseline=model.probes[:0] if baseline is None else baseline.rows,
-        players=Players.of(model.features.names, model.spec.groups if options.grouped else {}),
-        features=model.cached("feature_scales", lambda: FeatureScales.of(model)),
+        players=Players.of(model.features.names, model.spec.groups if grouped else {}),
+        features=model.cached(FeatureScales.of),
     )
     if baseline is not None and not np.isfinite(game.baseline_value):
         raise NotApplicable(f"The model's {scale} is not finite on the baseline. Use another scale or baseline.")

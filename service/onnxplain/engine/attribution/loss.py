@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxplain.contract.base import Label
+from onnxplain.contract.models import find_class
 from onnxplain.engine.arrays import Floats
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
@@ -24,9 +25,7 @@ def match_labels(model: Model, labels: Sequence[Label | float]) -> list[Label | 
         message = "This record's label must be a number: its true value."
     else:
         classes = [0, 1] if len(classes) == 1 else classes
-        found = [
-            next((one for one in classes if label in (one, str(one)) or str(label) == one), None) for label in labels
-        ]
+        found = [find_class(label, classes) for label in labels]
         message = f"This record's label must be one of the model's classes: {listing(classes)}."
     if faults := [Fault(message, record) for record, label in enumerate(found) if label is None]:
         raise InvalidRecords(faults)

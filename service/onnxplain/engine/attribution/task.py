@@ -241,16 +241,23 @@ class Attributions(Batch[AttributionOptions, Attribution]):
 
     def _about_players(self) -> list[tuple[Any, dict[str, Any]]]:
         """Return each player's feature, or None for a group, and the fields that no record changes."""
-        locale = self.options.locale
-        key = ("players", self.options.grouped, locale)
-        return self.model.cached(key, lambda: [self._about(name, locale) for name in self.players])
+        return self.model.cached(_describe_players, tuple(self.players), self.options.grouped, self.options.locale)
 
-    def _about(self, name: str, locale: Locale) -> tuple[str | None, dict[str, Any]]:
-        if self.options.grouped and (group := self.model.spec.groups.get(name)):
-            return None, {"feature": name, "label": in_locale(group.label or name, locale), "features": group.features}
-        spec = self.model.spec.features[name]
-        unit = spec.unit and in_locale(spec.unit, locale)
-        return name, {"feature": name, "label": in_locale(spec.label or name, locale), "value_unit": unit}
+
+def _describe_players(
+    model: Model, names: tuple[str, ...], grouped: bool, locale: Locale
+) -> list[tuple[str | None, dict[str, Any]]]:
+    described: list[tuple[str | None, dict[str, Any]]] = []
+    for name in names:
+        if grouped and (group := model.spec.groups.get(name)):
+            label = in_locale(group.label or name, locale)
+            described.append((None, {"feature": name, "label": label, "features": group.features}))
+        else:
+            spec = model.spec.features[name]
+            label = in_locale(spec.label or name, locale)
+            unit = spec.unit and in_locale(spec.unit, locale)
+            described.append((name, {"feature": name, "label": label, "value_unit": unit}))
+    return described
 
 
 def attribute(model: Model, options: AttributionOptions, rows: Rows) -> Attributions:

@@ -1,7 +1,7 @@
 """The rows that an attribution is measured from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from onnxplain.errors import Fault, InvalidRequest, NotApplicable
 _MIN_NEAR_CUTOFF = 50
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Baseline:
     kind: BaselineKind
-    rows: Rows
+    rows: Rows = field(compare=False)  # the hash stands for them
     hash: str
 
     @classmethod
@@ -27,7 +27,11 @@ class Baseline:
 def choose_baseline(model: Model, choice: BaselineChoice) -> Baseline:
     if isinstance(choice, BaselineRecords):
         return Baseline.of("records", sound_baseline_rows(*model.encoder.from_records(choice.records)))
-    return model.cached(("baseline", choice), lambda: Baseline.of(choice, _from_background(model, choice)))
+    return model.cached(_named_baseline, choice)
+
+
+def _named_baseline(model: Model, kind: BaselineKind) -> Baseline:
+    return Baseline.of(kind, _from_background(model, kind))
 
 
 def sound_baseline_rows(rows: Rows, faults: list[Fault]) -> Rows:

@@ -26,9 +26,11 @@ _BLOCK = 64
 
 def support_of(model: Model) -> "Support | None":
     """Return the support of a model's background, or None if it has none."""
-    if (background := model.background) is None:
-        return None
-    return model.cached("support", lambda: Support(background, model.features.is_category))
+    return model.cached(_fit_support)
+
+
+def _fit_support(model: Model) -> "Support | None":
+    return None if model.background is None else Support(model.background, model.features.is_category)
 
 
 class Support:

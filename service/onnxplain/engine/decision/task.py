@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from onnxplain.contract.attributions import AttributionOptions
-from onnxplain.contract.base import Scale
+from onnxplain.contract.base import Locale, Scale
 from onnxplain.contract.counterfactuals import AdviceOptions, CounterfactualOptions, has_actions
 from onnxplain.contract.decisions import ComparedWith, Decision, DecisionOptions, Reason
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.attribution.task import Attributions, attribute
+from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
 from onnxplain.engine.decision.ranking import Ranking, rank_reasons
 from onnxplain.engine.decision.wording import Wording, word_reason
@@ -124,12 +125,16 @@ class Decisions(Batch[DecisionOptions, Decision]):
     def _compared_with(self) -> ComparedWith:
         baseline = self.attributions.baseline
         assert baseline
+        return self.model.cached(_describe_baseline, baseline)
 
-        def describe() -> ComparedWith:
-            outputs = self.model.decision_outputs(baseline.rows)
-            return ComparedWith(kind=baseline.kind, rows=len(outputs), output_range=(outputs.min(), outputs.max()))
 
-        return self.model.cached(("compared with", baseline.kind, baseline.hash), describe)
+def _describe_baseline(model: Model, baseline: Baseline) -> ComparedWith:
+    outputs = model.decision_outputs(baseline.rows)
+    return ComparedWith(kind=baseline.kind, rows=len(outputs), output_range=(outputs.min(), outputs.max()))
+
+
+def _word_reasons(model: Model, players: tuple[str, ...], locale: Locale) -> list[Wording]:
+    return [word_reason(model.spec, player, locale) for player in players]
 
 
 def decide(model: Model, options: DecisionOptions, rows: Rows) -> Decisions:
@@ -139,9 +144,7 @@ def decide(model: Model, options: DecisionOptions, rows: Rows) -> Decisions:
     approved = cutoff.approves(outputs)
     _check_scores(model, options, cutoff, outputs)
     found = attribute(model, _attribution_options(model, options), rows)
-    wordings = model.cached(
-        ("reasons", options.locale), lambda: [word_reason(model.spec, p, options.locale) for p in found.players]
-    )
+    wordings = model.cached(_word_reasons, tuple(found.players), options.locale)
     sizes = np.abs(found.outputs) + np.abs(found.baseline_values) + np.abs(found.values).sum(axis=1)
     floors = np.where(approved, np.inf, _ROUNDING * sizes)
     ranking = rank_reasons(-cutoff.sign * found.values, found.std_errors, floors)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -24,6 +24,7 @@ from onnxplain.engine.model.onnx.outputs import Head
 from onnxplain.engine.model.subgraphs import SubgraphRunner
 
 Kept = TypeVar("Kept")
+Arguments = TypeVarTuple("Arguments")
 
 _MEMORY_BYTES = 1 << 30
 _MAX_KEPT = 64
@@ -94,13 +95,18 @@ class Model:
         model.info = self.info
         return model
 
-    def cached(self, key: Hashable, build: Callable[[], Kept]) -> Kept:
-        """Keep something that is worked out once for a model. Those used least are dropped, weighed by `nbytes`."""
+    def cached(self, build: Callable[["Model", *Arguments], Kept], *arguments: *Arguments) -> Kept:
+        """Return `build(self, *arguments)`, worked out once. The function and its hashable arguments are the key.
+
+        The results used least recently are dropped, weighed by their `nbytes`.
+        """
+        key = (build, *arguments)
         if key not in self._kept:
-            self._kept[key] = build()
+            self._kept[key] = build(self, *arguments)
         return cast(Kept, self._kept[key])
 
-    def update_size(self, key: Hashable) -> None:
-        """Take account of something kept that has grown since."""
+    def update_size(self, build: Callable[["Model", *Arguments], object], *arguments: *Arguments) -> None:
+        """Weigh again a result of `cached` that has grown since."""
+        key = (build, *arguments)
         if key in self._kept:
             self._kept[key] = self._kept[key]

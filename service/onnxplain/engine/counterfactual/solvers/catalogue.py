@@ -41,6 +41,10 @@ SOLVERS: dict[type, SolverType] = {
 }
 
 
+def _traits(model: Model, function: Function) -> BodyTraits:
+    return SOLVERS[type(function.body)].traits(model, function, function.body)
+
+
 def relaxation_of(problem: Problem) -> Relaxation | None:
     """Return a problem's relaxation, or None if no solver can take it."""
     target = body_target(problem)
@@ -51,5 +55,5 @@ def relaxation_of(problem: Problem) -> Relaxation | None:
     if solver_type is None:
         return None
     model = problem.model
-    traits = model.cached(("body traits", function), lambda: solver_type.traits(model, function, function.body))
+    traits = model.cached(_traits, function)
     return relax(problem, target, traits)
