@@ -34,7 +34,8 @@ class AdviceOptions(Options):
     )
 
     def resolve(self, model: ModelInfo) -> Self:
-        names, target = model.spec.features, self.target or model.spec.decision
+        names = model.spec.features
+        target = self.target or model.spec.decision
         if unknown := [name for name in self.frozen if name not in names][:20]:
             faults = [Fault(f"frozen: no feature is named {n!r}.{suggestion(n, names)}", feature=n) for n in unknown]
             raise InvalidRequest("`frozen` names a feature that the model does not have.", faults)
@@ -60,7 +61,8 @@ class CounterfactualOptions(AdviceOptions):
                 '"features": {"debt": {"action": {"direction": "decrease", "step": 100}}}.',
                 code="no_actions",
             )
-        resolved, label = super().resolve(model), model.class_for(self.class_)
+        resolved = super().resolve(model)
+        label = model.class_for(self.class_)
         if self.target is None and label != model.spec.output.class_:
             raise NotApplicable(f'The spec\'s threshold is for another class. Send "target": {CUTOFF_EXAMPLE} too.')
         if self.within_support and model.background is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxplain.contract.base import Scale
+from onnxplain.contract.columns import DECISION, OUTPUT
 from onnxplain.contract.predictions import Outcome, Prediction, PredictionOptions
 from onnxplain.contract.results import Quantity
 from onnxplain.engine.arrays import Bools, Floats, Rows
@@ -31,9 +32,9 @@ class Predictions(Batch[PredictionOptions, Prediction]):
         )
 
     def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {"output": self.outputs}
+        columns: dict[str, Any] = {OUTPUT: self.outputs}
         if self.approved is not None:
-            columns["decision"] = [self._outcome(index) for index in range(len(self))]
+            columns[DECISION] = [self._outcome(index) for index in range(len(self))]
         columns["warnings"] = self.ranges.codes(self.rows)
         return columns
 

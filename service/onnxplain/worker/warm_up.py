@@ -17,7 +17,8 @@ from onnxplain.worker.model_cache import WarmModels
 
 _SAMPLING = {"algorithm": "sampling", "budget": 5_000}
 _WIDTH = SLOTS + 1
-_BACKGROUND, _RECORD = pl.DataFrame(np.tri(_WIDTH)), np.full((1, _WIDTH), 2.0)
+_BACKGROUND = pl.DataFrame(np.tri(_WIDTH))
+_RECORD = np.full((1, _WIDTH), 2.0)
 
 
 def warm_up(models: WarmModels, message: WarmUp) -> Done:
@@ -46,7 +47,8 @@ def for_jobs() -> None:
 
 def _staircase() -> Explainer:
     """Load what the demo is not: a model in float64, with more features on one path than a mask has bits."""
-    splits, leaves = list(range(_WIDTH)), list(range(_WIDTH, 2 * _WIDTH + 1))
+    splits = list(range(_WIDTH))
+    leaves = list(range(_WIDTH, 2 * _WIDTH + 1))
     unused = [0] * len(leaves)
     tree: dict[str, Any] = {
         "nodes_treeids": [0] * _WIDTH + unused,

@@ -88,9 +88,9 @@ def test_a_columns_name_is_text_and_never_a_pattern(server, model, kind):
     assert lines(server, path)[0]["columns"] == own
     assert csv_rows(server, path)[0].items() >= own.items()
     assert pq.read_table(io.BytesIO(download(server, path, "format=parquet"))).to_pylist()[0].items() >= own.items()
-    study = finished(server, model, file, "importance", label="x2")
+    report = finished(server, model, file, "importance", label="x2")
     for name, value in own.items():
-        for job in (path, study):
+        for job in (path, report):
             summary = server.client.get(f"{job}/summary", params={"by": name}).json()
             assert [part["name"] for part in summary["slices"]] == [value]
 
@@ -135,7 +135,7 @@ def test_the_consoles_form_states_the_mark(server, model):
 
 
 @pytest.mark.parametrize("task", ["importance", "audit"])
-def test_a_studys_bad_rows_are_counted_and_each_can_be_read(server, model, task):
+def test_a_reports_bad_rows_are_counted_and_each_can_be_read(server, model, task):
     values = np.random.default_rng(0).integers(1000, size=(500, 2))
     bad = list(range(5, 500, 10))
     rows = (f"A{row},{'n.a.' if row in bad else x1},{x2},{x1 + x2}\n" for row, (x1, x2) in enumerate(values))
@@ -152,7 +152,7 @@ def test_a_studys_bad_rows_are_counted_and_each_can_be_read(server, model, task)
     assert (first["results"] + rest["results"], rest["next"]) == (results, None)
 
 
-def test_a_study_with_no_bad_rows_lists_none(server, model):
+def test_a_report_with_no_bad_rows_lists_none(server, model):
     path = finished(server, model, b"x1,x2,y\n1,2,3\n2,3,5\n4,1,5\n", "importance", label="y")
     assert (lines(server, path), csv_rows(server, path)) == ([], [])
 

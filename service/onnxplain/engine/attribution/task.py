@@ -18,6 +18,7 @@ from onnxplain.contract.attributions import (
     Shift,
 )
 from onnxplain.contract.base import Locale, Scale, in_locale
+from onnxplain.contract.columns import ATTRIBUTION, OUTPUT
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.attribution.estimate import Estimate
@@ -117,7 +118,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         estimate = self.estimate
         codes = self.ranges.codes(self.rows)
         columns: dict[str, Any] = {
-            "output": self.outputs,
+            OUTPUT: self.outputs,
             "baseline": self.baseline_values,
             "completeness_residual": self.residuals,
             "exact": self.exact,
@@ -130,7 +131,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
                 raised = [codes[index], *(notice.code for notice in self._notices(index, shares))]
                 codes[index] = " ".join(dict.fromkeys(filter(None, raised)))
         columns["warnings"] = codes
-        tables = {"attribution": self.values, "std_error": estimate.std_errors, **estimate.details}
+        tables = {ATTRIBUTION: self.values, "std_error": estimate.std_errors, **estimate.details}
         for number, other in enumerate(self.comparisons, 1):
             tables[f"comparison.{number}"] = other.estimate.values
         for kind, table in tables.items():

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from onnxplain.contract.base import Scale, Text, in_locale
+from onnxplain.contract.columns import COST, OUTPUT, STATUS
 from onnxplain.contract.counterfactuals import Change, Counterfactual, CounterfactualOptions, Option, Status
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
@@ -44,12 +45,12 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
 
     def columns(self) -> dict[str, Any]:
         warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.ranges.codes(self.rows))]
-        return {"output": self.outputs, **self.advice_columns(), "warnings": warnings}
+        return {OUTPUT: self.outputs, **self.advice_columns(), "warnings": warnings}
 
     def advice_columns(self) -> dict[str, pl.Series]:
         columns = {
-            "status": pl.Series(self.statuses, dtype=pl.String),
-            "cost": pl.Series(self.costs, nan_to_null=True),
+            STATUS: pl.Series(self.statuses, dtype=pl.String),
+            COST: pl.Series(self.costs, nan_to_null=True),
             "lower_bound": pl.Series([advice.lower_bound for advice in self.advice], dtype=pl.Float64),
         }
         for place in range(self.options.count):

@@ -9,6 +9,7 @@ import polars as pl
 
 from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import Locale, Scale
+from onnxplain.contract.columns import ATTRIBUTION, OUTCOME, OUTPUT, REASON_CODE, REASON_TEXT, reason_column
 from onnxplain.contract.counterfactuals import AdviceOptions, CounterfactualOptions, has_actions
 from onnxplain.contract.decisions import ComparedWith, Decision, DecisionOptions, Reason
 from onnxplain.contract.results import Notice, Quantity
@@ -86,7 +87,7 @@ class Decisions(Batch[DecisionOptions, Decision]):
 
     def columns(self) -> dict[str, Any]:
         outcomes = pl.Series(["decline", "approve"]).gather(self.approved.astype(int))
-        columns: dict[str, Any] = {"output": self.outputs, "outcome": outcomes, "needs_review": self.needs_review}
+        columns: dict[str, Any] = {OUTPUT: self.outputs, OUTCOME: outcomes, "needs_review": self.needs_review}
         for place in range(self.ranking.players.shape[1]):
             columns |= self._reason_columns(place)
         if self.counterfactuals is not None:
@@ -96,19 +97,19 @@ class Decisions(Batch[DecisionOptions, Decision]):
         codes = attributed["warnings"]
         for index in np.flatnonzero(~self.approved).tolist():
             codes[index] = merge_codes(codes[index], self._notices(index))
-        values = {name: column for name, column in attributed.items() if name.startswith("attribution.")}
+        values = {name: column for name, column in attributed.items() if name.startswith(f"{ATTRIBUTION}.")}
         return columns | {"warnings": codes} | values
 
     def _reason_columns(self, place: int) -> dict[str, pl.Series]:
         players = self.ranking.players[:, place]
         is_given = pl.Series(self.ranking.given[:, place])
         parts = {
-            "code": pl.Series([wording.code for wording in self.wordings]).gather(players),
-            "text": pl.Series([wording.text for wording in self.wordings]).gather(players),
+            REASON_CODE: pl.Series([wording.code for wording in self.wordings]).gather(players),
+            REASON_TEXT: pl.Series([wording.text for wording in self.wordings]).gather(players),
             "attribution": pl.Series(self.ranking.pushes[:, place]),
             "near_tie": pl.Series(self.ranking.near_tie[:, place]),
         }
-        return {f"reason.{place + 1}.{name}": part.set(~is_given, None) for name, part in parts.items()}
+        return {reason_column(place + 1, name): part.set(~is_given, None) for name, part in parts.items()}
 
     def _notices(self, index: int) -> list[Notice]:
         notices = []

@@ -21,9 +21,11 @@ class Axis:
     def around(cls, values: Sequence[float], low: float | None, high: float | None, first: float, last: float) -> Self:
         """An end that is not fixed lies a little beyond the values."""
         ends = [*values, *(end for end in (low, high) if end is not None)] or [0]
-        least, most = min(ends), max(ends)
-        room = max(most - least, 1e-9 * abs(most)) / 25 or 1
-        low, high = least - room if low is None else low, most + room if high is None else high
+        smallest = min(ends)
+        largest = max(ends)
+        room = max(largest - smallest, 1e-9 * abs(largest)) / 25 or 1
+        low = smallest - room if low is None else low
+        high = largest + room if high is None else high
         if not 1e-12 * max(abs(low), 1e-288) < high - low < math.inf:
             raise InvalidRequest("A chart's `min` must be below its `max`, and both of ordinary size.")
         return cls(low, high, first, last)

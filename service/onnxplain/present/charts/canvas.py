@@ -52,7 +52,7 @@ class Canvas:
                 self.add("title", text, parent=element)
         return top
 
-    def predict_preprocessed(self, height: float) -> str:
+    def finish(self, height: float) -> str:
         size = {"width": str(self.width), "height": f"{height:.0f}", "viewBox": f"0 0 {self.width} {height:.0f}"}
         self._root.attrib |= size
         return tostring(self._root, "unicode")
@@ -71,11 +71,13 @@ def _letter_width(letter: str) -> float:
 
 
 def _wrap(text: str, room: float) -> list[str]:
-    lines, used = [""], 0.0
+    lines = [""]
+    used = 0.0
     for word in _PIECE.findall(text):
         for piece in [word] if text_width(word.rstrip()) <= room else word:
             if used + text_width(piece.rstrip()) > room:
-                lines, used = [*lines, ""], 0
+                lines = [*lines, ""]
+                used = 0
             lines[-1] += piece
             used += text_width(piece)
     return [line.rstrip() for line in lines if line]

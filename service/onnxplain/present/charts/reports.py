@@ -61,7 +61,8 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
     def output(part: Figures) -> Rows:
         return {"": _spread(words.say("chart.output"), part.output, words)} if part.output else {}
 
-    say, units = words.say, {feature.unit for feature in summary.features or []}
+    say = words.say
+    units = {feature.unit for feature in summary.features or []}
     unit = units.pop() if len(units) == 1 else say("chart.own_units")
     spread = ["mean", "interval", "median", "middle_half", "middle_90"], say("key.spread")
     share = ["share", "interval", "count"], say("key.errors")
@@ -89,12 +90,14 @@ def _importance(report: ImportanceReport, words: Language, top: int | None) -> I
         }
 
     slices: list[tuple[str, Importances]] = [(part.name, part) for part in report.slices]
-    metric, key = words.term("metric", report.metric), [words.say("key.importance")]
+    metric = words.term("metric", report.metric)
+    key = [words.say("key.importance")]
     if report.performance is not None:
         key.append(
             words.say("key.performance", metric=metric, value=words.number(report.performance), count=report.rows)
         )
-    axis, columns = words.say("chart.worsening", metric=metric), ["importance", "interval"]
+    axis = words.say("chart.worsening", metric=metric)
+    columns = ["importance", "interval"]
     for name, field in {"importance": "features", "groups": "groups", "correlated_groups": "correlated_groups"}.items():
         chart = _sliced(name, measure(field), report, slices, report.by, axis, columns, words, top)
         yield name, replace(chart, key=words.sentences([*key, chart.key]), rule=0)
@@ -111,16 +114,19 @@ def _sliced(
     words: Language,
     top: int | None,
 ) -> Chart:
-    overall, title = measure(whole), words.say(f"title.{name}")
+    overall = measure(whole)
+    title = words.say(f"title.{name}")
     shown = dict(list(overall.items())[:top])
-    rows, findings = list(shown.values()), [f"{row.label} {row.figure}" for row in shown.values()]
+    rows = list(shown.values())
+    findings = [f"{row.label} {row.figure}" for row in shown.values()]
     if slices:
         title = words.say("title.sliced", title=title, by=words.term("slice", by or ""))
         parts = [
             (words.say("chart.slice", name=words.term("slice", name), count=part.rows), measure(part))
             for name, part in slices
         ]
-        rows, findings = [], []
+        rows = []
+        findings = []
         for key, heading in shown.items():
             own: list[Row] = [replace(found[key], label=name) for name, found in parts if key in found]
             rows += [Row(heading.label), *own] if key else own
@@ -142,8 +148,11 @@ def _sliced(
 
 
 def _spread(label: str, values: Distribution, words: Language) -> Row:
-    at, number = values.quantiles, words.number
-    box, whisker, mean = (at.p25, at.p75), (at.p5, at.p95), number(values.mean)
+    at = values.quantiles
+    number = words.number
+    box = (at.p25, at.p75)
+    whisker = (at.p5, at.p95)
+    mean = number(values.mean)
     cells = [mean, _range(values.interval, number, words), number(at.p50)]
     cells += [_range(box, number, words), _range(whisker, number, words)]
     return Row(label, "dot", end=values.mean, figure=mean, whisker=whisker, box=box, cells=cells)
@@ -155,7 +164,8 @@ def _measured(label: str, shape: Literal["arrow", "bar"], size: float, interval:
 
 
 def _share(label: str, share: Share, words: Language) -> Row:
-    figure, whisker = words.percent(share.share), share.interval and (100 * share.interval[0], 100 * share.interval[1])
+    figure = words.percent(share.share)
+    whisker = share.interval and (100 * share.interval[0], 100 * share.interval[1])
     cells = [figure, _range(share.interval, words.percent, words), words.exact(share.count)]
     return Row(label, "bar", 0, 100 * share.share, figure, whisker=whisker, cells=cells)
 
@@ -170,7 +180,8 @@ def _curves(curves: Curves, words: Language) -> Chart:
         Row(words.percent(share), cells=[words.number(value) for value in values])
         for share, *values in zip(curves.shares, *lines.values(), strict=True)
     ]
-    title, point = words.say(f"title.{curves.name}"), rows[len(rows) // 3]
+    title = words.say(f"title.{curves.name}")
+    point = rows[len(rows) // 3]
     findings = dict(zip(lines, point.cells, strict=True))
     return Chart(
         title,

@@ -53,9 +53,11 @@ def _decision(result: Decision, words: Language, top: int | None) -> Chart:
 
 
 def _attribution(result: Attribution, words: Language, top: int | None) -> Chart:
-    say, slopes = words.say, has_slopes(result)
+    say = words.say
+    slopes = has_slopes(result)
     shown = result.attributions if top is None or len(result.attributions) <= top + 1 else result.attributions[:top]
-    rows, rest = [_player(player, words, slopes) for player in shown], result.attributions[len(shown) :]
+    rows = [_player(player, words, slopes) for player in shown]
+    rest = result.attributions[len(shown) :]
     key = [say("key.slope_arrows" if slopes else "key.arrows"), exactness(result, words)]
     if any(player.std_error for player in shown):
         key.append(say("key.errors"))
@@ -69,7 +71,8 @@ def _attribution(result: Attribution, words: Language, top: int | None) -> Chart
     chart = Chart(say("title.waterfall"), alt_text(result, words.locale), result.output.unit, columns, rows)
     if method_of(result).sums_to_output:
         return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
-    title, axis = say("title.bars", method=method_name(result, words)), say("chart.own_units") if slopes else chart.axis
+    title = say("title.bars", method=method_name(result, words))
+    axis = say("chart.own_units") if slopes else chart.axis
     key = [output_sentence(result, words), *key, say("key.slopes" if slopes else "key.bars")]
     return replace(chart, title=title, axis=axis, key=words.sentences(key), rule=0)
 
@@ -79,7 +82,8 @@ def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[R
     assert result.baseline is not None
     if not is_complete(result):
         steps = [*steps, _step(words.say("chart.residual"), -(result.completeness_residual or 0), words)]
-    level, source = result.baseline.value, baseline_name(result.baseline, words)
+    level = result.baseline.value
+    source = baseline_name(result.baseline, words)
     before, after = words.apart(level, result.output.value)
     rows = [
         Row(words.say("chart.baseline"), "dot", end=level, figure=before, notes=[source], cells=[source, before, ""])
@@ -96,7 +100,8 @@ def _step(label: str, size: float, words: Language) -> Row:
 
 
 def _player(player: PlayerAttribution, words: Language, with_unit: bool) -> Row:
-    value, size = player_value(player, words), player.attribution
+    value = player_value(player, words)
+    size = player.attribution
     notes = [note for note in (value, with_unit and size is not None and player.unit) if note]
     if size is None:
         figure = words.say("chart.no_slope")
@@ -129,7 +134,9 @@ def _counterfactual(result: Counterfactual, words: Language) -> Chart:
 
 def _standing(result: Result, name: str, output: Quantity, cutoff: Cutoff | None, words: Language) -> Chart:
     """Return a chart of the output beside its threshold."""
-    say, figure, factor = words.say, output_value(output, cutoff, words), _factor(output)
+    say = words.say
+    figure = output_value(output, cutoff, words)
+    factor = _factor(output)
     return Chart(
         say(f"title.{name}"),
         alt_text(result, words.locale),

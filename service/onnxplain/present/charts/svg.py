@@ -6,7 +6,9 @@ from onnxplain.present.charts.chart import Chart, Row
 from onnxplain.present.language import Language
 
 WIDTH = 720
-_MARGIN, _GAP, _CURVES_HEIGHT = 12, 10, 220
+_MARGIN = 12
+_GAP = 10
+_CURVES_HEIGHT = 220
 _FIGURES = 80  # the width of their column, on a fixed scale
 _STACKED_BELOW = 520  # In a narrower chart, each mark has a line of its own.
 _HALF = 8  # of a mark's height
@@ -14,28 +16,41 @@ _HALF = 8  # of a mark's height
 
 def draw(chart: Chart, words: Language, width: int = WIDTH, low: float | None = None, high: float | None = None) -> str:
     """Return SVG. `low` and `high` fix the ends of the values' scale."""
-    canvas, room = Canvas(chart.title, chart.description, words.locale, width), width - 2 * _MARGIN
+    canvas = Canvas(chart.title, chart.description, words.locale, width)
+    room = width - 2 * _MARGIN
     top = canvas.text(chart.title, _MARGIN, _MARGIN, room * 0.9, "title") + _GAP
-    axis, bottom = (_curves if chart.curves else _rows)(canvas, chart, words, top, low, high)
+    draw_body = _curves if chart.curves else _rows
+    axis, bottom = draw_body(canvas, chart, words, top, low, high)
     clipped = "" if all(map(axis.holds, chart.extent)) else words.say("chart.clipped")
     bottom = canvas.text(words.sentences([chart.key, clipped]), _MARGIN, bottom + _GAP, room, "soft", lines=12)
-    return canvas.predict_preprocessed(bottom + _MARGIN)
+    return canvas.finish(bottom + _MARGIN)
+
+
+def _lay_out(canvas: Canvas, chart: Chart, low: float | None, high: float | None) -> tuple[Axis, float]:
+    """Return the axis that the rows' marks lie on, and the width that is left for their labels."""
+    right = canvas.width - _MARGIN
+    is_stacked = canvas.width < _STACKED_BELOW
+    room = canvas.width * 0.4
+    figures = float(_FIGURES)
+    if low is None or high is None or is_stacked:  # On a fixed scale, a value has one place whatever the texts.
+        room = min(max([60, *(_label_width(row) for row in chart.rows if row.shape != "heading")]), room)
+        figures = max([0, *(text_width(row.figure) for row in chart.rows)]) * 1.1
+    last = right - figures - _GAP
+    if is_stacked:
+        return Axis.around(chart.extent, low, high, 2 * _MARGIN, right - _MARGIN), last - _MARGIN
+    return Axis.around(chart.extent, low, high, _MARGIN + room + _GAP, last), room
 
 
 def _rows(
     canvas: Canvas, chart: Chart, words: Language, top: float, low: float | None, high: float | None
 ) -> tuple[Axis, float]:
     """Labels on the left, figures on the right, and marks between or under them, so that no text meets a mark."""
-    rows, right, is_stacked = chart.rows, canvas.width - _MARGIN, canvas.width < _STACKED_BELOW
-    room, figures = canvas.width * 0.4, float(_FIGURES)
-    if low is None or high is None or is_stacked:  # On a fixed scale, a value has one place whatever the texts.
-        room = min(max([60, *(_label_width(row) for row in rows if row.shape != "heading")]), room)
-        figures = max([0, *(text_width(row.figure) for row in rows)]) * 1.1
-    first, last = _MARGIN + room + _GAP, right - figures - _GAP
-    if is_stacked:
-        first, last, room = 2 * _MARGIN, right - _MARGIN, last - _MARGIN
-    axis = Axis.around(chart.extent, low, high, first, last)
-    ticks, level = _ticks(axis, words), None
+    rows = chart.rows
+    right = canvas.width - _MARGIN
+    is_stacked = canvas.width < _STACKED_BELOW
+    axis, room = _lay_out(canvas, chart, low, high)
+    ticks = _ticks(axis, words)
+    level = None  # where the last row's mark ended
 
     for row in rows:
         if row.shape == "heading":
@@ -45,7 +60,8 @@ def _rows(
         line = top + LINE + 1 if is_stacked else (top + bottom) / 2 + 4.5
         canvas.add("text", row.figure, kind="end strong" if row.shape == "dot" else "end", x=right, y=line)
         if is_stacked:
-            top, bottom = bottom - 3, bottom + 2 * _HALF + 3
+            top = bottom - 3
+            bottom = bottom + 2 * _HALF + 3
         middle = (top + bottom) / 2
         canvas.path("grid", *(step for tick in ticks for step in ("M", axis.at(tick), top, "V", bottom)))
         if chart.rule is not None and axis.holds(chart.rule):
@@ -55,7 +71,8 @@ def _rows(
                 if value is not None and axis.holds(value):
                     canvas.path("link", "M", axis.at(value), start, "V", stop)
         _mark(canvas, axis, row, middle)
-        top, level = bottom, row.end
+        top = bottom
+        level = row.end
 
     canvas.path("link", "M", axis.first, top, "H", axis.last)
     for tick, label in ticks.items():
@@ -89,7 +106,8 @@ def _ticks(axis: Axis, words: Language) -> dict[float, str]:
 def _mark(canvas: Canvas, axis: Axis, row: Row, y: float) -> None:
     if row.end is None:
         return
-    start, end = axis.at(row.start), axis.at(row.end)
+    start = axis.at(row.start)
+    end = axis.at(row.end)
     if row.shape == "arrow" and row.end != row.start:
         sign = 1 if row.end > row.start else -1
         start = end - sign * max(abs(end - start), 1.5)  # The smallest still shows.

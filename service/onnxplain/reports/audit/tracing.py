@@ -24,9 +24,20 @@ def trace(
 ) -> dict[str, float]:
     """Return the worst rows' summed distance, by cause. `variant` and `changes` are how `theirs` was asked for."""
     worst = np.argsort(-normalised_l1(ours, theirs), kind="stable")[: -(-len(block) // _TRACED)]
-    rows = context.rows[block][worst]
-    ours = ours[worst]
-    theirs = theirs[worst]
+    donors = context.donors(block, _DONORS)[worst] if "method" in changes else None
+    return _trace_rows(context, context.rows[block][worst], ours[worst], theirs[worst], variant, changes, donors)
+
+
+def _trace_rows(
+    context: AuditContext,
+    rows: Rows,
+    ours: Floats,
+    theirs: Floats,
+    variant: Model | None,
+    changes: Mapping[str, Any],
+    donors: Rows | None,
+) -> dict[str, float]:
+    """`donors` are given where two methods are compared, to measure the interactions that they divide differently."""
     left = float(np.nansum(normalised_l1(ours, theirs)))  # what no cause accounts for yet
     parts = defaultdict[str, float](float)
     method = context.options.method
@@ -43,8 +54,7 @@ def trace(
         parts[cause] += closed
         left -= closed
 
-    between_methods = "method" in changes
-    if between_methods:
+    if donors is not None:
         if isinstance(method, GradientTimesInput):  # its reference is zero
             asked["method"] = Gradient(budget=method.budget)
             ours = context.explain(rows, **asked).values
@@ -70,9 +80,9 @@ def trace(
 
     parts["numerical_error"] = left * _noise_share(merged(ours - theirs), difference, context.options.seed)
     left -= parts["numerical_error"]
-    if between_methods:
-        parts["interaction"] = min(left, _interplay(context, rows, context.donors(block, _DONORS)[worst]))
-    parts["unexplained" if between_methods else "baseline"] += left - parts["interaction"]
+    if donors is not None:
+        parts["interaction"] = min(left, _interplay(context, rows, donors))
+    parts["baseline" if donors is None else "unexplained"] += left - parts["interaction"]
     return dict(parts)
 
 

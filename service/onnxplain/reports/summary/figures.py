@@ -1,6 +1,7 @@
 """Summarise a flat table of results. Its columns' names say what there is to summarise, whatever the task."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,16 +37,12 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
     names = results.collect_schema().names()
     figures = [Figures(rows=len(rows)) for rows in parts]
 
-    def split(*columns: str) -> list[tuple[Figures, pl.DataFrame]]:
-        frame = results.select(columns).collect()
-        return [(part, frame[rows]) for part, rows in zip(figures, parts, strict=True)]
-
+    split = partial(_split, results, figures, parts)
     if OUTPUT in names:
         for part, frame in split(OUTPUT):
             part.output = _distribution(_known(frame[OUTPUT]))
-    if players:
-        for part, features in zip(figures, _features(results, parts, players), strict=True):
-            part.features = features
+    for part, features in zip(figures, _features(results, parts, players), strict=True):
+        part.features = features if players else None
     for outcome in {OUTCOME, DECISION}.intersection(names):
         for part, frame in split(outcome):
             part.outcomes = {name: _share(count, part.rows) for name, count in _counts(frame[outcome]).items()}
@@ -57,6 +54,14 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
         for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
     return figures
+
+
+def _split(
+    results: pl.LazyFrame, figures: Sequence[Figures], parts: Sequence[Ints], *columns: str
+) -> list[tuple[Figures, pl.DataFrame]]:
+    """Read some columns, and pair each part's figures with its rows of them."""
+    frame = results.select(columns).collect()
+    return [(part, frame[rows]) for part, rows in zip(figures, parts, strict=True)]
 
 
 def _features(
