@@ -80,7 +80,7 @@ def vector_count(split: Any) -> Any:
     return (split.width + LANES - 1) // LANES
 
 
-@lean_kernel
+@inline_kernel
 def compute_contribution(contributions: Contributions, index: int, split: Any, record_fails: Any, place: int) -> None:
     """Write, from vector `place` on, what a split contributes to each slot for a record with the given mask."""
     background = contributions.background

@@ -123,7 +123,7 @@ def _add_pairs(split: Any, numbers: Floats, players: int, work: _Work, records: 
             slot_pair += np.uint64(1)
 
 
-@lean_kernel
+@inline_kernel
 def _compute_pairs(contributions: _PairContributions, index: int, split: Any, record_fails: Any, pairs: Floats) -> None:
     """Write what a split contributes to each pair of slots, for a record with the given mask."""
     background = contributions.background
