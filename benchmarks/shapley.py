@@ -182,7 +182,10 @@ def network(page):
     peers["shap Kernel, `l1_reg=False`"] = measure(lambda row: kernel.shap_values(row, l1_reg=False, silent=True))
     peers["shap Permutation"] = measure(lambda row: permutation(row[None], silent=True).values[0])
     ours = {budget: measure(by_us(budget)) for budget in (5_000, 10_000, 20_000, 30_000, 50_000, 100_000, 200_000)}
+    write_network(page, ours, peers)
 
+
+def write_network(page, ours, peers):
     page.text("## A network, by sampling")
     page.text(
         "taiwan_mlp on the probability scale, 8 records. The error is the mean relative L2 distance from plain "

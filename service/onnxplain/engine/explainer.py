@@ -201,8 +201,7 @@ class Explainer:
 
         References
         ----------
-        Lundberg et al., "From local explanations to global understanding with explainable AI for trees",
-        Nature Machine Intelligence 2, 2020.
+        docs/algorithms.md gives each method's formula, a worked example and its sources.
 
         Examples
         --------
@@ -273,7 +272,7 @@ class Explainer:
 
         References
         ----------
-        Ustun, Spangher and Liu, "Actionable Recourse in Linear Classification", FAT* 2019.
+        docs/algorithms.md gives the searches, and why their bounds hold.
 
         Examples
         --------
@@ -347,7 +346,7 @@ class Explainer:
 
         References
         ----------
-        Regulation B, 12 CFR 1002.9(b)(2), on the principal reasons in an adverse action notice.
+        docs/decisions.md, and docs/algorithms.md on adverse action reasons.
 
         Examples
         --------
