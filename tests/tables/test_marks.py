@@ -157,3 +157,9 @@ def test_a_rare_large_count_is_not_taken_for_a_fraction():
     with pytest.raises(InvalidTable, match="may be 1200"):
         explainer(counts).predict(b"x1;x2\n3;0\n1.200;0\n")
     assert amounts(explainer(counts, features={"x1": {"type": "integer"}}), "x1;x2\n3;0\n1.200;0\n") == [3, 1_200]
+
+
+def test_one_cell_does_not_overturn_a_comma_separated_files_point():
+    background = graphs.records([[amount + 0.25, 1] for amount in range(9_000, 19_000, 100)])
+    with pytest.raises(InvalidTable, match=r"may be 12375 or 12\.375"):
+        Explainer(graphs.linear([1, 1]), background).predict(b"x1,x2\n12.375,1\n")

@@ -1,11 +1,14 @@
 """What is kept of a check file once it has run: counts and a cause, and never a row."""
 
+import hashlib
+import json
 from typing import Literal
 
 from pydantic import Field
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.spec import Spec
 from onnxplain.errors import Fault, InvalidModel
 
 Trait = Literal["missing", "zero", "large"]
@@ -58,6 +61,16 @@ class Failure(Output):
         )
 
 
+def subjects(graph_hash: str, spec: Spec) -> list[str]:
+    """Return what a check speaks of: the graph, and the graph with this order of columns and these codes.
+
+    So a check that passes with the right order clears the graph, and not the wrong order that failed before.
+    """
+    codes = {name: feature.codes for name, feature in spec.features.items() if feature.codes}
+    reading = json.dumps([graph_hash, spec.inputs, codes], sort_keys=True)
+    return [graph_hash, hashlib.sha256(reading.encode()).hexdigest()]
+
+
 class Accepted(Output):
     """A worker's answer to an upload that loads, and passes its check file if it has one."""
 
@@ -68,7 +81,7 @@ class Accepted(Output):
 class Refused(Output):
     """A worker's answer to an upload that fails its check file."""
 
-    model_hash: str
+    subjects: list[str]
     failure: Failure
     faults: list[Fault]
 
@@ -78,6 +91,8 @@ class CheckFailed(InvalidModel):
 
     code = "export_mismatch"
 
-    def __init__(self, failure: Failure, faults: list[Fault]) -> None:
+    def __init__(self, failure: Failure, faults: list[Fault], spec: Spec) -> None:
+        """`spec` is the upload's, filled in."""
         super().__init__(failure.detail, faults)
         self.failure = failure
+        self.spec = spec

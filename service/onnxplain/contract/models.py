@@ -30,6 +30,7 @@ class ModelInfo(Output):
     id: str
     name: str | None = None
     model_hash: str
+    graph_hash: str = Field(description="Of the operators and weights alone. Two exports of one model share it.")
     warnings: list[Notice]
     export_check: Literal["passed", "not_run", "failed"] = Field(
         description="`failed` while a check that this graph failed stands. A warning then gives the cause."

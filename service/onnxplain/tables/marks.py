@@ -100,7 +100,8 @@ class Survey:
         for name, expected in known.items():
             shown.update(_by_column(self._columns[name], mark, expected, by_cells or by_format) for mark in _OTHER)
         marks = [mark for mark in shown if mark]
-        if len(marks) == 1:
+        overturns_format = by_format and marks == [","] and not (by_cells or unclear[","])
+        if len(marks) == 1 and not (overturns_format and self._could_be_outliers(known)):
             return given.stating(marks[0])
         if not marks and by_format and not unclear[","]:
             return replace(given, point="decimal", comma=None)
@@ -109,6 +110,14 @@ class Survey:
         # With nothing unclear in these columns, a point keeps its usual meaning in the others.
         is_usual = (by_format or (given.point == "decimal" and not unclear)) and not marks
         return replace(given, point="decimal" if is_usual else None, comma=None)
+
+    def _could_be_outliers(self, known: Mapping[str, Numeric]) -> bool:
+        """Are the cells that read both ways only one or two, in a text file's column that is known to have decimals?"""
+        unclear = {name: column for name in known if (column := self._columns[name]).unclear["."]}
+        if sum(column.unclear["."] for column in unclear.values()) >= _MIN_CLEAR:
+            return False
+        values = [known[name].values for name, column in unclear.items() if not column.stored]
+        return any(some is not None and (some % 1 > 0).any() for some in values)
 
     def _named(self, numeric: Mapping[str, Numeric]) -> dict[str, Numeric]:
         """Return the same, under the names that the file gives its columns."""

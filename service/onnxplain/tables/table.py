@@ -90,12 +90,13 @@ class Table:
             cells, faults = self.notation.parse(cells.cast(pl.String))
         return cells.cast(pl.Float64).to_numpy(writable=True), faults
 
-    def texts(self, column: str) -> pl.Series:
-        """Return a column's cells without padding, and null for an empty one. A stored 3.0 reads "3"."""
+    def texts(self, column: str, *, padded: bool = False) -> pl.Series:
+        """Return a column's cells, by default without padding, and null for an empty one. A stored 3.0 reads "3"."""
         cells = self.column(column)
         if cells.dtype.is_float():
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        return cells.cast(pl.String).str.strip_chars().replace("", None)
+        texts = cells.cast(pl.String)
+        return (texts if padded else texts.str.strip_chars()).replace("", None)
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:

@@ -7,10 +7,10 @@ from pydantic_core import to_json
 from onnxplain import demo
 from onnxplain.contract import messages
 from onnxplain.contract.base import parse
-from onnxplain.contract.checks import Accepted, CheckFailed, Refused
+from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
-from onnxplain.engine.model.onnx.files import hash_files
+from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
 from onnxplain.errors import InvalidRecords
 from onnxplain.storage.models import ModelFiles
 from onnxplain.worker.model_cache import WarmModels
@@ -21,8 +21,8 @@ def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messa
     try:
         explainer = models.add(files, "refuse")
     except CheckFailed as error:
-        model_hash = hash_files(files.model, files.weights)
-        return messages.Inspection(outcome=Refused(model_hash=model_hash, failure=error.failure, faults=error.faults))
+        failed = subjects(hash_graph(read_uploaded(files.model, files.weights)), error.spec)
+        return messages.Inspection(outcome=Refused(subjects=failed, failure=error.failure, faults=error.faults))
     return messages.Inspection(outcome=Accepted(info=explainer.info, coverage=explainer.model.check_coverage))
 
 

@@ -10,6 +10,7 @@ from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from onnxplain import Explainer
 from onnxplain.errors import InvalidModel, InvalidRecords, InvalidSpec, OverLimit
@@ -154,3 +155,15 @@ def test_a_graph_newer_than_the_runtime_is_told_so_in_plain_words(change, cause)
     with pytest.raises(InvalidModel, match=cause) as caught:
         Explainer(proto.SerializeToString())
     assert "::" not in str(caught.value)
+
+
+@pytest.mark.parametrize("levels", [["own", "own ", "rent"], ["own", "rent", np.nan]], ids=["padded", "blank"])
+def test_a_category_that_differs_by_padding_or_is_blank_is_scored_as_trained(levels):
+    housing = pd.Series(np.resize(np.array(levels, object), 40), dtype=object)
+    frame = pd.DataFrame({"x1": ROWS[:, 0], "housing": housing})
+    columns = make_column_transformer((OneHotEncoder(), ["housing"]), ("passthrough", ["x1"]))
+    pipeline = make_pipeline(columns, LogisticRegression()).fit(frame, np.resize([0, 1, 1], 40))
+    explainer = Explainer(to_onnx(pipeline, frame[:1]), frame)
+    for records in (frame, pd.concat([frame] * 2), frame.to_dict("records"), frame.to_csv(index=False).encode()):
+        outputs = explainer.predict(records).outputs[:40]
+        np.testing.assert_allclose(outputs, pipeline.predict_proba(frame)[:, 1], atol=1e-6)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import onnx
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -182,7 +183,7 @@ def test_replicas_share_a_failure_and_a_stray_file_does_no_harm(server, tmp_path
     model = server.admin.upload(**files).json()
     with serve(tmp_path, ONNXPLAIN_DATA_DIR=server.data_dir) as replica:
         refusal(replica.upload(**files, check=wrong))
-        folder = server.data_dir / "failed-checks" / model["model_hash"]
+        folder = server.data_dir / "failed-checks" / model["graph_hash"]
         (folder / ".DS_Store").write_bytes(b"\0")
         assert server.admin.state(model["id"]) == "failed"
         assert replica.upload(**files, check=right).is_success
@@ -196,3 +197,20 @@ def test_a_stored_model_whose_check_no_longer_passes_still_opens(server):
     (folder / "files.zip").write_bytes(replace(ModelFiles(**files), check=wrong).pack())
     assert server.admin.state("b" * 64) == "failed"
     assert "other class" in json.dumps(server.admin.get(f"/v1/models/{'b' * 64}").json()["warnings"])
+
+
+def test_exporting_again_does_not_erase_a_failure(server):
+    files, _, wrong = sound(0.31)
+    refusal(server.admin.upload(**files, check=wrong))
+    again = onnx.load_from_string(files["model"])
+    again.graph.name = "another export"
+    assert "failed an earlier check" in refusal(server.admin.upload(**files | {"model": again.SerializeToString()}))
+
+
+def test_a_pass_with_the_right_order_does_not_let_the_wrong_one_in(server):
+    files, right, _ = sound(0.32)
+    swapped = files | {"background": csv(ROWS[[ROWS.columns[1], ROWS.columns[0], *ROWS.columns[2:]]])}
+    refusal(server.admin.upload(**swapped, check=right))
+    assert server.admin.upload(**files, check=right).is_success
+    assert server.admin.upload(**files | {"background": csv(ROWS[:150])}).is_success
+    assert "failed an earlier check" in refusal(server.admin.upload(**swapped))

@@ -16,7 +16,7 @@ _STEADY_BACKGROUND_ROWS = 100
 _STRUCTURE_NAMES: dict[type, str] = {Ensemble: "trees", Additive: "additive"}
 
 
-def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
+def describe(model: Model, model_hash: str, graph_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
     head = model.head
     rows = model.background
     label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
@@ -33,6 +33,7 @@ def describe(model: Model, model_hash: str, warnings: list[Notice], *, checked: 
     return ModelInfo(
         id=_model_id(model, model_hash, background),
         model_hash=model_hash,
+        graph_hash=graph_hash,
         warnings=warnings + _advice(model, checked=checked),
         export_check="passed" if checked else "not_run",
         structure=_STRUCTURE_NAMES.get(type(default), "general"),

@@ -24,7 +24,7 @@ from onnxplain.engine.model.features.spec_defaults import check_names, fill_spec
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.model.onnx.export_checks import inspect_export
-from onnxplain.engine.model.onnx.files import hash_files, read_uploaded, simplified
+from onnxplain.engine.model.onnx.files import hash_files, hash_graph, read_uploaded, simplified
 from onnxplain.engine.model.onnx.graph import Graph
 from onnxplain.engine.model.onnx.inputs import Inputs, read_inputs
 from onnxplain.engine.model.onnx.lineage import Lineage
@@ -85,7 +85,7 @@ def load_model(
         )
         run_check(model, check_table, _encode(model.encoder, check_table, "check file"))
     warnings += vet(model, uploaded, inputs, vetting, checked=check is not None)
-    model.info = describe(model, hash_files(file, weights), warnings, checked=check is not None)
+    model.info = describe(model, hash_files(file, weights), hash_graph(uploaded), warnings, checked=check is not None)
     return model
 
 

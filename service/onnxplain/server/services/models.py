@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from onnxplain.contract.calls import StoredModel
-from onnxplain.contract.checks import Accepted, CheckFailed, Refused
+from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Reply
@@ -67,13 +67,13 @@ class ModelRegistry:
         """Describe the models that the principal may use, in the order of their names, and the nameless last."""
         await self._started.wait()
         histories = await to_thread(self._names.histories)
-        failed_graphs = await to_thread(self._failed_checks.graphs)
+        failed = await to_thread(self._failed_checks.subjects)
         models = []
         for model_id in await to_thread(model_ids, self._store):
             if not await principal.may_use(model_id):
                 continue
             info = await self._latest_info(model_id)
-            if info.model_hash in failed_graphs:
+            if failed and not failed.isdisjoint(subjects(info.graph_hash, info.spec)):
                 info = await to_thread(self._with_failed_check, info, histories, principal.limit)
             models.append(_with_names(info, histories))
         return sorted(models, key=lambda model: (not model.names, model.names))
@@ -125,8 +125,9 @@ class ModelRegistry:
         with self._pool.admitted():
             inspection = (await self._load(InspectUpload(archive=archive))).outcome
         if isinstance(inspection, Refused):
-            await to_thread(self._failed_checks.add, inspection.model_hash, inspection.failure, name, limit)
-            raise CheckFailed(inspection.failure, inspection.faults)
+            for subject in inspection.subjects:
+                await to_thread(self._failed_checks.add, subject, inspection.failure, name, limit)
+            raise InvalidModel(inspection.failure.detail, inspection.faults, code=CheckFailed.code)
         info = inspection.info
         is_new = not await to_thread(self._store.exists, archive_path(info.id))
         if not is_new:
@@ -159,17 +160,18 @@ class ModelRegistry:
 
     def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
         """Refuse an upload of a graph that failed a check, unless its own check outweighs that one."""
-        graph = upload.info.model_hash
-        for failure in self._failed_checks.standing(graph, [name] if name else [], limit):
+        checked = subjects(upload.info.graph_hash, upload.info.spec)
+        for failure in self._failed_checks.standing(checked, [name] if name else [], limit):
             if upload.coverage is None or not upload.coverage.reaches(failure.needed):
                 raise failure.refusal(upload.coverage, [feature.name for feature in upload.info.features])
         if upload.coverage is not None:
-            self._failed_checks.clear(graph, upload.coverage, limit)
+            for subject in checked:
+                self._failed_checks.clear(subject, upload.coverage, limit)
 
     def _with_failed_check(self, info: ModelInfo, histories: dict[str, History], limit: Limit) -> ModelInfo:
         known_as = [info.id, *(name for name, history in histories.items() if info.id in history)]
         visible = [name for name in known_as if limit is None or name in limit]
-        failures = self._failed_checks.standing(info.model_hash, visible, limit)
+        failures = self._failed_checks.standing(subjects(info.graph_hash, info.spec), visible, limit)
         return info.with_failed_check(failures[0].detail) if failures else info
 
     async def _load(self, message: Message[Reply]) -> Reply:

@@ -104,4 +104,6 @@ def _refusal(comparison: Comparison, cause: Cause) -> CheckFailed:
         f"The graph disagrees with the check file on {len(wrong):,} of {len(ours):,} rows. "
         f"{cause.finding} {cause.advice}"
     )
-    return CheckFailed(Failure(finding=cause.finding, detail=detail, needed=_needed(comparison, cause)), faults)
+    return CheckFailed(
+        Failure(finding=cause.finding, detail=detail, needed=_needed(comparison, cause)), faults, comparison.model.spec
+    )

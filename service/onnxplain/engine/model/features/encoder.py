@@ -53,7 +53,7 @@ class Encoder:
             if column is None:
                 continue
             if feature.codes:
-                texts[feature.name] = table.texts(column)
+                texts[feature.name] = table.texts(column, padded=True)
                 rows[:, index] = _categories(feature, texts[feature.name])
             else:
                 rows[:, index], unread = table.numbers(column)
@@ -132,11 +132,12 @@ def _plain(text: str) -> str:
 
 
 def _categories(feature: Feature, texts: pl.Series) -> Floats:
-    """Match each cell to a name, then to a name in another letter case, then to a code."""
+    """Match each cell to a name, then to one with other padding or letter case, then to a code."""
 
     def code(text: str) -> float:
-        if text in feature.codes:
-            return feature.codes[text]
+        for name in (text, text.strip()):
+            if name in feature.codes:
+                return feature.codes[name]
         alike = [code for name, code in feature.codes.items() if _plain(name) == _plain(text)]
         if alike:
             return alike[0] if len(alike) == 1 else np.inf

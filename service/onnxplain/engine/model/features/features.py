@@ -36,10 +36,16 @@ class Feature:
     takes_missing: bool = False
     takes_codes: bool = True  # may a record hold a category's code in place of its name?
     is_code: bool = False  # a number that the trees test as a category's code, so it is whole
+    has_blank_category: bool = False
 
     @property
     def is_text(self) -> bool:
         return self.dtype.kind == "O"
+
+    @property
+    def missing_text(self) -> str:
+        """What the graph knows a missing text as. An imputer takes "", and an encoder that met blanks learnt "nan"."""
+        return "nan" if self.has_blank_category else ""
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -99,7 +105,8 @@ class Feature:
     def error_message(self, value: object) -> str:
         """Say why this feature cannot hold a value, and what it can hold."""
         if value is None:
-            return f"{self.name} is missing, and this model cannot take a missing value for it. Give it a value."
+            hint = " If blanks were None in training, that is the text 'None'." if "None" in self.codes else ""
+            return f"{self.name} is missing, and this model cannot take a missing value for it. Give it a value.{hint}"
         shown = repr(value)[:80]
         if self.codes:
             hint = suggestion(value, self.codes) if isinstance(value, str) else ""
@@ -123,9 +130,10 @@ class Features(Sequence[Feature]):
         self.position = {name: index for index, name in enumerate(self.names)}
         self.is_category = np.array([feature.type == "category" for feature in features])
         self._allowed = Domains([feature.domain for feature in features])
-        # Exporters' imputers know a missing string as "".
         self._texts = {
-            index: np.array([*feature.codes, ""], object) for index, feature in enumerate(features) if feature.is_text
+            index: np.array([*feature.codes, feature.missing_text], object)
+            for index, feature in enumerate(features)
+            if feature.is_text
         }
         self._starts = np.cumsum([0, *(port.width for port in ports)]).tolist()
 
@@ -220,7 +228,16 @@ def _text_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: 
     if not categories:
         raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
     codes = {value: float(index) for index, value in enumerate(categories)}
-    return Feature(name=name, type="category", dtype=dtype, codes=codes, takes_missing="" in in_graph)
+    has_blank_category = "nan" in in_graph and "" not in in_graph
+    takes_missing = has_blank_category or "" in in_graph
+    return Feature(
+        name=name,
+        type="category",
+        dtype=dtype,
+        codes=codes,
+        takes_missing=takes_missing,
+        has_blank_category=has_blank_category,
+    )
 
 
 def _coded_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[float]) -> Feature:

@@ -25,6 +25,18 @@ def hash_files(model: bytes, weights: Mapping[str, bytes]) -> str:
     return digest.hexdigest()
 
 
+def hash_graph(uploaded: onnx.ModelProto) -> str:
+    """Hash what a model computes. Exporters give the graph a random name, so two exports of one model differ."""
+    parts: list[Any] = [*uploaded.functions, *uploaded.graph.initializer, *uploaded.graph.sparse_initializer]
+    digest = hashlib.sha256()
+    for node in uploaded.graph.node:
+        digest.update(repr((node.op_type, node.domain, list(node.input), list(node.output))).encode())
+        parts += sorted(node.attribute, key=lambda attribute: attribute.name)
+    for part in parts:
+        digest.update(part.SerializeToString(deterministic=True))
+    return digest.hexdigest()
+
+
 def weights_beside(path: Path) -> dict[str, bytes]:
     """Read the weights files that a model on disk names, from its own folder only."""
     names = {_reference(tensor)["location"] for tensor in _external_tensors(_parse(path.read_bytes()))}
