@@ -1,6 +1,6 @@
 """Decisions: the outcome and, for a decline, its principal reasons and the ways forward."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -15,6 +15,8 @@ from onnxplain.contract.spec import Cutoff
 from onnxplain.errors import InvalidRequest, NotApplicable
 
 MAX_REASONS = 4
+
+Side = Literal["high", "low", "missing", "special", "category"]
 
 
 class DecisionOptions(AdviceOptions):
@@ -44,10 +46,14 @@ def _strictness(cutoff: Cutoff) -> tuple[float, bool]:
 
 
 class Reason(Output):
+    kind: Literal["knockout", "model"] = "model"
+    side: Side | None = Field(None, description="What is adverse about the value. Null for a knock-out.")
     code: str = Field(description="The spec's code, or else the name of the group or feature.")
     text: str = Field(description="For the applicant.")
     features: list[str]
-    attribution: float = Field(description="Its push toward decline, in the unit of the result's `attribution`.")
+    attribution: float | None = Field(
+        description="Its push toward decline, in the unit of the result's `attribution`. Null for a knock-out."
+    )
     near_tie: bool = Field(description="Its place is close: it is within 5% of a neighbour, or `in_doubt`.")
     in_doubt: bool = Field(description="An estimate's error could change its place, or make it not adverse.")
     protected: bool
@@ -61,10 +67,12 @@ class ComparedWith(Output):
 
 class Decision(Result):
     outcome: Outcome
+    tier: str | None = Field(None, description="An approval's, where the policy has tiers.")
     output: Quantity
     cutoff: Cutoff
     reasons: list[Reason] = Field(description="Strongest first.")
-    needs_review: bool = Field(description="A reason is protected, or a decline has no adverse reason.")
+    needs_review: bool = Field(description="A person should look at this before it is sent.")
+    review: list[str] = Field([], description="The codes that say why `needs_review` is set.")
     baseline: ComparedWith
     attribution: Attribution
     counterfactual: Counterfactual | None

@@ -10,7 +10,7 @@ from onnxplain.contract.options import Options
 from onnxplain.contract.results import Quantity, Result
 from onnxplain.contract.spec import Cutoff
 
-Outcome = Literal["approve", "decline"]
+Outcome = Literal["approve", "refer", "decline"]
 
 
 class PredictionOptions(Options):

@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from onnxplain.contract.base import Input, Label, Text
 from onnxplain.errors import listing
@@ -34,18 +34,47 @@ class Action(Input):
     takes: Text | None = Field(None, description="How long the change takes, such as 'a year'.")
 
 
+class ReasonWords(Input):
+    text: Text
+    code: str | None = None
+
+
+class Reasons(Input):
+    """What to tell an applicant, by where the value lies."""
+
+    high: ReasonWords | None = None
+    low: ReasonWords | None = None
+    missing: ReasonWords | None = None
+
+
+class Special(Input):
+    """A number that is a code, such as -999 for "no credit file", and not a quantity."""
+
+    label: Text | None = None
+    code: str | None = None
+    reason: Text | None = None
+
+
 class FeatureSpec(Input):
     label: Text | None = None
     unit: Text | None = None
     type: FeatureType | None = None
     categories: list[str] | None = Field(None, description="The allowed values of a text input.")
     codes: dict[str, int | float] | None = Field(None, description="Names for a category taken as a number.")
+    labels: dict[str, Text] | None = Field(None, description="What people call each category.")
+    unknown: Literal["refuse", "missing"] = Field("refuse", description="What an unseen category is taken as.")
+    special: dict[str, Special] | None = Field(None, description="By the number, written as text.")
     min: float | None = Field(None, description="Bounds advice only.")
     max: float | None = Field(None, description="Bounds advice only.")
     protected: bool = False
     action: Action | None = None
     code: str | None = None
-    reason: Text | None = None
+    reason: Text | None = Field(None, description="For a number, this describes one side: high or low.")
+    reasons: Reasons | None = None
+
+    @property
+    def special_values(self) -> dict[float, Special]:
+        return {float(number): special for number, special in (self.special or {}).items()}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -63,6 +92,15 @@ class Group(Input):
     label: Text | None = None
     code: str | None = None
     reason: Text | None = None
+    reasons: Reasons | None = None
+
+
+class ContextField(Input):
+    """A field that a record must carry, and that the model never sees."""
+
+    label: Text | None = None
+    type: FeatureType = "number"
+    categories: list[str] | None = Field(None, description="A category's allowed values.")
 
 
 class OutputSpec(Input):
@@ -95,6 +133,31 @@ class Cutoff(Input):
         return _COMPARISONS[self.approve_if](output, self.threshold)
 
 
+class Knockout(Input):
+    """A condition that declines an applicant whatever the score."""
+
+    when: str
+    code: str
+    reason: Text
+
+
+class Tier(Input):
+    name: str
+    threshold: float
+
+
+class Policy(Input):
+    knockouts: list[Knockout] = []
+    tiers: list[Tier] = Field([], description="An approval's tier is the first whose threshold its output meets.")
+    refer_threshold: float | None = Field(None, description="An output that meets only this has the outcome `refer`.")
+    max_reasons: int = Field(4, ge=1, le=20)
+    min_share: float = Field(0.02, ge=0, le=1, description="Of all the adverse attributions, for a reason to be given.")
+    always_if_adverse: list[str] = Field([], description="Features whose reason is added past `max_reasons`.")
+    disclose: list[Literal["output", "cutoff"]] = Field(
+        ["output", "cutoff"], description="What the applicant's text may state."
+    )
+
+
 class BackgroundSpec(Input):
     source: Text | None = None
     stratified_by: str | None = None
@@ -106,10 +169,13 @@ class Spec(Input):
     decision: Cutoff | None = None
     background: BackgroundSpec = BackgroundSpec()
     decimal_mark: Literal[".", ","] | None = Field(None, description="Of the background and the check file.")
-    features: dict[str, FeatureSpec] = {}
+    features: dict[str, FeatureSpec] = Field({}, description='By name. "*" gives defaults for every feature.')
+    context: dict[str, ContextField] = {}
     groups: dict[str, Group] = {}
     derived: dict[str, str] = {}
     rules: list[str] = []
+    policy: Policy = Policy()
+    metadata: dict[str, JsonValue] = Field({}, description="The lender's own notes. Nothing reads them.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -27,7 +27,7 @@ from onnxplain.engine.attribution.ranks import leaders_kept, ranks
 from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.background.support import support_of
 from onnxplain.engine.model.model import Model, hash_rows
-from onnxplain.engine.task import Batch
+from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.present.units import slope_unit
 
 # Real rows are outside the data now and then, by the measure's design. This is well above how often.
@@ -128,8 +128,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
             outside = [self._outside_shares(index) for index in range(len(self))]
             columns["outside_share"] = np.array([np.nan if shares is None else shares.mean() for shares in outside])
             for index, shares in enumerate(outside):
-                raised = [codes[index], *(notice.code for notice in self._notices(index, shares))]
-                codes[index] = " ".join(dict.fromkeys(filter(None, raised)))
+                codes[index] = merge_codes(codes[index], self._notices(index, shares))
         columns["warnings"] = codes
         tables = {ATTRIBUTION: self.values, "std_error": estimate.std_errors, **estimate.details}
         for number, other in enumerate(self.comparisons, 1):
