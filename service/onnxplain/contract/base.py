@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
 
-Locale = Literal["en", "zh"]
+Locale = Literal["en", "zh", "es"]
 Scale = Literal["logit", "probability", "score", "loss"]
 Label = bool | int | str
 Value = bool | int | float | str | None

@@ -6,7 +6,7 @@ import secrets
 from asyncio import to_thread
 from collections.abc import Callable, Coroutine
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any
 
 from babel.dates import format_datetime, format_timedelta
 from fastapi import Request, Response
@@ -46,10 +46,13 @@ class PageRoute(APIRoute):
         return handle
 
 
+_LOCALES: tuple[Locale, ...] = ("en", "zh")
+
+
 def locale_of(request: Request) -> Locale:
     """The language link wins, then the one last followed, then the browser's."""
     wishes = (request.query_params.get("locale"), request.cookies.get("locale"), request.headers.get("accept-language"))
-    return preferred_locale(",".join(filter(None, wishes)))
+    return "zh" if preferred_locale(",".join(filter(None, wishes))) == "zh" else "en"
 
 
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
@@ -83,7 +86,7 @@ def _templates(locale: Locale) -> Environment:
         "questions": questions,
         "wording": applicant_text,
         "output_unit": output_unit,
-        "locales": {other: language(other).babel.display_name for other in get_args(Locale)},
+        "locales": {other: language(other).babel.display_name for other in _LOCALES},
         "result_charts": partial(result_charts, words=words),
         "report_charts": partial(report_charts, words=words),
         "cell_text": partial(cell_text, words=words),
