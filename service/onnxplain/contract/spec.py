@@ -100,7 +100,13 @@ class ContextField(Input):
 
     label: Text | None = None
     type: FeatureType = "number"
-    categories: list[str] | None = Field(None, description="A category's allowed values.")
+    categories: list[str] | None = Field(None, description="A category's allowed values. Without them, any text.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.categories and self.type != "category":
+            raise ValueError('Only a category has `categories`. Add "type": "category".')
+        return self
 
 
 class OutputSpec(Input):

@@ -24,6 +24,8 @@ from onnxplain.engine.background.baselines import sound_baseline_rows
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
 from onnxplain.engine.decision.task import Decisions, decide
 from onnxplain.engine.model.features.columns import settled
+from onnxplain.engine.model.features.context import Context
+from onnxplain.engine.model.features.encoder import Encoded, Encoder
 from onnxplain.engine.model.load import load_model
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.prediction import Predictions, predict
@@ -37,8 +39,8 @@ Records = Mapping[str, Any] | Iterable[Any] | pl.LazyFrame | Source
 
 _SHAPLEY = Shapley()
 
-# Each task is a function of a model, the task's resolved options and valid rows.
-_TASKS: dict[str, Callable[[Model, Any, Rows], Batch[Any, Any]]] = {
+# Each task is a function of a model, the task's resolved options, valid rows and their context.
+_TASKS: dict[str, Callable[[Model, Any, Rows, Context], Batch[Any, Any]]] = {
     PredictionOptions.task: predict,
     AttributionOptions.task: attribute,
     CounterfactualOptions.task: find_counterfactuals,
@@ -373,38 +375,49 @@ class Explainer:
     def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""
         options = options.resolve(self.info)
-        rows, faults = self.encode(records, decimal_mark)
-        if faults:
-            raise InvalidRecords(faults)
-        return self.run_rows(options, rows)
+        encoded = self.read(records, decimal_mark)
+        if encoded.faults:
+            raise InvalidRecords(encoded.faults)
+        return self.run_rows(options, encoded.rows, encoded.context)
 
-    def run_rows(self, options: Options, rows: Rows) -> Batch[Any, Any]:
-        """Do a task on rows that `encode` gave without a fault. `options` are resolved."""
+    def run_rows(self, options: Options, rows: Rows, context: Context | None = None) -> Batch[Any, Any]:
+        """Do a task on rows that `read` gave without a fault. `options` are resolved.
+
+        Without `context`, each context field is missing.
+        """
+        context = context or Context.missing(len(rows), len(self.model.spec.context))
         for name in options.per_record:
             given = getattr(options, name)
             if given is not None and len(given) != len(rows):
                 raise InvalidRequest(f"`{name}` needs one entry for each of the {len(rows)} records, not {len(given)}.")
-        return _TASKS[options.task](self.model, options, rows)
+        return _TASKS[options.task](self.model, options, rows, context)
 
     def encode(self, records: Records, decimal_mark: DecimalMark | None = None) -> tuple[Rows, list[Fault]]:
         """Return a row for every record, and the faults of those whose rows must not be used."""
-        encoder = self.model.encoder
+        encoded = self.read(records, decimal_mark)
+        return encoded.rows, encoded.faults
+
+    def read(self, records: Records, decimal_mark: DecimalMark | None = None) -> Encoded:
+        """Return what `encode` does, with each record's context."""
+        return self._read(self.model.encoder, records, decimal_mark)
+
+    def _read(self, encoder: Encoder, records: Records, decimal_mark: DecimalMark | None) -> Encoded:
         table = python_inputs.as_table(records, "table")
         if isinstance(table, np.ndarray):
             if python_inputs.holds_numbers(table):
                 return encoder.from_array(table)
-            records_by_name = python_inputs.named(table, self.model.features.names)
+            records_by_name = python_inputs.named(table, encoder.fields.names)
             if table.dtype.kind == "O":
                 return encoder.from_records(records_by_name)
             table = records_by_name  # numpy has turned its numbers into text, which a table reads back
         elif isinstance(table, list):
             return encoder.from_records(table)
         if few := few_records(table):  # a short cut, for a frame whose names and types are exactly right
-            rows, faults = encoder.from_records(few)
-            if not faults:
-                return rows, faults
+            encoded = encoder.from_records(few)
+            if not encoded.faults:
+                return encoded
         table = read_table(table, expected=encoder.required)
-        return encoder.from_table(settled(table, encoder.features, self.model.background, decimal_mark))
+        return encoder.from_table(settled(table, encoder.fields, self.model.background, decimal_mark))
 
     def _parse(self, kind: type[Options], keywords: dict[str, Any], unknown: Mapping[str, Any]) -> Options:
         """Validate a call's keywords. Unknown ones come here too, so that the error can offer the nearest name."""
@@ -414,4 +427,5 @@ class Explainer:
         return parse(kind, python_inputs.as_options(given, self._baseline_records))
 
     def _baseline_records(self, baseline: Records) -> list[dict[str, Any]]:
-        return [self.model.features.record(row) for row in sound_baseline_rows(*self.encode(baseline))]
+        rows = sound_baseline_rows(self._read(self.model.encoder.without_context, baseline, None))
+        return [self.model.features.record(row) for row in rows]

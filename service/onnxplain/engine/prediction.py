@@ -8,6 +8,7 @@ from onnxplain.contract.columns import DECISION, OUTPUT
 from onnxplain.contract.predictions import Outcome, Prediction, PredictionOptions
 from onnxplain.contract.results import Quantity
 from onnxplain.engine.arrays import Bools, Floats, Rows
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
 
@@ -44,7 +45,7 @@ class Predictions(Batch[PredictionOptions, Prediction]):
         return "approve" if self.approved[index] else "decline"
 
 
-def predict(model: Model, options: PredictionOptions, rows: Rows) -> Predictions:
+def predict(model: Model, options: PredictionOptions, rows: Rows, context: Context) -> Predictions:
     scale = model.info.scale_for(options.scale)
     outputs = model.function(scale, options.class_).outputs(rows)
     is_decision_output = scale == model.decision_scale and options.class_ == model.spec.output.class_
@@ -55,6 +56,7 @@ def predict(model: Model, options: PredictionOptions, rows: Rows) -> Predictions
         model=model,
         options=options,
         rows=rows,
+        context=context,
         scale=scale,
         outputs=outputs,
         approved=approved,

@@ -25,10 +25,11 @@ def refuse_if_all_fail(explainer: Explainer, tables: Iterable[Table], per_record
     first_faults: list[Fault] = []
     total = 0
     for table in tables:
-        rows, _, faults = read_inputs(explainer, table, per_record)
+        inputs = read_inputs(explainer, table, per_record)
+        faults = inputs.faults
         readable = np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in faults])
         for start in range(0, len(readable), _TRIED_ROWS):
-            if gives_output(explainer.model, rows[readable[start : start + _TRIED_ROWS]]).any():
+            if gives_output(explainer.model, inputs.rows[readable[start : start + _TRIED_ROWS]]).any():
                 return
         if first is None and len(table):
             faults += [Fault(NO_OUTPUT, int(row)) for row in readable]
@@ -37,7 +38,7 @@ def refuse_if_all_fail(explainer: Explainer, tables: Iterable[Table], per_record
         total += len(table)
     if first is not None:
         refuse_text_columns(
-            first.take(np.setdiff1d(np.arange(len(first)), list(first.broken))), explainer.model.features
+            first.take(np.setdiff1d(np.arange(len(first)), list(first.broken))), explainer.model.encoder.fields
         )
         raise InvalidTable(f"No row of the file's {total:,} can be answered. {first_faults[0]}", first_faults)
 

@@ -17,6 +17,8 @@ from onnxplain.engine.arrays import Ints, Rows
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.labels import classes_of, read_labels
 from onnxplain.engine.model.features.columns import settle_notation
+from onnxplain.engine.model.features.context import Context
+from onnxplain.engine.model.features.encoder import Encoded, Encoder
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
 from onnxplain.errors import Fault, InvalidRecords, OnnxplainError
@@ -28,6 +30,7 @@ JSON = " json"
 
 class Inputs(NamedTuple):
     rows: Rows
+    context: Context
     lists: dict[str, list[Any]]  # the values of each per-record option
     faults: list[Fault]
 
@@ -40,7 +43,7 @@ def settled_pieces(
     def read() -> Iterator[Table]:
         return read_pieces(records, expected=model.encoder.required)
 
-    notation = settle_notation(read(), model.features, model.background, decimal_mark, others)
+    notation = settle_notation(read(), model.encoder.fields, model.background, decimal_mark, others)
     return lambda: (replace(table, notation=notation) for table in read())
 
 
@@ -48,20 +51,23 @@ def row_of(fault: Fault) -> int:
     return fault.record or 0
 
 
-def encode_table(model: Model, table: Table) -> tuple[Rows, list[Fault]]:
+def encode_table(encoder: Encoder, table: Table) -> Encoded:
     """Encode every row, with the faults of those that must not be used. A row that could not be read has just one."""
-    rows, faults = model.encoder.from_table(table)
+    encoded = encoder.from_table(table)
     broken = table.broken
-    return rows, [Fault(cause, row) for row, cause in broken.items()] + [f for f in faults if f.record not in broken]
+    faults = [Fault(cause, row) for row, cause in broken.items()]
+    faults += [fault for fault in encoded.faults if fault.record not in broken]
+    return replace(encoded, faults=faults)
 
 
 def read_inputs(explainer: Explainer, table: Table, per_record: Mapping[str, str]) -> Inputs:
-    rows, faults = encode_table(explainer.model, table)
+    encoded = encode_table(explainer.model.encoder, table)
+    faults = list(encoded.faults)
     lists = {}
     for name in per_record.keys() - {"references"}:
         lists[name], unread = _values(explainer, table, name, per_record[name])
         faults += [Fault(f"{per_record[name].strip()}: {cause}", row) for row, cause in unread.items()]
-    return Inputs(rows, lists, faults)
+    return Inputs(rows=encoded.rows, context=encoded.context, lists=lists, faults=faults)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,17 +119,18 @@ def run_table(
 
     `start` numbers the first row. `per_record` gives the column for each per-record option.
     """
-    rows, lists, faults = read_inputs(explainer, table, per_record)
+    inputs = read_inputs(explainer, table, per_record)
     answered = np.arange(len(table))
     errors: dict[int, OnnxplainError] = {}
-    failure: OnnxplainError = InvalidRecords(faults)
+    failure: OnnxplainError = InvalidRecords(inputs.faults)
     while True:
         by_row = _faults_by_row(failure.faults, start + answered)
         errors |= {row - start: failure.with_faults(own) for row, own in by_row.items()}
         answered = answered[~np.isin(start + answered, list(by_row))]
-        chosen = {name: [values[row] for row in answered] for name, values in lists.items()}
+        chosen = {name: [values[row] for row in answered] for name, values in inputs.lists.items()}
         try:
-            batch = explainer.run_rows(options.replace(**chosen).resolve(explainer.info), rows[answered])
+            resolved = options.replace(**chosen).resolve(explainer.info)
+            batch = explainer.run_rows(resolved, inputs.rows[answered], inputs.context[answered])
             break
         except OnnxplainError as error:
             if not (error.faults and all(fault.record in range(len(answered)) for fault in error.faults)):

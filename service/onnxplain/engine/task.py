@@ -10,6 +10,7 @@ from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance, Result
 from onnxplain.engine.arrays import Rows
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.features.ranges import Ranges
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.provenance import build_provenance
@@ -27,6 +28,7 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
     model: Model
     options: AnyOptions  # resolved
     rows: Rows  # valid
+    context: Context
 
     @abstractmethod
     def result(self, index: int) -> AnyResult:
@@ -71,7 +73,7 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
         seed: int | None = None,
     ) -> Provenance:
         """Return one record's provenance, whose request asks for that record alone."""
-        request = self._request | {"records": [self.model.features.record(self.rows[index])]}
+        request = self._request | {"records": [self.model.encoder.record(self.rows, self.context, index)]}
         for name in self.options.per_record:
             if request[name] is not None:
                 request[name] = [request[name][index]]

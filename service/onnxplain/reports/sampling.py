@@ -47,7 +47,7 @@ class Sample:
 
 def row_faults(model: Model, options: ReportOptions, table: Table) -> list[Fault]:
     """Return the faults of the rows that a report cannot use, by row."""
-    _, faults = encode_table(model, table)
+    faults = encode_table(model.encoder.for_reference(table), table).faults
     if options.label is not None:
         _, unread = read_labels(model.info, table, options.label)
         broken = table.broken
@@ -82,7 +82,7 @@ def draw_sample(model: Model, options: ReportOptions, tables: Iterable[Table]) -
     kept = kept.sort(_NUMBER)
     drawn = Table(kept.drop(_NUMBER, _KEY), table.notation)
     numbers = kept[_NUMBER].to_numpy().astype(np.int64)
-    rows, _ = model.encoder.from_table(drawn)
+    rows = model.encoder.for_reference(drawn).from_table(drawn).rows
     # A row that the graph gives no number for would spoil every mean.
     is_scored = gives_output(model, rows)
     unscored = numbers[~is_scored]

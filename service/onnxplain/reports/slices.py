@@ -67,7 +67,7 @@ def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
     """A category is sliced as the model reads it, however each cell spells it."""
     for index, feature in enumerate(model.features):
         if feature.codes and table.find(feature.name) == column:
-            codes = pl.Series(model.encoder.from_table(table)[0][:, index], nan_to_null=True)
+            codes = pl.Series(model.encoder.for_reference(table).from_table(table).rows[:, index], nan_to_null=True)
             return codes.replace_strict(list(feature.codes.values()), list(feature.codes), return_dtype=pl.String)
     return table.cells(column)
 
@@ -91,7 +91,7 @@ def _true_values(model: Model, table: Table, label: str) -> Floats:
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
     info = model.info
     classes = classes_of(info)
-    rows, _ = model.encoder.from_table(table)
+    rows = model.encoder.for_reference(table).from_table(table).rows
     if by == "error_type":
         if label is None:
             raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")

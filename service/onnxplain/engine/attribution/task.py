@@ -26,6 +26,7 @@ from onnxplain.engine.attribution.from_baseline import FromBaseline, attribute_f
 from onnxplain.engine.attribution.ranks import leaders_kept, ranks
 from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.background.support import support_of
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.present.units import slope_unit
@@ -260,10 +261,10 @@ def _describe_players(
     return described
 
 
-def attribute(model: Model, options: AttributionOptions, rows: Rows) -> Attributions:
+def attribute(model: Model, options: AttributionOptions, rows: Rows, context: Context) -> Attributions:
     main = attribute_from_baseline(model, options, rows, options.baseline)
     comparisons = [attribute_from_baseline(model, options, rows, choice) for choice in options.compare_baselines]
-    return Attributions(model=model, options=options, rows=rows, main=main, comparisons=comparisons)
+    return Attributions(model=model, options=options, rows=rows, context=context, main=main, comparisons=comparisons)
 
 
 def _listed(numbers: Floats) -> list[float | None]:

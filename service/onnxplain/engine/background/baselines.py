@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxplain.contract.attributions import BaselineChoice, BaselineKind, BaselineRecords
 from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.model.features.encoder import Encoded
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.errors import Fault, InvalidRequest, NotApplicable
 
@@ -26,7 +27,7 @@ class Baseline:
 
 def choose_baseline(model: Model, choice: BaselineChoice) -> Baseline:
     if isinstance(choice, BaselineRecords):
-        return Baseline.of("records", sound_baseline_rows(*model.encoder.from_records(choice.records)))
+        return Baseline.of("records", sound_baseline_rows(model.encoder.without_context.from_records(choice.records)))
     return model.cached(_named_baseline, choice)
 
 
@@ -34,12 +35,12 @@ def _named_baseline(model: Model, kind: BaselineKind) -> Baseline:
     return Baseline.of(kind, _from_background(model, kind))
 
 
-def sound_baseline_rows(rows: Rows, faults: list[Fault]) -> Rows:
+def sound_baseline_rows(encoded: Encoded) -> Rows:
     """Return a baseline's encoded records, or refuse them if they had faults."""
-    if faults:
-        faults = [Fault(f"baseline.records.{f.record}: {f.message}", feature=f.feature) for f in faults]
+    if encoded.faults:
+        faults = [Fault(f"baseline.records.{f.record}: {f.message}", feature=f.feature) for f in encoded.faults]
         raise InvalidRequest("The baseline's records do not fit the model.", faults, code="invalid_baseline")
-    return rows
+    return encoded.rows
 
 
 def _from_background(model: Model, kind: BaselineKind) -> Rows:
@@ -94,5 +95,5 @@ def _median(model: Model, background: Rows) -> Rows:
     columns = zip(background.T, model.features, strict=True)
     row = np.array([[typical(column[~np.isnan(column)], feature.type) for column, feature in columns]])
     derived = row.copy()
-    model.formulas.derive(derived, row)
+    model.formulas.without_context().derive(derived, row)
     return np.where(model.features.invalid(derived), row, derived)

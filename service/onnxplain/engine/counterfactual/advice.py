@@ -34,10 +34,11 @@ class Advice:
     solver_error: str | None = None  # where one may have cost the proof
 
 
-def advise(model: Model, options: CounterfactualOptions, target: Cutoff, record: Floats, output: float) -> Advice:
+def advise(model: Model, options: CounterfactualOptions, target: Cutoff, original: Floats, output: float) -> Advice:
+    """`original` holds the record's features, and then its context."""
     if target.approves(output):
         return Advice(status="already_met", lower_bound=0, model_rows=1)
-    pose = partial(Problem, model, options, target, record, output)
+    pose = partial(Problem, model, options, target, original, output)
     conclusion, problem, other_model_rows = search_across_gaps(pose, options.count)
     verified = [_verify(problem, candidate) for candidate in conclusion.options]
     closest = None

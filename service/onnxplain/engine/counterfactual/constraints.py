@@ -25,7 +25,7 @@ class _Derived(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    record: Floats
+    record: Floats  # its features, and then its context
     levers_by_feature: dict[int, set[int]]  # the levers that move each feature, derived ones too
     derived: list[_Derived]
     conditions: list[Condition]

@@ -42,18 +42,20 @@ class Problem:
         model: Model,
         options: CounterfactualOptions,
         target: Cutoff,
-        record: Floats,
+        original: Floats,
         output: float,
         listing: Listing,
     ):
         self.model = model
+        record = original[: len(model.features)]
         self.record = record
+        self.original = original  # the record, and then its context
         self.label = options.class_
         self.max_changes = options.max_changes
         self.target = target
         self.aim = target.replace(threshold=target.aim, margin=0)
         self.action_set = list_actions(model, record, options.frozen, listing)
-        self.constraints = constraints_on(model, record, self.action_set.features, options.frozen)
+        self.constraints = constraints_on(model, original, self.action_set.features, options.frozen)
         self._predict = model.function(model.decision_scale, self.label).predict
         self._support = support_of(model) if options.within_support else None
         self._own_distance = self._support.relative_distance(record[None])[0] if self._support else np.inf

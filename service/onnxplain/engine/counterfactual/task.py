@@ -13,6 +13,7 @@ from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.counterfactual.advice import Advice, VerifiedCandidate, advise
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch, merge_codes
 
@@ -124,14 +125,18 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
         return Quantity(value=output, scale=self.scale, unit=self.unit(self.scale, self.options.class_))
 
 
-def find_counterfactuals(model: Model, options: CounterfactualOptions, rows: Rows) -> Counterfactuals:
+def find_counterfactuals(model: Model, options: CounterfactualOptions, rows: Rows, context: Context) -> Counterfactuals:
     assert options.target
     outputs = model.function(model.decision_scale, options.class_).outputs(rows)
-    advice = [advise(model, options, options.target, row, output) for row, output in zip(rows, outputs, strict=True)]
+    advice = [
+        advise(model, options, options.target, original, output)
+        for original, output in zip(context.beside(rows), outputs, strict=True)
+    ]
     return Counterfactuals(
         model=model,
         options=options,
         rows=rows,
+        context=context,
         target=options.target,
         scale=model.decision_scale,
         outputs=outputs,

@@ -20,6 +20,7 @@ from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
 from onnxplain.engine.decision.ranking import Ranking, rank_reasons
 from onnxplain.engine.decision.wording import Wording, word_reason
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.errors import Conflict, Fault
@@ -138,13 +139,13 @@ def _word_reasons(model: Model, players: tuple[str, ...], locale: Locale) -> lis
     return [word_reason(model.spec, player, locale) for player in players]
 
 
-def decide(model: Model, options: DecisionOptions, rows: Rows) -> Decisions:
+def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context) -> Decisions:
     cutoff = model.spec.decision
     assert cutoff
     outputs = model.decision_outputs(rows)
     approved = cutoff.approves(outputs)
     _check_scores(model, options, cutoff, outputs)
-    found = attribute(model, _attribution_options(model, options), rows)
+    found = attribute(model, _attribution_options(model, options), rows, context)
     wordings = model.cached(_word_reasons, tuple(found.players), options.locale)
     sizes = np.abs(found.outputs) + np.abs(found.baseline_values) + np.abs(found.values).sum(axis=1)
     floors = np.where(approved, np.inf, _ROUNDING * sizes)
@@ -153,11 +154,12 @@ def decide(model: Model, options: DecisionOptions, rows: Rows) -> Decisions:
     counterfactuals = None
     if options.count and has_actions(model.info):
         asked = CounterfactualOptions(**{name: getattr(options, name) for name in AdviceOptions.model_fields})
-        counterfactuals = find_counterfactuals(model, asked.resolve(model.info), rows[~approved])
+        counterfactuals = find_counterfactuals(model, asked.resolve(model.info), rows[~approved], context[~approved])
     return Decisions(
         model=model,
         options=options,
         rows=rows,
+        context=context,
         cutoff=cutoff,
         scale=model.decision_scale,
         outputs=outputs,

@@ -202,11 +202,11 @@ def _read(source: Any, role: str, expected: Any) -> Table:
 
 def _encode(encoder: Encoder, table: Table, role: str) -> Rows:
     try:
-        rows, faults = encoder.from_table(table)
+        encoded = encoder.for_reference(table).from_table(table)
     except InvalidTable as error:
         raise InvalidTable(f"The {role} does not fit the model. {error.detail}", error.faults) from None
-    _refuse_faults(faults, role)
-    return rows
+    _refuse_faults(encoded.faults, role)
+    return encoded.rows
 
 
 def _refuse_faults(faults: list[Fault], role: str) -> None:

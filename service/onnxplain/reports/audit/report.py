@@ -12,6 +12,7 @@ from onnxplain.contract.base import parse
 from onnxplain.contract.results import Notice
 from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import hash_rows
 from onnxplain.engine.provenance import build_provenance
 from onnxplain.errors import InvalidRequest, OnnxplainError, listing
@@ -132,7 +133,8 @@ class Audit(Report[AuditOptions, AuditReport]):
     @cached_property
     def _first(self) -> Attributions:
         """One record's answer. It shows what the method costs, and a request that cannot work fails here."""
-        return attribute(self.model, self._context.request, self.sample.rows[:1])
+        context = Context.missing(1, len(self.model.spec.context))
+        return attribute(self.model, self._context.request, self.sample.rows[:1], context)
 
     @cached_property
     def _chunks(self) -> list[_Chunk]:

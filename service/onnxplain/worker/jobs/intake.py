@@ -29,7 +29,9 @@ def take_in(models: WarmModels, message: TakeIn) -> TakenIn:
     job = job_of(models, folder)
     model = job.explainer.model
     tables = _store_blocks(job, request, message.path)
-    notation = settle_notation(tables, model.features, model.background, request.decimal_mark, request.numeric_columns)
+    notation = settle_notation(
+        tables, model.encoder.fields, model.background, request.decimal_mark, request.numeric_columns
+    )
     deque(tables, maxlen=0)  # A stated decimal mark is settled without reading, so store whatever is left.
     job.contents.notation = asdict(notation)
     job.screen()

@@ -31,8 +31,8 @@ def settle_notation(
         return Notation().stating(decimal_mark)
     numeric = dict.fromkeys(others, Numeric())
     for index, feature in enumerate(features):
-        if not feature.codes:
-            values = None if background is None else background[:, index]
+        if feature.type != "category":
+            values = None if background is None or feature.is_context else background[:, index]
             numeric[feature.name] = Numeric(is_whole=feature.type == "integer", values=values)
     return Survey(tables).settle(numeric)
 
@@ -63,7 +63,7 @@ def refuse_text_columns(table: Table, features: Features) -> None:
     """Raise one error for the columns that hold mostly text where the model takes numbers, not one for each cell."""
     faults = []
     for feature in features:
-        column = None if feature.codes else table.find(feature.name)
+        column = None if feature.type == "category" else table.find(feature.name)
         if column is None:
             continue
         values, unread = table.numbers(column)

@@ -1,19 +1,31 @@
 """Turn users' records and tables into rows, reporting every value that does not fit."""
 
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+from onnxplain.contract.base import Value
 from onnxplain.engine.arrays import Floats, Rows
-from onnxplain.engine.model.features.features import Feature, Features
+from onnxplain.engine.model.features.context import Context
+from onnxplain.engine.model.features.features import Feature, Features, plain, text_code
 from onnxplain.engine.model.features.formulas import Formulas
 from onnxplain.errors import Fault, InvalidRecords, InvalidTable, listing, suggestion
 from onnxplain.tables import Table
 
 _MAX_UNKNOWN_NAMES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A row and its context for every record, and the faults of those whose rows must not be used."""
+
+    rows: Rows
+    context: Context
+    faults: list[Fault]
 
 
 class Encoder:
@@ -22,102 +34,152 @@ class Encoder:
         self.features = features
         self.formulas = formulas
         self.ignored = list(ignored)
+        # All that a record holds: the features, and then the context fields.
+        self.fields = Features([*features, *formulas.context], features.ports) if formulas.context else features
         self._numbered = [index for index, feature in enumerate(features) if feature.has_numbered_names]
         computed = {index for index, formula in formulas.derived.items() if index not in formula.reads_original}
-        self.required = [name for index, name in enumerate(features.names) if index not in computed]
+        self.required = [name for index, name in enumerate(self.fields.names) if index not in computed]
 
-    def from_records(self, records: Sequence[Mapping[str, Any]]) -> tuple[Rows, list[Fault]]:
+    @cached_property
+    def without_context(self) -> "Encoder":
+        """The encoder for rows that nobody is judged on, such as a baseline's."""
+        if not self.formulas.context:
+            return self
+        names = [field.name for field in self.formulas.context]
+        return Encoder(self.features, self.formulas.without_context(), [*self.ignored, *names])
+
+    def for_reference(self, table: Table) -> "Encoder":
+        """Return the encoder for a table that nobody is judged on. It needs context only to derive what it lacks."""
+        derived = self.formulas.derived
+        lacking = [derived[index] for index in derived if table.find(self.features.names[index]) is None]
+        if not any(formula.reads_context for formula in lacking):
+            return self.without_context
+        read = {index for formula in derived.values() for index in formula.reads_context}
+        unread = {field.name for index, field in enumerate(self.fields) if field.is_context and index not in read}
+        encoder = Encoder(self.features, self.formulas, self.ignored)
+        encoder.required = [name for name in self.required if name not in unread]
+        return encoder
+
+    def record(self, rows: Rows, context: Context, index: int) -> dict[str, Value]:
+        """Return a record that is encoded as one of these is."""
+        numbers = rows[index].tolist() + context.values[index].tolist()
+        written = context.written_in(index)
+        return {
+            field.name: written[field.name] if field.name in written else field.value(number)
+            for field, number in zip(self.fields, numbers, strict=True)
+        }
+
+    def from_records(self, records: Sequence[Mapping[str, Any]]) -> Encoded:
         """Records must have the exact names and JSON types: a program wrote them, and a slip there is a bug."""
-        rows = np.empty((len(records), len(self.features)))
+        rows = np.empty((len(records), len(self.fields)))
         faults: list[Fault] = []
         for index, record in enumerate(records):
             if not isinstance(record, Mapping):
                 raise InvalidRecords([Fault("A record is an object of values by feature name.", index)])
-            if record.keys() != self.features.position.keys():
+            if record.keys() != self.fields.position.keys():
                 faults += self._check_names(index, record)
-            rows[index] = [_number(feature, record.get(feature.name)) for feature in self.features]
+            rows[index] = [_number(feature, record.get(feature.name)) for feature in self.fields]
         return self._finish(rows, faults, lambda row, feature: records[row].get(feature.name))
 
-    def from_table(self, table: Table) -> tuple[Rows, list[Fault]]:
+    def from_table(self, table: Table) -> Encoded:
         """Columns and categories match in any letter case, and other columns are left alone."""
-        columns = {name: table.find(name) for name in self.features.names}
+        columns = {name: table.find(name) for name in self.fields.names}
         if absent := [name for name in self.required if columns[name] is None]:
             spare = [column for column in table.columns if column not in columns.values()]
             faults = [Fault(f"No column is named {name!r}.{suggestion(name, spare)}", feature=name) for name in absent]
             raise InvalidTable(f"The table lacks {listing(absent)}. Its columns are {listing(table.columns)}.", faults)
-        rows = np.full((len(table), len(self.features)), np.nan)
+        rows = np.full((len(table), len(self.fields)), np.nan)
         faults = []
         texts = {}
-        for index, feature in enumerate(self.features):
+        for index, feature in enumerate(self.fields):
             column = columns[feature.name]
             if column is None:
                 continue
-            if feature.codes:
+            if feature.type == "category":
                 texts[feature.name] = table.texts(column, padded=True)
                 rows[:, index] = _categories(feature, texts[feature.name])
             else:
                 rows[:, index], unread = table.numbers(column)
                 faults += [Fault(f"{feature.name}: {why}", row, feature.name) for row, why in unread.items()]
-        return self._finish(rows, faults, lambda row, feature: texts[feature.name][row] if feature.codes else None)
+        return self._finish(
+            rows, faults, lambda row, feature: texts[feature.name][row] if feature.name in texts else None
+        )
 
-    def from_array(self, array: Any) -> tuple[Rows, list[Fault]]:
+    def from_array(self, array: Any) -> Encoded:
         rows = np.array(array, np.float64, order="C", ndmin=2)
-        if rows.shape[1:] != (len(self.features),):
-            raise InvalidTable(f"An array needs one column for each of {listing(self.features.names)}, in that order.")
+        if rows.shape[1:] != (len(self.fields),):
+            raise InvalidTable(f"An array needs one column for each of {listing(self.fields.names)}, in that order.")
+        if texts := [field.name for field in self.formulas.context if field.is_text]:
+            raise InvalidTable(f"An array of numbers cannot hold the text of {listing(texts)}. Send a data frame.")
         sent = rows.copy() if self._numbered else rows
         for index in self._numbered:
             numbers, places = np.unique(rows[:, index], return_inverse=True)
             rows[:, index] = np.array([_number(self.features[index], number) for number in numbers.tolist()])[places]
-        return self._finish(rows, [], lambda row, feature: sent[row, self.features.position[feature.name]].item())
+        return self._finish(rows, [], lambda row, feature: sent[row, self.fields.position[feature.name]].item())
 
     def faults_in(self, rows: Rows) -> list[Fault]:
-        """Check rows that are encoded already."""
-        return self._finish(rows.copy(), [], lambda row, feature: None)[1]
+        """Check rows that are encoded already, and have no context."""
+        return self.without_context._finish(rows.copy(), [], lambda row, feature: None).faults
 
     def _check_names(self, index: int, record: Mapping[str, Any]) -> list[Fault]:
         absent = [name for name in self.required if name not in record]
-        others = [name for name in record if name not in self.features.position and name not in self.ignored]
+        others = [name for name in record if name not in self.fields.position and name not in self.ignored]
         unknown = list(map(str, others[:_MAX_UNKNOWN_NAMES]))
         faults = [
             Fault(f"The model has no feature {name!r}.{suggestion(name, absent) or ' Leave it out.'}", index, name)
             for name in unknown
         ]
         for name in absent:
-            optional = self.features[self.features.position[name]].takes_missing
+            optional = self.fields[self.fields.position[name]].takes_missing
             advice = "Give its value, or null if it is missing." if optional else "Give its value."
             faults.append(Fault(f"The record lacks {name!r}. {advice}", index, name))
         return faults
 
-    def _finish(
-        self, rows: Rows, faults: list[Fault], as_sent: Callable[[int, Feature], Any]
-    ) -> tuple[Rows, list[Fault]]:
+    def _finish(self, rows: Rows, faults: list[Fault], as_sent: Callable[[int, Feature], Any]) -> Encoded:
         """Fill in derived features, and report each invalid cell. `as_sent` gives a cell as the user wrote it."""
         faults += self.formulas.complete(rows)
-        invalid = self.features.invalid(rows)
+        invalid = self.fields.invalid(rows)
         if invalid.any():
             reported = {(fault.record, fault.feature) for fault in faults}
             for row, index in np.argwhere(invalid).tolist():
-                feature = self.features[index]
+                feature = self.fields[index]
                 number = rows[row, index].item()
                 if (row, feature.name) not in reported:
                     sent = as_sent(row, feature)
                     value = number if sent is None else sent
                     faults.append(Fault(feature.error_message(None if np.isnan(number) else value), row, feature.name))
-        return rows, sorted(faults, key=lambda fault: fault.record or 0)
+        width = len(self.features)
+        return Encoded(
+            rows=np.ascontiguousarray(rows[:, :width]),
+            context=Context(rows[:, width:], self._written(rows, as_sent)),
+            faults=sorted(faults, key=lambda fault: fault.record or 0),
+        )
+
+    def _written(self, rows: Rows, as_sent: Callable[[int, Feature], Any]) -> dict[str, Any]:
+        written = {}
+        for field in self.formulas.context:
+            if field.is_free_text:
+                is_given = np.isfinite(rows[:, self.fields.position[field.name]])
+                written[field.name] = np.full(len(rows), None, object)
+                written[field.name][is_given] = [str(as_sent(row, field)) for row in np.flatnonzero(is_given).tolist()]
+        return written
 
 
 def _number(feature: Feature, value: Any) -> float:
     """Return a record's value as a row holds it. What cannot be read becomes infinity, which no feature takes."""
-    if type(value) in (int, float) and not feature.codes and -1e300 < value < 1e300:  # the usual case
+    if type(value) in (int, float) and feature.type != "category" and -1e300 < value < 1e300:  # the usual case
         return cast(float, value)
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, str):
-        return feature.codes.get(value, np.nan if feature.is_text and not value else np.inf)
     if value is None or value != value:
         return np.nan
+    if feature.is_free_text:
+        return text_code(str(value)) if isinstance(value, str | int) else np.inf
+    if isinstance(value, str):
+        return feature.codes.get(value, np.nan if feature.is_text and not value else np.inf)
     if isinstance(value, bool):
-        return float(value) if feature.dtype.kind == "b" else feature.codes.get(str(value).lower(), np.inf)
+        is_flag = feature.dtype.kind == "b" or (feature.is_context and not feature.codes)
+        return float(value) if is_flag else feature.codes.get(str(value).lower(), np.inf)
     if not isinstance(value, int | float) or abs(value) > 1e300:
         return np.inf
     if not feature.codes:
@@ -126,19 +188,16 @@ def _number(feature: Feature, value: Any) -> float:
     return np.inf if name is None else feature.codes[name]
 
 
-def _plain(text: str) -> str:
-    """Drop padding, letter case, and differences of width or of how an accent is composed."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
-
-
 def _categories(feature: Feature, texts: pl.Series) -> Floats:
     """Match each cell to a name, then to one with other padding or letter case, then to a code."""
 
     def code(text: str) -> float:
+        if feature.is_free_text:
+            return text_code(text)
         for name in (text, text.strip()):
             if name in feature.codes:
                 return feature.codes[name]
-        alike = [code for name, code in feature.codes.items() if _plain(name) == _plain(text)]
+        alike = [code for name, code in feature.codes.items() if plain(name) == plain(text)]
         if alike:
             return alike[0] if len(alike) == 1 else np.inf
         if not text.strip():

@@ -1,7 +1,9 @@
 """The features of a model: what each may hold, and how it is written in rows and fed to the graph."""
 
+import hashlib
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +25,7 @@ from onnxplain.errors import Fault, InvalidSpec, listing, suggestion
 from onnxplain.tables import Table
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1
+_LARGEST_TEXT_CODE = 1e300
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _CATEGORY_ATTRIBUTES = [f"{kind}_{of}" for kind in ("cats", "keys") for of in ("strings", "int64s", "floats", "tensor")]
 
@@ -37,10 +40,16 @@ class Feature:
     takes_codes: bool = True  # may a record hold a category's code in place of its name?
     is_code: bool = False  # a number that the trees test as a category's code, so it is whole
     has_blank_category: bool = False
+    is_context: bool = False  # a field that the model never sees
 
     @property
     def is_text(self) -> bool:
         return self.dtype.kind == "O"
+
+    @property
+    def is_free_text(self) -> bool:
+        """Is it a context field that may hold any text? A row then holds `text_code` of it."""
+        return self.is_text and not self.codes
 
     @property
     def missing_text(self) -> str:
@@ -50,6 +59,8 @@ class Feature:
     @cached_property
     def range(self) -> tuple[float, float]:
         """The numbers that the graph's input can hold."""
+        if self.is_free_text:
+            return 0, _LARGEST_TEXT_CODE
         if self.dtype.kind in "iu":
             held = np.iinfo(self.dtype)
             return max(held.min, -_LARGEST_EXACT_INTEGER), min(held.max, _LARGEST_EXACT_INTEGER)
@@ -108,6 +119,8 @@ class Feature:
             hint = " If blanks were None in training, that is the text 'None'." if "None" in self.codes else ""
             return f"{self.name} is missing, and this model cannot take a missing value for it. Give it a value.{hint}"
         shown = repr(value)[:80]
+        if self.is_free_text:
+            return f"{self.name} takes text, not {shown}. Put it in quotes."
         if self.codes:
             hint = suggestion(value, self.codes) if isinstance(value, str) else ""
             allowed = listing(self.codes) + (", or their codes" if self.takes_codes else "")
@@ -183,6 +196,22 @@ def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Tabl
     if faults:
         raise InvalidSpec("The spec does not fit the model's inputs.", faults)
     return Features(features, inputs.ports)
+
+
+def plain(text: str) -> str:
+    """Drop padding, letter case, and differences of width or of how an accent is composed."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def text_code(text: str) -> float:
+    """Return a number that stands for some free text, whatever its letter case. Blank text is missing.
+
+    Formulas take numbers that agree to 12 digits as equal, so the hash fills the exponent too.
+    """
+    if not (text := plain(text)):
+        return math.nan
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    return math.ldexp(int.from_bytes(digest[:6]), int.from_bytes(digest[6:8]) % 900)
 
 
 def numbered_names(names: Iterable[str]) -> dict[float, str]:

@@ -1,4 +1,4 @@
-"""The spec's `derived` features and `rules`, worked out on rows."""
+"""The spec's `derived` features, `rules` and knock-outs, worked out on rows."""
 
 from copy import copy
 from graphlib import CycleError, TopologicalSorter
@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxplain.contract.spec import Spec
 from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.model.features.context import context_field
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.features.formula import Formula
 from onnxplain.errors import Fault, InvalidSpec, listing
@@ -17,8 +18,11 @@ class Formulas:
         """A stored model was accepted once, so it must load even if an upload of it would now be refused."""
         self._is_stored = is_stored
         self._trusts_given_values = False
-        self.rules = _read_rules(spec, features, is_stored)
-        self.derived = _read_derived(spec, features, is_stored)
+        self.context = [context_field(name, field) for name, field in spec.context.items()]
+        fields = Features([*features, *self.context], features.ports)
+        self.rules = _read_rules(spec, fields, is_stored)
+        self.knockouts = _read_knockouts(spec, fields, is_stored)
+        self.derived = _read_derived(spec, fields, is_stored)
         self._names = features.names
 
     def for_background(self) -> "Formulas":
@@ -27,9 +31,18 @@ class Formulas:
         formulas._trusts_given_values = self._is_stored
         return formulas
 
-    def rules_binding(self, record: Floats) -> list[Formula]:
+    def without_context(self) -> "Formulas":
+        """Return the formulas for rows that have no context. A feature that is derived from it is taken as given."""
+        formulas = copy(self)
+        formulas.context = []
+        formulas.rules = [rule for rule in self.rules if not rule.reads_context]
+        formulas.knockouts = []
+        formulas.derived = {index: formula for index, formula in self.derived.items() if not formula.reads_context}
+        return formulas
+
+    def rules_binding(self, original: Floats) -> list[Formula]:
         """Return the rules that advice must keep: those that the record obeys, and has the values for."""
-        rows = record[None]
+        rows = original[None]
         return [rule for rule in self.rules if rule(rows, rows)[0] == 1 and not rule.lacks_a_value(rows)[0]]
 
     def derive(self, rows: Rows, original: Rows) -> None:
@@ -38,7 +51,10 @@ class Formulas:
             rows[:, index] = formula(rows, original)
 
     def complete(self, rows: Rows) -> list[Fault]:
-        """Fill in, in place, the derived features that records left out, and report those that they contradict."""
+        """Fill in, in place, the derived features that records left out, and report those that they contradict.
+
+        `rows` holds the context too.
+        """
         faults = []
         for index, formula in self.derived.items():
             name = self._names[index]
@@ -61,6 +77,15 @@ def _read_rules(spec: Spec, features: Features, is_stored: bool) -> list[Formula
     if vague := [rule.text for rule in rules if not rule.is_condition]:
         raise InvalidSpec(f"A rule must be a condition, such as 'debt <= 10 * income': see {listing(vague)}.")
     return rules
+
+
+def _read_knockouts(spec: Spec, features: Features, is_stored: bool) -> list[Formula]:
+    knockouts = [_parse(knockout.when, features, is_stored) for knockout in spec.policy.knockouts]
+    if vague := [knockout.text for knockout in knockouts if not knockout.is_condition]:
+        raise InvalidSpec(
+            f"A knock-out's `when` must be a condition, such as 'age < 18' or 'bankrupt = 1': see {listing(vague)}."
+        )
+    return knockouts
 
 
 def _read_derived(spec: Spec, features: Features, is_stored: bool) -> dict[int, Formula]:

@@ -28,6 +28,11 @@ def check_names(spec: Spec, names: list[str], ignored: list[str]) -> None:
         if name in known and name not in group.features
     ]
     faults += [
+        Fault(f"context.{name}: the model has this feature, which formulas can read. Take it out of `context`.")
+        for name in spec.context
+        if name in names
+    ]
+    faults += [
         Fault(f"{name} is derived, so it cannot have an action too.", feature=name)
         for name, feature in spec.features.items()
         if feature.action and name in spec.derived

@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import TokenType, exp
 
 from onnxplain.contract import limits
-from onnxplain.engine.model.features.features import Feature, Features
+from onnxplain.engine.model.features.features import Feature, Features, text_code
 from onnxplain.engine.model.features.formula import Compute, Formula
 from onnxplain.errors import InvalidSpec, suggestion
 
@@ -159,10 +159,12 @@ def _comparison_around(node: Any) -> list[Any]:
 
 class Parser:
     def __init__(self, text: str, features: Features) -> None:
+        """`features` ends with the context fields."""
         self.text = text
         self.features = features
         self.reads: set[int] = set()
         self.reads_original: set[int] = set()
+        self.reads_context: set[int] = set()
 
     def formula(self, *, allow_chains: bool = False) -> Formula:
         if len(self.text) > limits.EXPRESSION_LENGTH:
@@ -179,6 +181,7 @@ class Parser:
                 text=self.text,
                 reads=sorted(self.reads),
                 reads_original=sorted(self.reads_original),
+                reads_context=sorted(self.reads_context),
                 is_condition=type(tree.unnest()) in _CONDITIONS,
                 handles_missing=lacks_an_else or tree.find(exp.Null, exp.Coalesce, exp.Nullif) is not None,
                 _compute=compute,
@@ -219,6 +222,9 @@ class Parser:
     def _compile_column(self, column: exp.Column) -> Compute:
         index = self._feature(column)
         self._check_category(column, self.features[index])
+        if self.features[index].is_context:
+            self.reads_context.add(index)
+            return lambda rows, original: original[:, index]
         if column.table:
             self.reads_original.add(index)
             return lambda rows, original: original[:, index]
@@ -231,16 +237,17 @@ class Parser:
 
     def _check_category(self, column: Any, feature: Feature) -> None:
         """Rows hold a category as a number, which for text means nothing outside its own feature."""
-        if not feature.codes:
+        if feature.type != "category":
             return
         for node in _comparison_around(column) or [None]:
             other = self.features[self._feature(node)] if isinstance(node, exp.Column) else None
-            if other and other.codes and other.codes != feature.codes:
+            is_category = other is not None and other.type == "category"
+            if other and is_category and other.codes != feature.codes:
                 raise self._error(
                     f"{feature.name} and {other.name} have different categories. Compare each with names."
                 )
             is_name = isinstance(node, exp.Null) or (isinstance(node, exp.Literal) and node.is_string)
-            if not (feature.takes_codes or is_name or (other and other.codes) or _is_plain_code(node, feature)):
+            if not (feature.takes_codes or is_name or is_category or _is_plain_code(node, feature)):
                 kind = "text" if feature.is_text else "a category"
                 raise self._error(
                     f"{feature.name} is {kind}, so compare it with names in single quotes, by =, != or IN."
@@ -250,7 +257,9 @@ class Parser:
         if column.table not in ("", "original") or column.db:
             raise self._error("Only `original.` may come before a feature. Put a name with a dot in double quotes.")
         if column.name not in self.features.position:
-            hint = suggestion(column.name, self.features.names) or " A category goes in single quotes."
+            hint = suggestion(column.name, self.features.names) or (
+                " A category goes in single quotes, and a field that the model does not see in the spec's `context`."
+            )
             raise self._error(f"The model has no feature {column.name!r}.{hint}")
         return self.features.position[column.name]
 
@@ -259,6 +268,10 @@ class Parser:
         if not beside:
             raise self._error("Text may only be compared with a category, by =, != or IN.")
         feature = self.features[self._feature(beside[0])]
+        if feature.is_free_text:
+            if not literal.this.strip():
+                raise self._error(f"Blank text is a missing value. Write {feature.name} IS NULL.")
+            return text_code(literal.this)
         if literal.this not in feature.codes:
             raise self._error(feature.error_message(literal.this))
         return float(feature.codes[literal.this])

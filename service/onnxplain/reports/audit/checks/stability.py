@@ -41,7 +41,7 @@ def _perturb(context: AuditContext, block: range) -> Rows:
     perturbed = rows[:, None] + moves * _reach(context, rows)[:, None]
     perturbed = np.where(_whole(context), perturbed.round(), perturbed).reshape(-1, shape[2])
     originals = rows.repeat(_TRIES, axis=0)
-    context.model.formulas.derive(perturbed, originals)
+    context.model.formulas.without_context().derive(perturbed, originals)
     is_invalid = context.model.features.invalid(perturbed).any(axis=1, keepdims=True)
     return np.where(is_invalid, originals, perturbed).reshape(shape)
 
