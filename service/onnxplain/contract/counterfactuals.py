@@ -29,16 +29,18 @@ class AdviceOptions(Options):
     max_changes: int = Field(3, ge=1, le=limits.FEATURES, description="The most features that one option changes.")
     target: Cutoff | None = Field(None, description="By default the spec's `decision`.")
     frozen: list[str] = Field([], max_length=limits.FEATURES, description="Features that this applicant cannot change.")
+    only: list[str] | None = Field(
+        None, max_length=limits.FEATURES, description="The features that may change. By default, all with an action."
+    )
+    robust: bool = Field(False, description="Give only options that hold if exceeded.")
     within_support: bool = Field(
         False, description="Rule out options outside the data and further out than the record."
     )
 
     def resolve(self, model: ModelInfo) -> Self:
-        names = model.spec.features
         target = self.target or model.spec.decision
-        if unknown := [name for name in self.frozen if name not in names][:20]:
-            faults = [Fault(f"frozen: no feature is named {n!r}.{suggestion(n, names)}", feature=n) for n in unknown]
-            raise InvalidRequest("`frozen` names a feature that the model does not have.", faults)
+        _check_names("frozen", self.frozen, model)
+        _check_names("only", self.only or [], model)
         if target is None:
             raise NotApplicable(
                 f'Advice needs a threshold. Add "decision": {CUTOFF_EXAMPLE} to the spec, or send it as `target`.',
@@ -46,7 +48,18 @@ class AdviceOptions(Options):
             )
         if model.spec.output.kind != "score" and not 0 <= target.threshold <= 1:
             raise InvalidRequest("target.threshold is compared with a probability, so it must lie between 0 and 1.")
-        return self.replace(target=target, frozen=sorted(set(self.frozen)))
+        only = None if self.only is None else sorted(set(self.only))
+        return self.replace(target=target, frozen=sorted(set(self.frozen)), only=only)
+
+    def may_change(self, name: str) -> bool:
+        return name not in self.frozen and (self.only is None or name in self.only)
+
+
+def _check_names(option: str, given: list[str], model: ModelInfo) -> None:
+    names = model.spec.features
+    if unknown := [name for name in given if name not in names][:20]:
+        faults = [Fault(f"{option}: no feature is named {n!r}.{suggestion(n, names)}", feature=n) for n in unknown]
+        raise InvalidRequest(f"`{option}` names a feature that the model does not have.", faults)
 
 
 class CounterfactualOptions(AdviceOptions):
@@ -88,7 +101,9 @@ class Option(Output):
     cost: float
     output: Quantity = Field(description="From onnxruntime, for the record with these very changes.")
     in_support: bool | None = Field(description="Whether the changed record lies within the background, if any.")
-    holds_if_exceeded: bool = Field(description="Whether going further the same way still passes the threshold.")
+    holds_if_exceeded: bool = Field(
+        description="It is established that every further step the same way passes the threshold and knock-outs."
+    )
 
 
 class Counterfactual(Result):

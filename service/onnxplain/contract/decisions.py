@@ -25,6 +25,7 @@ class DecisionOptions(AdviceOptions):
 
     baseline: BaselineChoice = Field("near_cutoff", description="Whom the reasons compare the applicant with.")
     count: int = Field(3, ge=0, le=MAX_OPTIONS, description="The most ways forward; 0 gives reasons alone.")
+    robust: bool = Field(True, description="Give only options that hold if exceeded.")
     within_support: bool = True
     scores: list[float] | None = Field(
         None, max_length=limits.RECORDS, description="The probability or score that each record was decided on."

@@ -237,6 +237,8 @@ class Explainer:
         max_changes: int = 3,
         target: Cutoff | Mapping[str, Any] | None = None,
         frozen: Sequence[str] = (),
+        only: Sequence[str] | None = None,
+        robust: bool = False,
         within_support: bool = False,
         class_: Label | None = None,
         locale: Locale = "en",
@@ -257,6 +259,10 @@ class Explainer:
             The rule to meet, such as {"approve_if": "<", "threshold": 0.3}. By default the spec's `decision`.
         frozen : list of str
             Features that these applicants cannot change.
+        only : list of str, optional
+            The features that may change. By default, all that have an action.
+        robust : bool
+            Give only options that still pass if the applicant goes further the same way.
         within_support : bool
             Rule out options that are outside the data, and further out than the record.
         class_ : bool, int or str, optional
@@ -288,6 +294,8 @@ class Explainer:
             "max_changes": max_changes,
             "target": target,
             "frozen": frozen,
+            "only": only,
+            "robust": robust,
             "within_support": within_support,
             "class_": class_,
             "locale": locale,
@@ -304,6 +312,8 @@ class Explainer:
         max_changes: int = 3,
         target: Cutoff | Mapping[str, Any] | None = None,
         frozen: Sequence[str] = (),
+        only: Sequence[str] | None = None,
+        robust: bool = True,
         within_support: bool = True,
         scores: ArrayLike | None = None,
         seed: int = 0,
@@ -329,6 +339,10 @@ class Explainer:
             The rule to meet, such as {"approve_if": "<", "threshold": 0.3}. By default the spec's `decision`.
         frozen : list of str
             Features that these applicants cannot change.
+        only : list of str, optional
+            The features that may change. By default, all that have an action.
+        robust : bool
+            Give only options that still pass if the applicant goes further the same way.
         within_support : bool
             Rule out options that are outside the data, and further out than the record.
         scores : array-like of shape (n_records,), optional
@@ -364,6 +378,8 @@ class Explainer:
             "max_changes": max_changes,
             "target": target,
             "frozen": frozen,
+            "only": only,
+            "robust": robust,
             "within_support": within_support,
             "scores": scores,
             "seed": seed,

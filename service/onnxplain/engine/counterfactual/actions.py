@@ -113,10 +113,10 @@ class ActionSet:
         return np.column_stack([own[picked] for own, picked in zip(offsets, picks, strict=True)])
 
 
-def list_actions(model: Model, record: Floats, frozen: Sequence[str], listing: Listing) -> ActionSet:
+def list_actions(model: Model, record: Floats, may_change: Callable[[str], bool], listing: Listing) -> ActionSet:
     levers = []
     for index, name in enumerate(model.features.names):
-        if name not in frozen and (lever := lever_of(model, index, record[index].item(), listing)):
+        if may_change(name) and (lever := lever_of(model, index, record[index].item(), listing)):
             levers.append(lever)
     return ActionSet(levers, listing)
 

@@ -54,7 +54,7 @@ class Problem:
         self.max_changes = options.max_changes
         self.target = target
         self.aim = target.replace(threshold=target.aim, margin=0)
-        self.action_set = list_actions(model, record, options.frozen, listing)
+        self.action_set = list_actions(model, record, options.may_change, listing)
         self.constraints = constraints_on(model, original, self.action_set.features, options.frozen)
         self._predict = model.function(model.decision_scale, self.label).predict
         self._support = support_of(model) if options.within_support else None
