@@ -15,6 +15,7 @@ import numpy as np
 
 from onnxplain.contract.spec import Action, FeatureSpec, as_written
 from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.counterfactual.steps import largest_multiple, multiples_of
 from onnxplain.engine.model.features.features import Feature
 from onnxplain.engine.model.model import Model
 
@@ -23,7 +24,6 @@ Actions = Ints  # (actions, levers)
 # Every step is listed this far each way. Beyond, only a sample is, until a proof needs more (see gaps.py).
 _LISTED_STEPS = 100_000
 _SAMPLED_STEPS = 2_000
-_LARGEST_DIGITS = 10**15
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Actio
 
     def value_at(steps: Ints) -> Floats:
         multiples = np.where(steps < 0, steps + 1 - float(down.first), steps - 1 + float(up.first))
-        return np.where(steps == 0, value, multiples * float(step.numerator) / float(step.denominator) + 0.0)
+        return np.where(steps == 0, value, multiples_of(step, multiples))
 
     def cost_after(side: _Side, taken: int) -> float:
         """Return the cost of the next allowed value after so many."""
@@ -240,7 +240,7 @@ def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: F
         first = max(first, math.ceil(sign * as_written(near) / step))
     is_barred = action.direction == ("decrease" if sign > 0 else "increase")
     allowed = 0 if is_barred else max(0, math.floor(min(ends) / step) - first + 1)
-    largest = _LARGEST_DIGITS // step.numerator
+    largest = largest_multiple(step)
     distinct = min(allowed, largest - first + 1) if abs(first) <= largest else 0
     return _Side(sign=sign, first=first, allowed=allowed, distinct=distinct)
 

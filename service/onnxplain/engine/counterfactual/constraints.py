@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Floats, Rows
+from onnxplain.engine.counterfactual.derived import Derived
 from onnxplain.engine.model.features.formula import Formula
 from onnxplain.engine.model.model import Model
 
@@ -17,29 +18,18 @@ class Condition(NamedTuple):
     holds: Callable[[Rows], Bools]
 
 
-class _Derived(NamedTuple):
-    feature: int
-    formula: Formula
-    own: float  # what the formula gives for the record
-
-
 @dataclass(frozen=True, eq=False)
 class Constraints:
     record: Floats  # its features, and then its context
     levers_by_feature: dict[int, set[int]]  # the levers that move each feature, derived ones too
-    derived: list[_Derived]
+    derived: list[Derived]
     conditions: list[Condition]
     waived_rules: list[str]  # those that the record breaks, or lacks a value for
 
     def derive(self, rows: Rows) -> Rows:
         """Recompute, in place, the derived features of changed records."""
-        for feature, formula, own in self.derived:
-            values = _rounded(formula(rows, self.record[None]))
-            before = self.record[formula.reads]
-            after = rows[:, formula.reads]
-            is_untouched = ((after == before) | (np.isnan(after) & np.isnan(before))).all(axis=1)
-            # The record may hold its own value with fewer digits, which is no change.
-            rows[:, feature] = np.where(is_untouched | (values == own), self.record[feature], values)
+        for derived in self.derived:
+            derived.recompute(rows)
         return rows
 
     def allow(self, rows: Rows) -> Bools:
@@ -61,7 +51,7 @@ def constraints_on(model: Model, record: Floats, lever_features: Sequence[int], 
     for feature, formula in model.formulas.derived.items():
         if levers := levers_of(formula):
             levers_by_feature[feature] = levers
-            derived.append(_Derived(feature, formula, _rounded(formula(record[None], record[None]))[0]))
+            derived.append(Derived.of(feature, formula, record))
             is_frozen = model.features.names[feature] in frozen
             conditions.append(Condition(levers, partial(_may_follow, model, record, feature, is_frozen)))
     binding = model.formulas.rules_binding(record)
@@ -93,10 +83,3 @@ def _may_follow(model: Model, record: Floats, feature: int, is_frozen: bool, row
     high = np.inf if spec.max is None else np.fmax(spec.max, own)
     may_move = (values >= low) & (values <= high) & ~model.features.invalid(rows)[:, feature]
     return np.asarray(is_same | may_move)
-
-
-def _rounded(numbers: Floats) -> Floats:
-    """Keep 12 significant digits, which drops binary noise such as 3.9999999999999996."""
-    with np.errstate(all="ignore"):
-        scale = 10.0 ** np.clip(11 - np.floor(np.log10(np.abs(numbers))), 0, 22)
-        return np.asarray(np.rint(numbers * scale) / scale)

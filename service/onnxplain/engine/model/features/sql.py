@@ -11,13 +11,8 @@ from sqlglot import TokenType, exp
 
 from onnxplain.contract import limits
 from onnxplain.engine.model.features.features import Feature, Features, text_code
-from onnxplain.engine.model.features.formula import Compute, Formula
+from onnxplain.engine.model.features.formula import Compute, Formula, Operation, at_most, equal
 from onnxplain.errors import InvalidSpec, suggestion
-
-
-def _equal(left: Any, right: Any) -> Any:
-    """Equal but for binary rounding, so that 3 · 0.1 <= 0.3 holds as its author meant."""
-    return (left == right) | (np.abs(left - right) <= 1e-12 * np.minimum(np.abs(left), np.abs(right)))
 
 
 def _round(to_whole: Callable[[Any], Any], value: Any, decimals: Any = 0) -> Any:
@@ -47,16 +42,12 @@ def _strict(operation: Callable[..., Any], *operands: Any) -> Any:
     return np.where(np.isfinite(result) & ~np.isnan(sum(operands)), result, np.nan)
 
 
-def _at_most(left: Any, right: Any) -> Any:
-    return (left < right) | _equal(left, right)
-
-
 def _between(value: Any, low: Any, high: Any) -> Any:
-    return _either(0, _strict(_at_most, low, value), _strict(_at_most, value, high))
+    return _either(0, _strict(at_most, low, value), _strict(at_most, value, high))
 
 
 def _is_in(value: Any, *choices: Any) -> Any:
-    return reduce(partial(_either, 1), [_strict(_equal, value, choice) for choice in choices], np.float64(0))
+    return reduce(partial(_either, 1), [_strict(equal, value, choice) for choice in choices], np.float64(0))
 
 
 def _first_true(*operands: Any) -> Any:
@@ -70,17 +61,17 @@ def _first_true(*operands: Any) -> Any:
 def _first_equal(subject: Any, *operands: Any) -> Any:
     """CASE with a subject: like `_first_true`, with values in place of the conditions."""
     branches = list(operands)
-    branches[:-1:2] = [_strict(_equal, subject, value) for value in operands[:-1:2]]
+    branches[:-1:2] = [_strict(equal, subject, value) for value in operands[:-1:2]]
     return _first_true(*branches)
 
 
 _CONDITIONS: dict[type, Callable[..., Any]] = {
-    exp.EQ: _equal,
-    exp.NEQ: lambda left, right: ~_equal(left, right),
-    exp.LTE: _at_most,
-    exp.GTE: lambda left, right: _at_most(right, left),
-    exp.LT: lambda left, right: ~_at_most(right, left),
-    exp.GT: lambda left, right: ~_at_most(left, right),
+    exp.EQ: equal,
+    exp.NEQ: lambda left, right: ~equal(left, right),
+    exp.LTE: at_most,
+    exp.GTE: lambda left, right: at_most(right, left),
+    exp.LT: lambda left, right: ~at_most(right, left),
+    exp.GT: lambda left, right: ~at_most(left, right),
     exp.Between: _between,
     exp.In: _is_in,
     exp.And: partial(_either, 0),
@@ -109,7 +100,7 @@ _OPERATIONS: dict[type, Callable[..., Any]] = _CONDITIONS | {
     exp.Anonymous: partial(_round, np.rint),  # ROUND_EVEN
     exp.If: lambda condition, then, otherwise=np.nan: _first_true(condition, then, otherwise),
     exp.Coalesce: lambda *values: reduce(lambda first, then: np.where(np.isnan(first), then, first), values),
-    exp.Nullif: lambda value, unwanted: np.where(_equal(value, unwanted), np.nan, value),
+    exp.Nullif: lambda value, unwanted: np.where(equal(value, unwanted), np.nan, value),
 }
 _TAKING_MISSING = {exp.And, exp.Or, exp.In, exp.Between, exp.Is, exp.If, exp.Coalesce, exp.Nullif}
 _OPERAND_NAMES = ("this", "expression", "expressions", "low", "high", "decimals", "true", "false")
@@ -184,7 +175,7 @@ class Parser:
                 reads_context=sorted(self.reads_context),
                 is_condition=type(tree.unnest()) in _CONDITIONS,
                 handles_missing=lacks_an_else or tree.find(exp.Null, exp.Coalesce, exp.Nullif) is not None,
-                _compute=compute,
+                compute=compute,
             )
             ones = np.ones((1, len(self.features)))
             formula(ones, ones)  # A wrong number of operands shows only when it runs.
@@ -207,8 +198,8 @@ class Parser:
             branches = [part for branch in node.args["ifs"] for part in (branch.this, branch.args["true"])]
             branches.append(node.args.get("default") or exp.null())
             if node.this is None:
-                return self._apply(_first_true, branches)
-            return self._apply(_first_equal, [node.this, *branches])
+                return self._apply("if", _first_true, branches)
+            return self._apply("case", _first_equal, [node.this, *branches])
         is_unknown = isinstance(node, exp.Anonymous) and node.name.upper() != "ROUND_EVEN"
         if type(node) not in _OPERATIONS or is_unknown or (isinstance(node, exp.Is) and node.expression != exp.null()):
             raise self._error(_SUPPORTED)
@@ -217,23 +208,22 @@ class Parser:
         if len(nodes) != len(list(node.iter_expressions())) or node.args.get("symmetric"):
             raise self._error(_SUPPORTED)
         operation = _OPERATIONS[type(node)]
-        return self._apply(operation if type(node) in _TAKING_MISSING else partial(_strict, operation), nodes)
+        return self._apply(node.key, operation if type(node) in _TAKING_MISSING else partial(_strict, operation), nodes)
 
     def _compile_column(self, column: exp.Column) -> Compute:
         index = self._feature(column)
         self._check_category(column, self.features[index])
         if self.features[index].is_context:
             self.reads_context.add(index)
-            return lambda rows, original: original[:, index]
+            return lambda rows, original: (original if column.table or index >= rows.shape[1] else rows)[:, index]
         if column.table:
             self.reads_original.add(index)
             return lambda rows, original: original[:, index]
         self.reads.add(index)
         return lambda rows, original: rows[:, index]
 
-    def _apply(self, operation: Callable[..., Any], nodes: list[Any]) -> Compute:
-        operands = [self._compile(node) for node in nodes]
-        return lambda rows, original: operation(*(operand(rows, original) for operand in operands))
+    def _apply(self, name: str, operation: Callable[..., Any], nodes: list[Any]) -> Compute:
+        return Operation(name, operation, tuple(self._compile(node) for node in nodes))
 
     def _check_category(self, column: Any, feature: Feature) -> None:
         """Rows hold a category as a number, which for text means nothing outside its own feature."""
