@@ -136,7 +136,11 @@ class Cutoff(Input):
 
     def approves(self, output: Any) -> Any:
         """Judge a number, or an array of them."""
-        return _COMPARISONS[self.approve_if](output, self.threshold)
+        return self.meets(output, self.threshold)
+
+    def meets(self, output: Any, threshold: float) -> Any:
+        """Judge by `approve_if` against another threshold, such as a tier's."""
+        return _COMPARISONS[self.approve_if](output, threshold)
 
 
 class Knockout(Input):

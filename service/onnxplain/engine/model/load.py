@@ -21,6 +21,7 @@ from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features, read_features
 from onnxplain.engine.model.features.formulas import Formulas
 from onnxplain.engine.model.features.spec_defaults import check_names, fill_spec
+from onnxplain.engine.model.features.special import with_suspected_values
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.model.onnx.export_checks import inspect_export
@@ -106,6 +107,7 @@ def _build(upload: _Upload, *, batch: int | None) -> Model:
     probes.check_rows_are_independent(engine, summary, sample)
 
     features = _learn_domains(engine, summary, sample, background)
+    features = with_suspected_values(features, spec, background)
     encoder = Encoder(features, formulas, upload.inputs.ignored)
     if background is not None:
         _check_background(background, Encoder(features, formulas.for_background()), summary)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from onnxplain.contract.spec import ContextField
 from onnxplain.engine.arrays import Bools, Ints, Rows
-from onnxplain.engine.model.features.features import Feature
+from onnxplain.engine.model.features.features import Feature, Features
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,13 @@ class Context:
     def beside(self, rows: Rows) -> Rows:
         """Return what formulas take as `original`: each record's features, and then its context fields."""
         return np.hstack([rows, self.values])
+
+    def unseen(self, features: Features) -> Bools:
+        """Mark each cell of the rows that stands for a category that the model never saw."""
+        unseen = np.zeros((len(self.values), len(features)), bool)
+        for name in self.written.keys() & features.position.keys():
+            unseen[:, features.position[name]] = [value is not None for value in self.written[name]]
+        return unseen
 
     def written_in(self, record: int) -> dict[str, Any]:
         return {name: column[record] for name, column in self.written.items() if column[record] is not None}

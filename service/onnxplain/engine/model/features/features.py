@@ -41,10 +41,21 @@ class Feature:
     is_code: bool = False  # a number that the trees test as a category's code, so it is whole
     has_blank_category: bool = False
     is_context: bool = False  # a field that the model never sees
+    special: tuple[float, ...] = ()  # the numbers that the spec says are codes
+    suspected: tuple[float, ...] = ()  # those that only the background suggests are
 
     @property
     def is_text(self) -> bool:
         return self.dtype.kind == "O"
+
+    @property
+    def special_or_suspected(self) -> tuple[float, ...]:
+        """The numbers that advice never moves it to or from."""
+        return self.special + self.suspected
+
+    def quantities(self, column: Floats) -> Floats:
+        """Return some of its values without the missing, special and suspected ones."""
+        return column[~np.isnan(column) & ~np.isin(column, self.special_or_suspected)]
 
     @property
     def is_free_text(self) -> bool:
@@ -247,7 +258,7 @@ def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[
     kind = spec.type or ("integer" if is_whole else "number")
     if spec.codes or (is_whole and kind == "number"):
         raise ValueError(f"cannot be of type {kind!r}: it has `codes`, or the graph takes it as {dtype.name}.")
-    return Feature(name=name, type=kind, dtype=dtype, codes={})
+    return Feature(name=name, type=kind, dtype=dtype, codes={}, special=tuple(spec.special_values))
 
 
 def _text_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[str]) -> Feature:

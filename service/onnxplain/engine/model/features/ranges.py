@@ -3,24 +3,41 @@
 import numpy as np
 
 from onnxplain.contract.results import Notice
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.model.features.domains import Domain, Domains
-from onnxplain.engine.model.features.features import Features
+from onnxplain.engine.model.features.features import Feature, Features
+
+# A number is far outside the background when it is beyond its range by this share of the range's width.
+_FAR_WIDTHS = 0.5
 
 
 class Ranges:
+    """A special value is a code, so it is never outside the data, and stretches no range."""
+
     def __init__(self, features: Features, background: Rows | None) -> None:
         self._features = features
-        seen = np.tile([[-np.inf], [np.inf], [np.nan]], len(features)) if background is None else background
-        self._low = np.fmin.reduce(seen)
-        self._high = np.fmax.reduce(seen)
-        domains = []
-        for feature, column, low, high in zip(features, seen.T, self._low, self._high, strict=True):
-            present = column[~np.isnan(column)]
-            members = np.unique(present).tolist() if feature.codes and background is not None else ()
-            domains.append(Domain(low, high, len(present) < len(column), members=members))
-        # It marks each cell that is beyond the background's range, or a category or gap that it never has.
-        self.outside = Domains(domains).excludes
+        if background is None:
+            domains = [Domain(-np.inf, np.inf, has_missing=True) for _ in features]
+        else:
+            domains = [_domain(feature, column) for feature, column in zip(features, background.T, strict=True)]
+        self._excludes = Domains(domains).excludes
+        self._low = np.array([domain.low for domain in domains])
+        self._high = np.array([domain.high for domain in domains])
+        self._special = {index: each.special_or_suspected for index, each in enumerate(features)}
+        self._special = {index: values for index, values in self._special.items() if values}
+
+    def outside(self, rows: Rows) -> Bools:
+        """Mark each cell that is beyond the background's range, or a category or gap that it never has."""
+        outside = self._excludes(rows)
+        for index, values in self._special.items():
+            outside[:, index] &= ~np.isin(rows[:, index], values)
+        return outside
+
+    def far_outside(self, rows: Rows) -> Bools:
+        """Mark each number that is far beyond the background's range, or negative where that never is."""
+        room = _FAR_WIDTHS * (self._high - self._low)
+        is_near = (rows >= self._low - room) & (rows <= self._high + room) & ((rows >= 0) | (self._low < 0))
+        return np.asarray(self.outside(rows) & ~is_near & ~np.isnan(rows) & ~self._features.is_category)
 
     def codes(self, rows: Rows) -> list[str]:
         """Return each row's warning code, or an empty string."""
@@ -40,3 +57,13 @@ class Ranges:
             message = f"{feature.name} {finding}, so the model may be unreliable here."
             notices.append(Notice(code="outside_data", message=message, feature=feature.name))
         return notices
+
+
+def _domain(feature: Feature, column: Floats) -> Domain:
+    seen = feature.quantities(column)
+    return Domain(
+        low=seen.min() if len(seen) else np.nan,
+        high=seen.max() if len(seen) else np.nan,
+        has_missing=bool(np.isnan(column).any()),
+        members=np.unique(seen).tolist() if feature.codes else (),
+    )

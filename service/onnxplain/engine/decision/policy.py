@@ -1,0 +1,108 @@
+"""Judge records by the lender's policy: the outcome, the tier, the knock-outs, and what a person should look at."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from onnxplain.contract.predictions import Outcome
+from onnxplain.contract.spec import Knockout, Spec
+from onnxplain.engine.arrays import Bools, Floats, Rows
+from onnxplain.engine.model.features.context import Context
+from onnxplain.engine.model.model import Model
+from onnxplain.errors import Fault, InvalidRecords
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verdicts:
+    """Each array has an entry, or a row, for each record."""
+
+    spec: Spec
+    approved: Bools
+    referred: Bools
+    tiers: list[str | None]
+    knocked_out: Bools  # a column for each knock-out: it is true
+    undecided: Bools  # a column for each knock-out: it is NULL
+    review: dict[str, Bools]  # by code
+
+    def outcome(self, index: int) -> Outcome:
+        if self.approved[index]:
+            return "approve"
+        return "refer" if self.referred[index] else "decline"
+
+    def outcome_column(self) -> pl.Series:
+        return pl.Series(["decline", "approve", "refer"]).gather(self.approved + 2 * self.referred)
+
+    def knockouts(self, index: int) -> list[Knockout]:
+        """Return the knock-outs that are true of a record, in the spec's order."""
+        return [self.spec.policy.knockouts[at] for at in np.flatnonzero(self.knocked_out[index]).tolist()]
+
+    def review_codes(self, index: int) -> list[str]:
+        return [code for code, is_raised in self.review.items() if is_raised[index]]
+
+    @property
+    def needs_review(self) -> Bools:
+        return cast(Bools, np.any(list(self.review.values()), axis=0))
+
+
+def judge(model: Model, rows: Rows, context: Context, outputs: Floats) -> Verdicts:
+    """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused."""
+    spec = model.spec
+    assert spec.decision
+    refuse_blank(model, rows, context)
+    truths = knockout_truths(model, rows, context.beside(rows))
+    knocked_out = truths == 1
+    undecided = np.isnan(truths)
+    is_clear = ~knocked_out.any(axis=1)
+    approved = is_clear & spec.decision.approves(outputs)
+    referred = np.zeros(len(rows), bool)
+    if spec.policy.refer_threshold is not None:
+        referred = is_clear & ~approved & spec.decision.meets(outputs, spec.policy.refer_threshold)
+    return Verdicts(
+        spec=spec,
+        approved=approved,
+        referred=referred,
+        tiers=tiers_of(spec, outputs, approved),
+        knocked_out=knocked_out,
+        undecided=undecided,
+        review={"knockout_undecided": undecided.any(axis=1)} | _unusual_values(model, rows, context),
+    )
+
+
+def knockout_truths(model: Model, rows: Rows, original: Rows) -> Floats:
+    """Return a column for each knock-out: 1 where it is true, 0 where it is false, and NaN where it is NULL."""
+    truths = np.empty((len(rows), len(model.formulas.knockouts)))
+    for at, knockout in enumerate(model.formulas.knockouts):
+        truths[:, at] = knockout(rows, original)
+    return truths
+
+
+def tiers_of(spec: Spec, outputs: Floats, approved: Bools) -> list[str | None]:
+    """Name each approval's tier: the first whose threshold its output meets, if there is one."""
+    assert spec.decision
+    names = np.full(len(outputs), None, object)
+    for tier in reversed(spec.policy.tiers):
+        names[approved & spec.decision.meets(outputs, tier.threshold)] = tier.name
+    return list(names)
+
+
+def refuse_blank(model: Model, rows: Rows, context: Context) -> None:
+    """A model that takes missing values scores an empty record too, but there is nobody to decide on."""
+    derived = model.formulas.derived
+    is_lacking = np.isnan(rows) & ~context.unseen(model.features)
+    is_lacking[:, [index for index in derived if model.features.names[index] not in model.encoder.required]] = True
+    blank = np.flatnonzero(is_lacking.all(axis=1)).tolist()
+    if blank and any(feature.takes_missing and index not in derived for index, feature in enumerate(model.features)):
+        message = "Every feature is missing, so there is nothing to decide on. Give the applicant's values."
+        raise InvalidRecords([Fault(message, index) for index in blank])
+
+
+def _unusual_values(model: Model, rows: Rows, context: Context) -> dict[str, Bools]:
+    """Mark, by review code, the records that the model's score is a poor guide to."""
+    unseen = context.unseen(model.features)
+    return {
+        "unknown_category": unseen.any(axis=1),
+        "unexpected_missing": (model.ranges.outside(rows) & np.isnan(rows) & ~unseen).any(axis=1),
+        "far_outside_data": model.ranges.far_outside(rows).any(axis=1),
+    }
