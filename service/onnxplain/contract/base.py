@@ -1,26 +1,55 @@
 """What every contract type shares."""
 
 import codecs
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from onnxplain.contract.locales import nearest
 from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
 
-Locale = Literal["en", "zh", "es"]
+Locale = str  # a BCP 47 tag
 Scale = Literal["logit", "probability", "score", "loss"]
 Label = bool | int | str
 Value = bool | int | float | str | None
 # A record's values are checked against the model's features, which can name the fix; so any JSON passes here.
 Record = dict[str, Any]
-Text = str | Annotated[dict[Locale, str], Field(min_length=1)]
+_TAG = re.compile("[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})*")
+
+
+class _Wordings(dict[Locale, str]):
+    """A text by language. Its type tells it from a spec's other mappings."""
+
+
+def _check_tags(wordings: dict[Locale, str]) -> dict[Locale, str]:
+    if wrong := [tag for tag in wordings if not _TAG.fullmatch(tag)]:
+        raise ValueError(f"Name each language by its BCP 47 tag, such as 'fr' or 'pt-BR', and not {listing(wrong)}.")
+    return _Wordings(wordings)
+
+
+Text = str | Annotated[dict[Locale, str], Field(min_length=1), AfterValidator(_check_tags)]
 
 
 def in_locale(text: Text, locale: Locale) -> str:
     """Pick a text's wording for a language, falling back to English and then to whichever it has."""
-    return text if isinstance(text, str) else text.get(locale) or text.get("en") or next(iter(text.values()))
+    if isinstance(text, str):
+        return text
+    tags = [tag for tag, wording in text.items() if wording] or list(text)
+    return text[nearest(locale, tags) or nearest("en", tags) or tags[0]]
+
+
+def tags_in(part: object) -> Iterator[Locale]:
+    """Yield the tag of each wording in a spec, or in a part of one."""
+    if isinstance(part, _Wordings):
+        yield from part
+    elif isinstance(part, BaseModel):
+        yield from tags_in([value for _, value in part])
+    elif isinstance(part, dict | list):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from tags_in(each)
 
 
 class Output(BaseModel):

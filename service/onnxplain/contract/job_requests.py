@@ -60,7 +60,7 @@ class JobRequest(Output):
         return self.model_copy(update={"options": options})
 
     def resolve(self, model: ModelInfo) -> Self:
-        return self.with_options(self.options.resolve(model))
+        return self.with_options(self.options.localise(model).resolve(model))
 
     def without_lists(self) -> Self:
         """Keep only the per-record values that name a column. A job stores the lists with its rows."""

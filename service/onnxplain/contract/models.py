@@ -1,10 +1,12 @@
 """The description of an uploaded model."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field
 
-from onnxplain.contract.base import Label, Output, Scale
+from onnxplain.contract.base import Label, Locale, Output, Scale, tags_in
+from onnxplain.contract.locales import OWN_LOCALES
 from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import FeatureType, Spec
 from onnxplain.errors import NotApplicable, listing
@@ -43,6 +45,11 @@ class ModelInfo(Output):
     features: list[FeatureInfo]
     background: BackgroundInfo | None
     spec: Spec
+
+    @cached_property
+    def locales(self) -> list[Locale]:
+        """Our own languages, and then those that the spec's texts are given in."""
+        return list(dict.fromkeys([*OWN_LOCALES, *sorted(set(tags_in(self.spec)))]))
 
     def with_failed_check(self, cause: str) -> Self:
         """Return this description as it is while its graph has a failed check."""

@@ -2,8 +2,12 @@
 
 from typing import ClassVar, Self
 
+from pydantic import Field
+
 from onnxplain.contract.base import Input, Locale
+from onnxplain.contract.locales import OWN_LOCALES, match_locale
 from onnxplain.contract.models import ModelInfo
+from onnxplain.errors import InvalidRequest, listing
 
 
 class Options(Input):
@@ -13,7 +17,20 @@ class Options(Input):
     per_record: ClassVar[tuple[str, ...]] = ()  # the fields that hold a value for each record
     other_models: ClassVar[tuple[str, ...]] = ()  # the fields that name another uploaded model
 
-    locale: Locale = "en"
+    locale: Locale = Field(
+        "en", max_length=64, description="`en`, `zh`, `es` or a tag that the spec uses, with or without a region."
+    )
+
+    def localise(self, model: ModelInfo) -> Self:
+        """Settle `locale` on one of the model's, or refuse it. Idempotent."""
+        if self.locale in OWN_LOCALES:
+            return self
+        if locale := match_locale(self.locale, model.locales):
+            return self.replace(locale=locale)
+        raise InvalidRequest(
+            f"There are no words in the `locale` {self.locale!r}. Use one of {listing(model.locales)}, "
+            "or give the spec's texts in that language."
+        )
 
     def resolve(self, model: ModelInfo) -> Self:
         """Fill in the defaults that depend on the model, and refuse what does not apply to it. Idempotent."""

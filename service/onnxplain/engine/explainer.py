@@ -123,8 +123,8 @@ class Explainer:
             One of `info.scales`. By default the probability, or the score of a model that has none.
         class_ : bool, int or str, optional
             The class whose output is given. By default the spec's.
-        locale : {"en", "zh"}
-            The language of labels, units and alt text.
+        locale : str
+            The language of labels, units and alt text: "en", "zh", "es" or a tag that the spec uses.
         decimal_mark : {".", ","}, optional
             Needed only where a file's numbers, such as 1.234, can be read both ways.
 
@@ -190,8 +190,8 @@ class Explainer:
             Make each of the spec's groups one player. Otherwise each feature is a player.
         seed : int
             For values that are sampled. The same seed gives the same result.
-        locale : {"en", "zh"}
-            The language of labels, units and alt text.
+        locale : str
+            The language of labels, units and alt text: "en", "zh", "es" or a tag that the spec uses.
         decimal_mark : {".", ","}, optional
             Needed only where a file's numbers, such as 1.234, can be read both ways.
 
@@ -267,8 +267,8 @@ class Explainer:
             Rule out options that are outside the data, and further out than the record.
         class_ : bool, int or str, optional
             The class whose probability `target` is about. By default the spec's.
-        locale : {"en", "zh"}
-            The language of labels, units and alt text.
+        locale : str
+            The language of labels, units and alt text: "en", "zh", "es" or a tag that the spec uses.
         decimal_mark : {".", ","}, optional
             Needed only where a file's numbers, such as 1.234, can be read both ways.
 
@@ -349,8 +349,8 @@ class Explainer:
             The probability or score that each record was decided on. The call fails if the model disagrees.
         seed : int
             For values that are sampled. The same seed gives the same result.
-        locale : {"en", "zh"}
-            The language of labels, units and alt text.
+        locale : str
+            The language of labels, units and alt text: "en", "zh", "es" or a tag that the spec uses.
         decimal_mark : {".", ","}, optional
             Needed only where a file's numbers, such as 1.234, can be read both ways.
 
@@ -390,7 +390,7 @@ class Explainer:
 
     def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""
-        options = options.resolve(self.info)
+        options = options.localise(self.info).resolve(self.info)
         encoded = self.read(records, decimal_mark)
         if encoded.faults:
             raise InvalidRecords(encoded.faults)

@@ -49,7 +49,7 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
         if isinstance(index, slice):
             return [self[at] for at in range(len(self))[index]]
         result = self.result(range(len(self))[index])
-        result.alt_text = alt_text(result, self.options.locale)
+        result.alt_text = alt_text(result, self.model.spec, self.options.locale)
         return result
 
     def unit(self, scale: Scale, label: Label | None) -> str:

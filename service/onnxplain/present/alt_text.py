@@ -9,11 +9,12 @@ from onnxplain.contract.counterfactuals import Counterfactual
 from onnxplain.contract.decisions import Decision
 from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.results import Result
+from onnxplain.contract.spec import Spec
 from onnxplain.present.applicant_text import counterfactual_sentences, decision_sentences, prediction_sentences
 from onnxplain.present.attribution_text import attribution_sentences
 from onnxplain.present.language import Language, language
 
-_SENTENCES: dict[type[Result], Callable[[Any, Language], Iterator[str]]] = {
+_SENTENCES: dict[type[Result], Callable[[Any, Spec, Language], Iterator[str]]] = {
     Prediction: prediction_sentences,
     Attribution: attribution_sentences,
     Counterfactual: counterfactual_sentences,
@@ -21,6 +22,6 @@ _SENTENCES: dict[type[Result], Callable[[Any, Language], Iterator[str]]] = {
 }
 
 
-def alt_text(result: Result, locale: Locale) -> str:
+def alt_text(result: Result, spec: Spec, locale: Locale) -> str:
     words = language(locale)
-    return words.sentences(_SENTENCES[type(result)](result, words))
+    return words.sentences(_SENTENCES[type(result)](result, spec, words))

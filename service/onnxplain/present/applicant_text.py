@@ -1,62 +1,87 @@
-"""Predictions, ways forward and decisions in sentences, for an applicant. A probability is a percentage here."""
+"""Predictions, ways forward and decisions in sentences that are fit for a letter to the applicant."""
 
 from collections.abc import Iterator
 
-from onnxplain.contract.base import Scale
 from onnxplain.contract.counterfactuals import Change, Counterfactual, Option
 from onnxplain.contract.decisions import Decision
-from onnxplain.contract.predictions import Prediction
+from onnxplain.contract.predictions import Outcome, Prediction
 from onnxplain.contract.results import Quantity
-from onnxplain.contract.spec import Cutoff
+from onnxplain.contract.spec import Cutoff, FeatureSpec, Spec
 from onnxplain.present.language import Language
+from onnxplain.present.standing import goal_sentence, output_value, standing
+from onnxplain.present.values import feature_value, label_of, sensible
 
 
-def prediction_sentences(result: Prediction, words: Language) -> Iterator[str]:
+def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
     if result.decision:
-        yield words.say(f"decision.{result.decision}")
-    yield standing(result.output, result.cutoff, words)
+        yield from _verdict(result.decision, result.tier, result.output, result.cutoff, spec, words)
+    else:
+        yield from list(standing(result.output, result.cutoff, spec, words)) or [words.say("standing.withheld")]
 
 
-def decision_sentences(result: Decision, words: Language) -> Iterator[str]:
-    yield words.say(f"decision.{result.outcome}")
-    yield standing(result.output, result.cutoff, words)
+def decision_sentences(result: Decision, spec: Spec, words: Language) -> Iterator[str]:
+    yield from _verdict(result.outcome, result.tier, result.output, result.cutoff, spec, words)
     if texts := [reason.text.rstrip(".。") for reason in result.reasons]:
         yield words.say("decision.reasons", count=len(texts), reasons=words.clauses(texts))
     elif result.outcome == "decline":
         yield words.say("decision.no_reasons")
-    if advice := result.counterfactual:
-        if advice.target.model_dump(exclude={"margin"}) != result.cutoff.model_dump(exclude={"margin"}):
-            yield words.say("standing.target", condition=condition(advice.target, result.output.scale, words))
-        # A feature that the spec gives no label would reach the applicant as a column's name.
-        options = [advice.closest] if advice.closest else advice.options
-        if all(change.label != change.feature for option in options for change in option.changes):
-            yield from _ways_forward(advice, words)
-        elif advice.options:
-            yield words.say("decision.ask")
-        else:
-            yield words.say(f"advice.{advice.status}")
+    advice = result.counterfactual
+    if advice and advice.options:
+        is_stricter = advice.target.replace(margin=0) != result.cutoff.replace(margin=0)
+        if is_stricter and "cutoff" in spec.policy.disclose:
+            yield goal_sentence(advice.target, result.output, words, "target")
+        yield from _ways_forward(advice, spec, words)
+    elif advice:
+        yield words.say("decision.no_options")
 
 
-def counterfactual_sentences(result: Counterfactual, words: Language) -> Iterator[str]:
-    yield standing(result.output, result.target, words, "target")
-    yield from _ways_forward(result, words)
+def counterfactual_sentences(result: Counterfactual, spec: Spec, words: Language) -> Iterator[str]:
+    yield from standing(result.output, result.target, spec, words, "target")
+    if result.status != "already_met" and result.target.approves(result.output.value) and spec.policy.knockouts:
+        yield words.say("advice.policy_too")
+    yield from _ways_forward(result, spec, words)
 
 
-def _ways_forward(result: Counterfactual, words: Language) -> Iterator[str]:
-    yield words.say(f"advice.{result.status}", count=len(result.options))
+def _verdict(
+    outcome: Outcome, tier: str | None, output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language
+) -> Iterator[str]:
+    """A decline is put down to the model only where its output alone would decline."""
+    if outcome != "decline" or not spec.policy.knockouts or (cutoff and _declines(output, cutoff, spec)):
+        yield words.say(f"decision.{outcome}")
+    elif cutoff:
+        yield words.say("decision.knockout")
+        return
+    else:
+        yield words.say("decision.declined")
+    if tier:
+        yield words.say("decision.tier", tier=tier)
+    yield from standing(output, cutoff, spec, words, "automatic_approval" if outcome == "refer" else "approval")
+
+
+def _declines(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
+    refer_threshold = spec.policy.refer_threshold
+    loosest = cutoff if refer_threshold is None else cutoff.replace(threshold=refer_threshold)
+    return not loosest.approves(output.value)
+
+
+def _ways_forward(result: Counterfactual, spec: Spec, words: Language) -> Iterator[str]:
+    """`closest` misses the target, so it is never put to an applicant."""
+    yield finding(result, words)
     for place, option in enumerate(result.options, 1):
-        yield from _option(option, words.say("advice.option", place=place), result.target, words)
+        changes = words.clauses(instruction(change, spec, words) for change in option.changes)
+        yield words.say("advice.changes", name=words.say("advice.option", place=place), changes=changes)
+        if "output" in spec.policy.disclose:
+            yield words.say("advice.would_give", output=output_value(option.output, result.target, spec, words))
         yield from cautions(option, words)
-    if result.closest:
-        yield from _option(result.closest, words.say("advice.closest"), result.target, words)
-    if result.options or result.closest:
+    if result.options:
         yield words.say("advice.no_promise")
 
 
-def _option(option: Option, name: str, target: Cutoff, words: Language) -> Iterator[str]:
-    changes = words.clauses(instruction(change, words) for change in option.changes)
-    yield words.say("advice.changes", name=name, changes=changes)
-    yield words.say("advice.would_give", output=output_value(option.output, target, words))
+def finding(result: Counterfactual, words: Language) -> str:
+    """Say what the search found. A proof about robust options alone says nothing of the others."""
+    is_partial = result.provenance.request.get("robust") and result.status in ("optimal", "infeasible")
+    key = f"advice.robust_{result.status}" if is_partial else f"advice.{result.status}"
+    return words.say(key, count=len(result.options))
 
 
 def cautions(option: Option, words: Language) -> Iterator[str]:
@@ -66,59 +91,38 @@ def cautions(option: Option, words: Language) -> Iterator[str]:
         yield words.say("advice.fragile")
 
 
-def instruction(change: Change, words: Language) -> str:
-    before = change.from_
-    after = change.to
+def instruction(change: Change, spec: Spec, words: Language) -> str:
+    feature = spec.features[change.feature]
     kind = "switch"
-    if isinstance(before, int | float) and isinstance(after, int | float):
-        kind = "raise" if after > before else "lower"
     if change.derived:
         kind = "derived"
-    before, after = _ends(change, change.unit, words)
-    text = words.say(f"change.{kind}", label=change.label, before=before, after=after)
+    elif numbers := _numbers(change, feature):
+        kind = "raise" if numbers[1] > numbers[0] else "lower"
+    text = _say_change(kind, change, feature, words)
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
-def short_change(change: Change, words: Language) -> str:
-    before, after = _ends(change, None, words)
-    return words.say("change.short", label=change.label, before=before, after=words.measure(after, change.unit))
+def short_change(change: Change, spec: Spec, words: Language) -> str:
+    return _say_change("short", change, spec.features[change.feature], words)
 
 
-def _ends(change: Change, unit: str | None, words: Language) -> tuple[str, str]:
-    """An advised value is written in full, since that very number was checked. Only a derived one is rounded."""
-    before = change.from_
+def _say_change(kind: str, change: Change, feature: FeatureSpec, words: Language) -> str:
+    """An advised value is written in full, since that very number was checked. Rounding never hides a change."""
     after = change.to
-    if change.derived and isinstance(before, int | float) and isinstance(after, int | float):
-        first, last = words.apart(before, after)
-        return words.measure(first, unit), words.measure(last, unit)
-    return words.value(before, unit), words.value(after, unit)
+    marks = []
+    if numbers := _numbers(change, feature):
+        after = sensible(numbers[1], numbers[0]) if change.derived else numbers[1]
+        marks = [after]
+    return words.say(
+        f"change.{kind}",
+        label=label_of(change.feature, feature.label, words),
+        before=feature_value(change.from_, feature, words, marks=marks),
+        after=feature_value(after, feature, words, exact=True),
+    )
 
 
-def standing(output: Quantity, cutoff: Cutoff | None, words: Language, goal: str = "approval") -> str:
-    kind = "probability" if output.scale == "probability" else "score"
-    said = [words.say(f"standing.{kind}", value=output_value(output, cutoff, words), unit=output.unit)]
-    if cutoff:
-        said.append(words.say(f"standing.{goal}", condition=condition(cutoff, output.scale, words)))
-    if cutoff and cutoff.margin and goal == "target":
-        said.append(words.say("standing.margin", aim=_exact(_aim(cutoff), output.scale, words)))
-    return words.sentences(said)
-
-
-def output_value(output: Quantity, cutoff: Cutoff | None, words: Language) -> str:
-    marks = (cutoff.threshold, _aim(cutoff)) if cutoff else ()
-    if output.scale == "probability":
-        return words.percent(output.value, *marks)
-    return words.beside(output.value, *marks)
-
-
-def condition(cutoff: Cutoff, scale: Scale, words: Language) -> str:
-    return words.say(f"condition.{cutoff.approve_if}", threshold=_exact(cutoff.threshold, scale, words))
-
-
-def _aim(cutoff: Cutoff) -> float:
-    """Return the threshold moved by the margin. Fifteen digits drop the binary rounding of the sum."""
-    return float(f"{cutoff.aim:.15g}")
-
-
-def _exact(value: float, scale: Scale, words: Language) -> str:
-    return f"{words.exact(value, shift=2)}%" if scale == "probability" else words.exact(value)
+def _numbers(change: Change, feature: FeatureSpec) -> tuple[float, float] | None:
+    """Return a change's ends, if both are quantities."""
+    if feature.type != "category" and isinstance(change.from_, int | float) and isinstance(change.to, int | float):
+        return change.from_, change.to
+    return None

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from onnxplain.contract.attributions import LEADING_PLAYERS, Attribution, BaselineInfo, PlayerAttribution
 from onnxplain.contract.decisions import ComparedWith
 from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
+from onnxplain.contract.spec import Spec
 from onnxplain.present.language import Language
+from onnxplain.present.values import feature_value
 
 
-def attribution_sentences(result: Attribution, words: Language) -> Iterator[str]:
+def attribution_sentences(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     yield output_sentence(result, words)
-    yield from _players(result, words)
+    yield from _players(result, spec, words)
     yield exactness(result, words)
     if any(player.std_error for player in result.attributions[:LEADING_PLAYERS]):
         yield words.say("attribution.errors")
@@ -29,12 +31,12 @@ def output_sentence(result: Attribution, words: Language) -> str:
     return words.say("attribution.output_and_baseline", output=now, unit=output.unit, baseline=before, rows=rows)
 
 
-def _players(result: Attribution, words: Language) -> Iterator[str]:
+def _players(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     kind = "attribution.slope_" if has_slopes(result) else "attribution."
     players = [(player, player.attribution) for player in result.attributions if player.attribution is not None]
     named = [(player, size) for player, size in players[:LEADING_PLAYERS] if size]
     for player, size in named:
-        value = player_value(player, words)
+        value = player_value(player, spec, words)
         error = player.std_error
         yield words.say(
             kind + ("up" if size > 0 else "down"),
@@ -105,9 +107,9 @@ def is_complete(result: Attribution) -> bool:
     return abs(result.completeness_residual) <= 1e-3 * max(map(abs, sizes))
 
 
-def player_value(player: PlayerAttribution, words: Language) -> str:
-    """A group has none. A derived ratio has endless digits, and six identify it."""
-    return "" if player.features else words.value(player.value, player.value_unit, digits=6)
+def player_value(player: PlayerAttribution, spec: Spec, words: Language) -> str:
+    """A group has none."""
+    return "" if player.features else feature_value(player.value, spec.features[player.feature], words)
 
 
 def baseline_name(baseline: BaselineInfo | ComparedWith, words: Language) -> str:

@@ -1,38 +1,46 @@
 """One language's messages, and its way of writing numbers, lists and sentences."""
 
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cache
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any
 
-import babel
 from babel import lists, numbers
 
-from onnxplain.contract.base import Locale, Value
+from onnxplain.contract.base import Locale
+from onnxplain.contract.locales import OWN_LOCALES, conventions, nearest
 
 # Enough to tell any two float64 values apart.
 _ALL_DIGITS = 17
 # Between these, a number is written out; beyond them it gets an exponent.
 _SMALLEST = 1e-5
 _LARGEST = 1e16
+# Before it, the Spanish "y" becomes "e".
+_SOUND_OF_I = re.compile("h?[ií](?![aeo])", re.IGNORECASE)
 
 
 class Language:
-    """A message is a format string in `messages/LOCALE.toml`, or a table of them by plural category."""
+    """A message is a format string in `messages/LOCALE.toml`, or a table of them by plural category.
+
+    A locale with no such file gets English messages and numbers; `locale` still picks the spec's texts.
+    """
 
     def __init__(self, locale: Locale, packages: Sequence[str]) -> None:
         self.locale = locale
-        self.babel = babel.Locale.parse(locale)
+        catalogue = nearest(locale, OWN_LOCALES) or "en"
+        self.babel = conventions("en" if catalogue == "en" else locale)
         self.messages: dict[str, Any] = {}
         for package in packages:
-            sections = tomllib.loads((files(package) / "messages" / f"{locale}.toml").read_text("utf-8"))
+            sections = tomllib.loads((files(package) / "messages" / f"{catalogue}.toml").read_text("utf-8"))
             self.messages |= {f"{name}.{key}": text for name, keys in sections.items() for key, text in keys.items()}
         # Python's digits with Babel's symbols: its own formatter would more than double an alt text's cost.
         symbols = {",": numbers.get_group_symbol(self.babel), ".": numbers.get_decimal_symbol(self.babel), "-": "−"}
         self._symbols = str.maketrans(symbols)
+        self._percent_sign = self.babel.percent_formats[None].suffix[0]  # Spanish puts a space before it.
 
     def say(self, key: str, /, **fields: Any) -> str:
         """Fill in a message. The field `count` picks its plural form."""
@@ -58,7 +66,10 @@ class Language:
         return self.say("text.between_clauses").join(clauses)
 
     def listed(self, items: Sequence[str]) -> str:
-        return lists.format_list(items, locale=self.babel)
+        text = lists.format_list(items, locale=self.babel)
+        if self.babel.language == "es" and len(items) > 1 and _SOUND_OF_I.match(items[-1]):
+            return f"{text.removesuffix(f' y {items[-1]}')} e {items[-1]}"
+        return text
 
     def number(self, value: float, digits: int = 3, *, signed: bool = False) -> str:
         """Round to significant digits, but keep every digit before the point."""
@@ -74,12 +85,7 @@ class Language:
         return format(digits, ",f" if is_plain else "e").translate(self._symbols)
 
     def beside(self, value: float, *marks: float, shift: int = 0) -> str:
-        """Round, but never onto a mark or across one: beside a threshold of 0.3, 0.2996 stays 0.2996."""
-        for digits in range(3, _ALL_DIGITS):
-            shown = float(_rounded(value, digits).replace(",", ""))
-            if all((shown < mark, shown > mark) == (value < mark, value > mark) for mark in marks):
-                return self.exact(shown, shift)
-        return self.exact(value, shift)
+        return self.exact(rounded_beside(value, *marks), shift)
 
     def apart(self, first: float, second: float) -> tuple[str, str]:
         """Round two numbers, but not so far that they look the same."""
@@ -89,28 +95,29 @@ class Language:
     def percent(self, share: float, *marks: float) -> str:
         """Only none is 0%, and only all is 100%."""
         if 0 < share < _SMALLEST <= min(marks, default=1):
-            return f"<{self.exact(_SMALLEST, 2)}%"
-        return f"{self.beside(share, 0, 1, *marks, shift=2)}%"
-
-    def value(self, value: Value, unit: str | None = None, digits: int | None = None) -> str:
-        """Write a feature's value with its unit: in full, unless `digits` is given."""
-        if value is None:
-            return self.say("value.missing")
-        if isinstance(value, str | bool):
-            return str(value)
-        return self.measure(self.number(value, digits) if digits else self.exact(value), unit)
+            return f"<{self.exact(_SMALLEST, 2)}{self._percent_sign}"
+        return self.beside(share, 0, 1, *marks, shift=2) + self._percent_sign
 
     def measure(self, number: str, unit: str | None) -> str:
         if not unit or unit == "%":
-            return number + (unit or "")
+            return number + (self._percent_sign if unit else "")
         # "4 10k CNY" would be read as one number.
         return f"{number} × {unit}" if unit[0].isdecimal() else f"{number} {unit}"
 
 
-@cache
+@lru_cache(maxsize=256)
 def language(locale: Locale, *packages: str) -> Language:
     """Return a language with the messages for results, and those of any further packages."""
     return Language(locale, (__package__, *packages))
+
+
+def rounded_beside(value: float, *marks: float) -> float:
+    """Round, but never onto a mark or across one: beside a threshold of 0.3, 0.2996 stays 0.2996."""
+    for digits in range(3, _ALL_DIGITS):
+        shown = float(_rounded(value, digits).replace(",", ""))
+        if all((shown < mark, shown > mark) == (value < mark, value > mark) for mark in marks):
+            return shown
+    return value
 
 
 def _rounded(value: float, digits: int) -> str:

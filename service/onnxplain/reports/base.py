@@ -71,7 +71,7 @@ def run_report(
     track: Track = iter,
 ) -> AnyResult:
     """Do a report from start to end in this process."""
-    options = options.resolve(explainer.info)
+    options = options.localise(explainer.info).resolve(explainer.info)
     numeric_columns = [options.label] if options.label else []
     read = settled_pieces(explainer.model, as_named_table(records, "table"), decimal_mark, numeric_columns)
     report = kind(explainer, options, draw_sample(explainer.model, options, read()), other_models or {})

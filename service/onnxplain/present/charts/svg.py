@@ -19,11 +19,22 @@ def draw(chart: Chart, words: Language, width: int = WIDTH, low: float | None = 
     canvas = Canvas(chart.title, chart.description, words.locale, width)
     room = width - 2 * _MARGIN
     top = canvas.text(chart.title, _MARGIN, _MARGIN, room * 0.9, "title") + _GAP
-    draw_body = _curves if chart.curves else _rows
-    axis, bottom = draw_body(canvas, chart, words, top, low, high)
-    clipped = "" if all(map(axis.holds, chart.extent)) else words.say("chart.clipped")
+    clipped = ""
+    if chart.extent:
+        draw_body = _curves if chart.curves else _rows
+        axis, bottom = draw_body(canvas, chart, words, top, low, high)
+        clipped = "" if all(map(axis.holds, chart.extent)) else words.say("chart.clipped")
+    else:
+        bottom = _list(canvas, chart, top, room)
     bottom = canvas.text(words.sentences([chart.key, clipped]), _MARGIN, bottom + _GAP, room, "soft", lines=12)
     return canvas.finish(bottom + _MARGIN)
+
+
+def _list(canvas: Canvas, chart: Chart, top: float, room: float) -> float:
+    """Write the rows of a chart that has no values, and so no scale."""
+    for row in chart.rows:
+        top = _label(canvas, row, top + 5, room) + 5
+    return top
 
 
 def _lay_out(canvas: Canvas, chart: Chart, low: float | None, high: float | None) -> tuple[Axis, float]:

@@ -2,18 +2,19 @@
 
 from asyncio import to_thread
 from collections.abc import Callable
-from typing import Annotated, Any, cast
+from functools import partial
+from typing import Annotated, cast
 
 import orjson
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from onnxplain.contract import limits
-from onnxplain.contract.base import Input, Locale
+from onnxplain.contract.base import Input
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import NotFound, listing
 from onnxplain.present.charts import WIDTH, Chart, Report, draw, report_charts, result_charts
-from onnxplain.present.language import language
+from onnxplain.present.language import Language, language
 from onnxplain.server.api.parameters import KnownJob
 from onnxplain.server.dependencies import CanRead, Serving
 
@@ -43,7 +44,9 @@ async def chart_explanation(service: Serving, principal: CanRead, id: str, view:
     """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
     fields = orjson.loads(await service.explanations.get(principal, id))
     result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
-    return await to_thread(_draw, result_charts, result, result.provenance.request["locale"], view)
+    model = await service.models.get(principal, result.provenance.model_id)
+    words = language(result.provenance.request["locale"])
+    return await to_thread(_draw, partial(result_charts, result, model.spec), words, view)
 
 
 @router.get("/v1/jobs/{job_id}/chart.svg")
@@ -52,12 +55,11 @@ async def chart_summary(
 ) -> Svg:
     """Draw a job's summary slice by slice, or an audit's `deletion` or `insertion` curves."""
     report = cast(Report, await service.jobs.report(principal, job.id, view.by or None, view.label or None))
-    return await to_thread(_draw, report_charts, report, job.request["locale"], view)
+    return await to_thread(_draw, partial(report_charts, report), language(job.request["locale"]), view)
 
 
-def _draw(charts_of: Callable[..., dict[str, Chart]], subject: Any, locale: Locale, view: View) -> Svg:
-    words = language(locale)
-    charts = charts_of(subject, words, view.top)
+def _draw(charts_of: Callable[[Language, int], dict[str, Chart]], words: Language, view: View) -> Svg:
+    charts = charts_of(words, view.top)
     part = view.part or next(iter(charts), "")
     if part not in charts:
         there = f"Set `part` to one of {listing(charts)}." if charts else "Nothing has been measured to draw."

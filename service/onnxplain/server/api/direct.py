@@ -36,7 +36,11 @@ class DirectRoute(APIRoute):
         service = await current_service(request)
         principal = self._require_role.authorise(scope["key"], service)
         call = await self._read_call(request)
-        answer = self.endpoint(service=service, principal=principal, model=request.path_params["model"], call=call)
+        model = request.path_params["model"]
+        if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
+            info = await service.models.get(principal, model)
+            call = call.replace(locale=preferred_locale(languages, info.locales))
+        answer = self.endpoint(service=service, principal=principal, model=model, call=call)
         if len(call.records) > 1:
             answer = _while_connected(request, answer)
         response: Response = await answer
@@ -45,10 +49,7 @@ class DirectRoute(APIRoute):
     async def _read_call(self, request: Request) -> Call:
         if request.headers.get("content-type", "").startswith("multipart"):
             raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
-        call = parse(self._call_type, await request.body())
-        if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
-            return call.replace(locale=preferred_locale(languages))
-        return call
+        return parse(self._call_type, await request.body())
 
 
 def check_direct_routes(app: FastAPI) -> None:

@@ -65,7 +65,7 @@ async def send_job(
     service: Serving, principal: CanExplain, model: ModelPath, request: Request, response: Response
 ) -> Job:
     """Start a task on a file or a list of records. The same file and request give the same job."""
-    await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
+    info = await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
     async with AsyncExitStack() as stack:
         if request.headers.get("content-type", "").startswith("multipart"):
             form = request.form(max_part_size=service.settings.json_mb << 20)
@@ -73,7 +73,7 @@ async def send_job(
         else:
             file, fields = await to_thread(_from_json, await request.body())
         if languages := request.headers.get("accept-language"):
-            fields.setdefault("locale", preferred_locale(languages))
+            fields.setdefault("locale", preferred_locale(languages, info.locales))
         submission = await service.jobs.submit(principal, model, file, fields)
     response.status_code = 202 if submission.is_new else 200
     response.headers["Location"] = f"/v1/jobs/{submission.job.id}"

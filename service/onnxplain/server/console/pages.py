@@ -17,13 +17,14 @@ from markupsafe import Markup, escape
 
 from onnxplain.contract.base import Locale, in_locale
 from onnxplain.errors import OnnxplainError
-from onnxplain.present import applicant_text
+from onnxplain.present import applicant_text, standing, values
 from onnxplain.present.charts import cell_text, draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
 from onnxplain.server.console import questions
 from onnxplain.server.locales import preferred_locale
 
+_LOCALES = ("en", "zh")
 _QUOTED_NAME = re.compile(r"`([\w. -]+)`")
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
@@ -46,13 +47,10 @@ class PageRoute(APIRoute):
         return handle
 
 
-_LOCALES: tuple[Locale, ...] = ("en", "zh")
-
-
 def locale_of(request: Request) -> Locale:
     """The language link wins, then the one last followed, then the browser's."""
     wishes = (request.query_params.get("locale"), request.cookies.get("locale"), request.headers.get("accept-language"))
-    return "zh" if preferred_locale(",".join(filter(None, wishes))) == "zh" else "en"
+    return preferred_locale(",".join(filter(None, wishes)), _LOCALES)
 
 
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
@@ -85,6 +83,8 @@ def _templates(locale: Locale) -> Environment:
         "say": words.say,
         "questions": questions,
         "wording": applicant_text,
+        "standing": standing,
+        "values": values,
         "output_unit": output_unit,
         "locales": {other: language(other).babel.display_name for other in _LOCALES},
         "result_charts": partial(result_charts, words=words),

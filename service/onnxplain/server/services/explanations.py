@@ -48,7 +48,7 @@ class CacheableRequest:
 
     @classmethod
     def of(cls, model: ModelInfo, call: Call) -> Self:
-        options = call.resolve(model).model_dump(exclude=CALL_FIELDS)
+        options = call.localise(model).resolve(model).model_dump(exclude=CALL_FIELDS)
         lists = {name: options.pop(name) for name in call.per_record if options[name] is not None}
         entries = zip(*lists.values(), strict=True) if lists else repeat(())
         inputs = list(map(RecordInput, call.records, entries))
