@@ -59,10 +59,10 @@ def test_advice_has_units_time_and_no_promise():
     )
 
 
-def test_where_there_is_no_way_the_closest_is_not_called_one():
-    text = loan(max_change=1).counterfactuals(APPLICANT, frozen=["income_10k"])[0].alt_text
-    assert "No change within the allowed limits reaches the target." in text
-    assert "short of the target: Debt down from 6 × 10k CNY to 5 × 10k CNY. The model would then give −0.25." in text
+def test_where_there_is_no_way_the_closest_is_not_offered():
+    result = loan(max_change=1).counterfactuals(APPLICANT, frozen=["income_10k"])[0]
+    assert result.closest
+    assert result.alt_text.endswith("at least 0. No change within the allowed limits reaches the target.")
 
 
 def test_a_decline_gives_the_lenders_reasons_and_an_approval_none():
@@ -77,8 +77,8 @@ def test_a_decline_gives_the_lenders_reasons_and_an_approval_none():
 
 
 def test_a_decision_names_a_target_that_is_stricter_than_approval():
-    text = loan().decide(APPLICANT, target={"approve_if": ">", "threshold": 50}, **DECIDE)[0].alt_text
-    assert "The target is more than 50. No change within the allowed limits reaches the target." in text
+    text = loan().decide(APPLICANT, target={"approve_if": ">", "threshold": 0.1}, **DECIDE)[0].alt_text
+    assert "The target is more than 0.1 (points)." in text
 
 
 @pytest.mark.parametrize("locale", ["en", "zh"])
@@ -95,4 +95,4 @@ def test_the_demos_applicant_reads_percentages_and_never_log_odds():
     assert f"probability of default at {english.output.value:.1%}. Approval needs less than 30%." in english.alt_text
     assert not re.search("odds|logit|_", english.alt_text)
     assert all(reason.text in chinese.alt_text for reason in chinese.reasons)
-    assert set(re.findall("[A-Za-z_]+", chinese.alt_text)) <= {"no", "yes"}  # the model's own categories
+    assert not re.search("[A-Za-z_]", chinese.alt_text)

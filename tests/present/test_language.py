@@ -36,15 +36,15 @@ def catalogue(package, locale):
     }
 
 
-@pytest.mark.parametrize("package", PACKAGES)
-def test_both_languages_have_the_same_messages_with_the_same_fields(package):
+@pytest.mark.parametrize(("package", "other"), [(PACKAGES[0], "zh"), (PACKAGES[0], "es"), (PACKAGES[1], "zh")])
+def test_every_language_has_the_same_messages_with_the_same_fields(package, other):
     def fields(locale):
         return {
             key: {field for _, field, _, _ in Formatter().parse(forms["other"]) if field}
             for key, forms in catalogue(package, locale).items()
         }
 
-    assert fields("zh") == fields("en")
+    assert fields(other) == fields("en")
 
 
 def test_every_name_in_the_contract_has_words():
@@ -86,10 +86,10 @@ def test_plurals_follow_the_language():
     assert [ZH.say("chart.rows", count=count) for count in (1, 2000)] == ["1 行", "2,000 行"]
 
 
-@pytest.mark.parametrize("words", [EN, ZH])
+@pytest.mark.parametrize("words", [EN, ZH, language("es"), language("es-MX")])
 @pytest.mark.parametrize("value", [0, 7, 1234567, 0.001, 1234.5678, 4.0, 0.1 + 0.2, -98765.25])
 def test_numbers_are_written_as_babel_writes_them(words, value):
-    expected = format_decimal(value, locale=words.locale, decimal_quantization=False)
+    expected = format_decimal(value, locale=words.locale.replace("-", "_"), decimal_quantization=False)
     assert words.exact(value) == expected.replace("-", "−")
 
 
@@ -124,4 +124,4 @@ def test_two_numbers_that_differ_look_different():
 
 
 def test_a_unit_that_starts_with_a_digit_is_not_read_as_part_of_the_value():
-    assert [EN.value(4, "10k CNY"), EN.value(70, "%"), EN.value(None, "USD")] == ["4 × 10k CNY", "70%", "missing"]
+    assert [EN.measure("4", "10k CNY"), EN.measure("70", "%")] == ["4 × 10k CNY", "70%"]

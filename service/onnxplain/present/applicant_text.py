@@ -14,7 +14,7 @@ from onnxplain.present.values import feature_value, label_of, sensible
 
 def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
     if result.decision:
-        yield from _verdict(result.decision, result.tier, result.output, result.cutoff, spec, words)
+        yield from _verdict(result.decision, None, result.output, result.cutoff, spec, words)
     else:
         yield from list(standing(result.output, result.cutoff, spec, words)) or [words.say("standing.withheld")]
 
@@ -60,8 +60,7 @@ def _verdict(
 
 def _declines(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
     refer_threshold = spec.policy.refer_threshold
-    loosest = cutoff if refer_threshold is None else cutoff.replace(threshold=refer_threshold)
-    return not loosest.approves(output.value)
+    return not cutoff.meets(output.value, cutoff.threshold if refer_threshold is None else refer_threshold)
 
 
 def _ways_forward(result: Counterfactual, spec: Spec, words: Language) -> Iterator[str]:
