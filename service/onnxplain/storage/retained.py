@@ -1,41 +1,37 @@
-"""Retained results: each as it was returned, with empty files that index it by model and by reference."""
+"""Retained results: each as it was returned, sealed together with its time, its key and its names."""
 
 import hashlib
-import heapq
+import hmac
+import json
 import re
 import secrets
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import islice
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
+from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, func, select
 
-from onnxplain.errors import NotFound, OnnxplainError
-from onnxplain.storage.models import archive_path
-from onnxplain.storage.store import Store
+from onnxplain.errors import Damaged, InvalidRequest
+from onnxplain.storage.catalogue import is_held
+from onnxplain.storage.database import Database
+from onnxplain.storage.database.tables import DAY, Moment, facets, now, receipts, results, time_of
+from onnxplain.storage.events import Subject, record_events
+from onnxplain.storage.models import no_such_model
+from onnxplain.storage.result_index import ANY, Facet, Filter, Posting, ResultIndex, first_moments
 
-_THREADS = 16  # Each read or write mostly waits, for the disk or for S3.
+Item = TypeVar("Item")
 
-ResultFields = dict[str, Any]  # A result of any task, as parsed JSON.
-
-
-@dataclass(frozen=True)
-class Entry:
-    retained_at: datetime
-    result: ResultFields
-
-
-@dataclass(frozen=True)
-class SearchPage:
-    entries: list[Entry]  # The oldest is first.
-    next: str | None  # The `after` that gives the next page, if there is one.
-
-
-def model_id_of(result: ResultFields) -> str:
-    return str(result["provenance"]["model_id"])
+_RECEIPT_LIFETIME = 2 * DAY
+_PAGE_BYTES = 32 * 2**20
+# A clock that is this far behind the last result's is taken for another replica's, and times go on rising.
+_CLOCK_SKEW = 5_000_000
+_LAST_MOMENT = select(func.max(results.c.at))
+# JSON is read as text, so that damage in one row cannot fail the query.
+_ROWS = select(*(cast(column, Text).label(column.name) if column.name in ("names", "facets") else column for column in results.c))
+_BY_ID = _ROWS.where(results.c.retained_id == bindparam("retained_id"))
 
 
 def new_retained_id() -> str:
@@ -46,82 +42,231 @@ def is_retained_id(text: str) -> bool:
     return bool(re.fullmatch("r-[0-9a-f]{32}", text))
 
 
+class Origin(NamedTuple):
+    """Who made a result, with which model, and under which names. Only a migrated result has several."""
+
+    model_id: str
+    names: list[str]
+    key: str | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A result that is ready to be written, so that the slow part is done before its turn to write."""
+
+    retained_id: str
+    origin: Origin
+    body: bytes  # compressed
+    reference_hash: bytes | None
+    facets: list[Facet]
+    output: float
+
+
+@dataclass(frozen=True)
+class Retained:
+    retained_id: str
+    at: Moment
+    origin: Origin
+    result: bytes | None  # None if it fails its seal
+
+    @property
+    def retained_at(self) -> datetime:
+        return time_of(self.at)
+
+    def whole(self) -> bytes:
+        if self.result is None:
+            raise Damaged(f"The retained result {self.retained_id} fails its seal. Restore it from a backup, or erase it.")
+        return self.result
+
+
+class Page(NamedTuple):
+    found: list[Retained]  # oldest first
+    next: Moment | None  # that of the last, if there are more
+
+
+class Receipt(NamedTuple):
+    """What a retaining call with an Idempotency-Key was answered with."""
+
+    model_id: str
+    retained_ids: list[str]
+
+
+class Repeat(NamedTuple):
+    """What tells a repeat of a call from a new one."""
+
+    key_hash: bytes  # of the key's holder and its Idempotency-Key
+    call_hash: bytes
+
+
 class Retention:
-    """Every method blocks. An index is written first and removed last, so no result is ever out of its reach."""
+    """Every method blocks."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database, secret: bytes) -> None:
+        self._database = database
+        self._secret = secret
+        self._index = ResultIndex(database)
 
-    def keep(self, model_id: str, results: list[bytes]) -> None:
-        """Store all of the results, or raise and take back those that were stored."""
-        try:
-            with ThreadPoolExecutor(_THREADS) as writers:
-                list(writers.map(self._write, results))
-            if not self._store.exists(archive_path(model_id)):
-                raise NotFound("The model was deleted during this request.", code="model_not_found")
-        except OnnxplainError:
-            for result in results:
-                self.erase(orjson.loads(result))
-            raise
-
-    def get(self, retained_id: str) -> bytes | None:
-        stored = self._store.get(_path(retained_id))
-        return orjson.dumps(_parse_entry(stored).result) if stored else None
-
-    def erase(self, result: ResultFields) -> None:
-        self._store.delete(_path(result["retained_id"]), *self._index_paths(result))
-
-    def search(self, reference: str | None, model_id: str | None, after: str, limit: int) -> SearchPage:
-        """Return a page of the results that have this reference and this model, where each is given.
-
-        Pages go by `retained_id`, from `after`.
-        """
-        index = self._by_reference(reference) if reference else _by_model(str(model_id))
-        ids = heapq.nsmallest(limit + 1, (retained_id for retained_id in self._ids(index) if retained_id > after))
-        with ThreadPoolExecutor(_THREADS) as readers:
-            files = readers.map(self._store.get, map(_path, ids[:limit]))
-            entries = [_parse_entry(stored) for stored in files if stored]
-        if model_id is not None:
-            entries = [entry for entry in entries if model_id_of(entry.result) == model_id]
-        entries.sort(key=lambda entry: entry.retained_at)
-        return SearchPage(entries, next=ids[limit - 1] if len(ids) > limit else None)
-
-    def needing(self, model_id: str) -> list[str]:
-        """Return the ids of a few of a model's results."""
-        indexed = self._ids(_by_model(model_id))
-        stored = (retained_id for retained_id in indexed if self._store.exists(_path(retained_id)))
-        return list(islice(stored, 3))
-
-    def _write(self, result: bytes) -> None:
+    def prepare(self, retained_id: str, result: bytes, origin: Origin) -> Prepared:
         fields = orjson.loads(result)
-        for path in self._index_paths(fields):
-            self._store.put(path, b"")
-        entry = {"retained_at": datetime.now(UTC), "result": orjson.Fragment(result)}
-        self._store.put(_path(fields["retained_id"]), orjson.dumps(entry))
+        task = fields["provenance"]["task"]
+        outcome = fields.get("outcome") or fields.get("decision") or ANY
+        codes = dict.fromkeys([ANY, *(reason["code"] for reason in fields.get("reasons") or [])])
+        reference = fields.get("reference")
+        return Prepared(
+            retained_id=retained_id,
+            origin=origin,
+            body=zlib.compress(result),
+            reference_hash=self._hash(b"reference", reference) if reference else None,
+            facets=[Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes],
+            output=(fields.get("output") or {}).get("value") or 0.0,
+        )
 
-    def _ids(self, index: str) -> Iterator[str]:
-        return (path.rpartition("/")[2] for path in self._store.paths(index))
+    def repeat(self, holder: str, idempotency_key: str, call: Any) -> Repeat:
+        return Repeat(self._hash(b"idempotency", [holder, idempotency_key]), self._hash(b"call", call))
 
-    def _index_paths(self, result: ResultFields) -> list[str]:
-        indexes = [_by_model(model_id_of(result))]
-        if result["reference"]:
-            indexes.append(self._by_reference(result["reference"]))
-        return [f"{index}/{result['retained_id']}" for index in indexes]
+    def receipt(self, repeat: Repeat) -> Receipt | None:
+        with self._database.read() as connection:
+            return _receipt(connection, repeat)
 
-    def _by_reference(self, reference: str) -> str:
-        # A keyed hash, since paths reach the logs of S3 and of backups.
-        digest = hashlib.blake2b(reference.encode(), key=self._store.secret, digest_size=20, person=b"reference")
-        return f"retained/by-reference/{digest.hexdigest()}"
+    def keep(self, prepared: Sequence[Prepared], model_id: str, repeat: Repeat | None = None) -> Receipt | None:
+        """Store one call's results in one transaction. If it is a repeat, store nothing and return the first's receipt."""
+        with self._database.write() as connection:
+            if repeat is not None:
+                if first := _receipt(connection, repeat):
+                    return first
+                retained_ids = [one.retained_id for one in prepared]
+                connection.execute(receipts.insert().values(**repeat._asdict(), at=now(), model_id=model_id, retained_ids=retained_ids))
+            self.add(connection, prepared, model_id)
+        return None
+
+    def add(self, connection: Connection, prepared: Sequence[Prepared], model_id: str) -> None:
+        """Store results of one model as of now, within the caller's write transaction."""
+        if not is_held(connection, model_id):
+            raise no_such_model(model_id)
+        start = now()
+        last = connection.scalar(_LAST_MOMENT) or 0
+        if start <= last < start + _CLOCK_SKEW:
+            start = last + 1
+        self.insert(connection, prepared, range(start, start + len(prepared)))
+
+    def insert(self, connection: Connection, prepared: Sequence[Prepared], moments: Sequence[Moment]) -> None:
+        """Store results at moments that no other has, within the caller's write transaction."""
+        ids = self._index.ids_of(connection, {facet for one in prepared for facet in one.facets})
+        rows = []
+        postings = []
+        for one, at in zip(prepared, moments, strict=True):
+            facet_ids = [ids[facet] for facet in one.facets]
+            rows.append(
+                {
+                    "at": at,
+                    "retained_id": one.retained_id,
+                    **one.origin._asdict(),
+                    "reference_hash": one.reference_hash,
+                    "facets": facet_ids,
+                    "seal": self._seal(one.retained_id, at, one.origin, one.reference_hash, one.body),
+                    "body": one.body,
+                }
+            )
+            postings += [Posting(facet, at, one.output) for facet in facet_ids]
+        if rows:
+            connection.execute(results.insert(), rows)
+            self._index.add(connection, postings)
+
+    def get(self, *retained_ids: str) -> list[Retained | None]:
+        with self._database.read() as connection:
+            rows = [connection.execute(_BY_ID, {"retained_id": one}).first() for one in retained_ids]
+        return [self._opened(row) if row else None for row in rows]
+
+    def search(self, wanted: Filter, reference: str | None, count: int) -> Page:
+        with self._database.read() as connection:
+            if reference is None:
+                moments = first_moments(connection, wanted, count + 1)
+            else:
+                moments = self._by_reference(connection, wanted, reference, count + 1)
+            found: list[Retained] = []
+            size = 0
+            with connection.execute(_ROWS.where(results.c.at.in_(moments[:count])).order_by(results.c.at)) as rows:
+                for row in rows:
+                    found.append(self._opened(row))
+                    size += len(found[-1].result or b"")
+                    if size > _PAGE_BYTES:
+                        return Page(found, row.at if row.at != moments[-1] else None)
+        return Page(found, moments[count - 1] if len(moments) > count else None)
+
+    def erase(self, retained_id: str, key: str) -> None:
+        self._erase(results.c.retained_id == retained_id, key, count=1)
+
+    def expire(self, before: Moment | None, count: int) -> int:
+        """Drop old receipts, erase some of the results that were retained before a moment, and return how many."""
+        with self._database.write() as connection:
+            connection.execute(receipts.delete().where(receipts.c.at < now() - _RECEIPT_LIFETIME))
+        return 0 if before is None else self._erase(results.c.at < before, None, count)
+
+    def _erase(self, which: ColumnElement[bool], key: str | None, count: int) -> int:
+        with self._database.write() as connection:
+            rows = connection.execute(_ROWS.where(which).order_by(results.c.at).limit(count)).all()
+            erased = []
+            for row in rows:
+                self._index.remove(connection, row.at, _listed(row.facets, int))
+                erased.append(Subject(row.retained_id, row.model_id, next(iter(_listed(row.names, str)), None)))
+            connection.execute(results.delete().where(results.c.at.in_([row.at for row in rows])))
+            record_events(connection, key, "erase", erased)
+        if rows:
+            self._database.drop_deleted_copies()
+        return len(rows)
+
+    def _by_reference(self, connection: Connection, wanted: Filter, reference: str, count: int) -> list[Moment]:
+        """A reference has few results, so they are read and then filtered."""
+        passing = set(connection.scalars(select(facets.c.id).where(wanted.on_facets())))
+        query = (
+            select(results.c.at, cast(results.c.facets, Text))
+            .where(results.c.reference_hash == self._hash(b"reference", reference))
+            .where(results.c.at >= wanted.period.start, results.c.at < wanted.period.stop)
+            .order_by(results.c.at)
+        )
+        moments = []
+        with connection.execute(query) as rows:
+            for at, own in rows:
+                if not passing.isdisjoint(_listed(own, int)):
+                    moments.append(at)
+                if len(moments) == count:
+                    break
+        return moments
+
+    def _opened(self, row: Row[Any]) -> Retained:
+        origin = Origin(row.model_id, _listed(row.names, str), row.key)
+        try:
+            seal = self._seal(row.retained_id, row.at, origin, row.reference_hash, row.body)
+            result = zlib.decompress(row.body) if hmac.compare_digest(seal, row.seal) else None
+        except (TypeError, AttributeError):  # SQLite lets an edit change a value's type.
+            result = None
+        return Retained(row.retained_id, row.at, origin, result)
+
+    def _seal(self, retained_id: str, at: Moment, origin: Origin, reference_hash: bytes | None, body: bytes) -> bytes:
+        facts = orjson.dumps([retained_id, at, *origin, reference_hash and reference_hash.hex()])
+        return hashlib.blake2b(facts + body, key=self._secret, digest_size=20, person=b"seal").digest()
+
+    def _hash(self, purpose: bytes, value: Any) -> bytes:
+        """Hash with the store's secret, so that nobody can find what was hashed by guessing."""
+        text = json.dumps(value, sort_keys=True).encode()
+        return hashlib.blake2b(text, key=self._secret, digest_size=20, person=purpose).digest()
 
 
-def _parse_entry(stored: bytes) -> Entry:
-    fields = orjson.loads(stored)
-    return Entry(datetime.fromisoformat(fields["retained_at"]), fields["result"])
+def _receipt(connection: Connection, repeat: Repeat) -> Receipt | None:
+    first = connection.execute(select(receipts).where(receipts.c.key_hash == repeat.key_hash)).first()
+    if first is None:
+        return None
+    if first.call_hash != repeat.call_hash:
+        raise InvalidRequest(
+            "This Idempotency-Key was used for another request. Send a new key with each new request.",
+            code="idempotency_conflict",
+        )
+    return Receipt(first.model_id, first.retained_ids)
 
 
-def _by_model(model_id: str) -> str:
-    return f"retained/by-model/{model_id}"
-
-
-def _path(retained_id: str) -> str:
-    return f"retained/results/{retained_id}.json"
+def _listed(text: str, kind: type[Item]) -> list[Item]:
+    """Read a JSON list. A damaged one is empty, and the seal then fails."""
+    try:
+        return [item for item in orjson.loads(text) if isinstance(item, kind)]
+    except (ValueError, TypeError):
+        return []
