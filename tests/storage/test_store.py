@@ -1,6 +1,9 @@
 import os
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -47,13 +50,60 @@ def test_the_folder_is_private_to_its_owner(tmp_path):
     assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path, tmp_path / "file")] == [0o700, 0o600]
 
 
-@pytest.mark.parametrize("header", ['{"format": 2, "secret": "00"}', "[]", "not JSON"])
-def test_an_unknown_format_is_refused_untouched(tmp_path, header):
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ('{"format": 3}', "not of format 1 or 2"),
+        (f'{{"format": 1, "secret": "{"0" * 64}"}}', "Start the service first, which migrates it"),
+        ('{"format": 2, "secret": "00"}', "is damaged"),
+        ("[]", "is damaged"),
+        ("", "is damaged"),
+    ],
+)
+def test_a_header_that_cannot_be_used_is_refused_untouched(tmp_path, header, message):
     (tmp_path / "store.json").write_text(header)
     before = tmp_path.stat()
-    with pytest.raises(Conflict, match="not of format 1"):
+    with pytest.raises(Conflict, match=message):
         Store(str(tmp_path))
     assert (tmp_path.stat().st_ctime_ns, (tmp_path / "store.json").read_text()) == (before.st_ctime_ns, header)
+
+
+@pytest.mark.parametrize("path", ["models/a/files.zip", "retained/results/a.json", "job-data/a/end.json"])
+def test_a_store_with_data_gets_no_new_secret(store, path):
+    store.put(path, b"1")
+    store.delete("store.json")
+    with pytest.raises(Conflict, match="is missing"):
+        Store(store.location)
+    assert not store.exists("store.json")
+
+
+WRITER = """
+import sys
+from onnxplain.storage.store import Store
+with Store(sys.argv[1]).scratch_file() as file:
+    print(file.name, flush=True)
+    input()
+"""
+
+
+def test_a_sweep_removes_a_killed_writers_file_and_spares_a_live_ones(store):
+    command = [sys.executable, "-c", WRITER, store.location]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+        path = Path(writer.stdout.readline().strip())
+        store.sweep_staging()
+        assert path.exists()
+        writer.kill()
+    assert path.exists()
+    store.sweep_staging()
+    assert not path.exists()
+
+
+def test_sweeps_never_fail_a_write(store):
+    with ThreadPoolExecutor(4) as threads:
+        writes = [threads.submit(store.put, f"a/{index}", bytes([index])) for index in range(200)]
+        while not all(write.done() for write in writes):
+            store.sweep_staging()
+    assert [store.get(f"a/{index}") for index in range(200)] == [bytes([index]) for index in range(200)]
 
 
 def test_an_archive_keeps_the_names_and_order_of_weights():

@@ -1,13 +1,15 @@
 """The store: a folder or an S3 prefix. A write is whole or absent, and on disk when it returns."""
 
+import hashlib
 import json
 import os
 import secrets
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
@@ -15,18 +17,31 @@ from obstore.store import LocalStore, ObjectStore, from_url
 
 from onnxplain.errors import Conflict, NotFound, Unavailable
 from onnxplain.logs import log
+from onnxplain.storage.held_files import held_file, sweep
 
-FORMAT = 1
-_ABANDONED_SECONDS = 60 * 60
+FORMAT = 2
+HEADER = "store.json"
+_DATA_FOLDERS = ("databases", "job-data", "names", "retained")
 
 Data = bytes | Path | IO[bytes]
+
+
+class Header(NamedTuple):
+    format: int
+    secret: bytes
+
+    def as_json(self) -> bytes:
+        return json.dumps({"format": self.format, "secret": self.secret.hex()}).encode()
 
 
 class Store:
     """Every method blocks, so the event loop calls them through `asyncio.to_thread`."""
 
-    def __init__(self, location: str, *, create: bool = True) -> None:
-        """Open a folder or a URL. If it holds no store, make one there or refuse."""
+    def __init__(self, location: str, *, create: bool = True, to_migrate: bool = False) -> None:
+        """Open a folder or a URL. If it holds no store, make one there or refuse.
+
+        A store of format 1 opens only `to_migrate` it, which the server alone does.
+        """
         self.location = location
         path = location.removeprefix("file://")
         self.folder = None if "://" in path else Path(path)
@@ -34,30 +49,48 @@ class Store:
             if self.folder:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.objects: ObjectStore = LocalStore(self.folder) if self.folder else from_url(location)
-        if not (create or self.exists("store.json")):
-            raise NotFound(
-                f"There is no store at {location}. Start the service first, and name the same store as it does."
-            )
-        self.secret = self._read_secret()
-        if self.folder:
-            _tidy(self.folder)
-
-    def _read_secret(self) -> bytes:
-        """Read the store's header, which the first process to open the store writes."""
-        if not self.exists("store.json"):
-            self.create("store.json", json.dumps({"format": FORMAT, "secret": secrets.token_hex(32)}).encode())
-        try:
-            header = json.loads(self.get("store.json") or b"")
-            secret = bytes.fromhex(header["secret"]) if header["format"] == FORMAT else None
-        except (ValueError, KeyError, TypeError):
-            secret = None
-        if secret is None:
+        # Another process may be making the store. It writes the header first, so `header` finds that too.
+        if not self.exists(HEADER) and not self.holds_data():
+            if not create:
+                raise NotFound(
+                    f"There is no store at {location}. Start the service first, and name the same store as it does."
+                )
+            self.create(HEADER, Header(FORMAT, secrets.token_bytes(32)).as_json())
+        header = self.header()
+        if header.format != FORMAT and not to_migrate:
             raise Conflict(
-                f"The store at {self.location} is not of format {FORMAT}, the one that this version reads, and was "
-                "left as it is. Run the version that wrote it, or choose another folder.",
+                f"The store at {location} is of format {header.format}. Start the service first, which migrates it.",
                 code="unknown_store_format",
             )
-        return secret
+        self.secret = header.secret
+        self.id = hashlib.blake2b(key=self.secret, digest_size=16, person=b"store").hexdigest()
+        if self.folder and self.folder.stat().st_uid == os.getuid():
+            self.folder.chmod(0o700)
+
+    def header(self) -> Header:
+        """Read the header afresh, and refuse one that this version cannot use."""
+        stored = self.get(HEADER)
+        with suppress(ValueError, KeyError, TypeError):
+            fields = json.loads(stored or b"")
+            if fields["format"] not in (1, FORMAT):
+                raise Conflict(
+                    f"The store at {self.location} is not of format 1 or {FORMAT}, the ones that this version reads, "
+                    "and was left as it is. Run the version that wrote it, or choose another folder.",
+                    code="unknown_store_format",
+                )
+            header = Header(fields["format"], bytes.fromhex(fields["secret"]))
+            if len(header.secret) == 32:
+                return header
+        raise Conflict(
+            f"The file {HEADER} of the store at {self.location} is {'missing' if stored is None else 'damaged'}, and "
+            "the store was left as it is. Its data needs the secret in that file. Restore the file from a backup, or "
+            "set --data-dir or --store-url to an empty place for a new store.",
+            code="unknown_store_format",
+        )
+
+    def holds_data(self) -> bool:
+        has_models = any(path.endswith("/files.zip") for path in self.paths("models"))
+        return has_models or any(any(self.paths(folder)) for folder in _DATA_FOLDERS)
 
     def get(self, path: str) -> bytes | None:
         with _errors_as_unavailable(), suppress(FileNotFoundError):
@@ -99,19 +132,47 @@ class Store:
                 obstore.delete(self.objects, path)
                 self._sync_folders(path)
 
+    def delete_many(self, paths: Sequence[str]) -> None:
+        """Remove the paths that exist, in no order, which is far quicker."""
+        with _errors_as_unavailable():
+            if self.folder is None:
+                obstore.delete(self.objects, paths)
+                return
+            for path in paths:
+                (self.folder / path).unlink(missing_ok=True)
+            for parent in {Path(path).parent for path in paths}:
+                with suppress(FileNotFoundError):
+                    _sync(self.folder / parent)
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[IO[bytes]]:
+        """Yield a temporary file with a name. If this process dies, `sweep_staging` removes it."""
+        with ExitStack() as stack:
+            with _errors_as_unavailable():
+                file = stack.enter_context(held_file(*self._staging()))
+            yield file
+
+    def sweep_staging(self) -> None:
+        """Remove the staged and scratch files of processes that have died. They may hold applicants' data."""
+        with _errors_as_unavailable():
+            sweep(*self._staging())
+
+    def _staging(self) -> tuple[Path, str]:
+        """Return the folder of temporary files, and how the names of this store's begin."""
+        if self.folder:
+            return self.folder / "staging", ""
+        return Path(tempfile.gettempdir()), f"onnxplain-{self.id}-"
+
     def _write(self, path: str, data: Data, *, overwrite: bool) -> None:
         if self.folder is None:
             obstore.put(self.objects, path, data, mode="overwrite" if overwrite else "create")
             return
         # obstore never syncs. Syncing after its rename could leave an empty file in place of the old one.
-        staged = f"staging/{secrets.token_hex(16)}"
-        try:
-            obstore.put(self.objects, staged, data)
-            (self.folder / staged).chmod(0o600)
-            _sync(self.folder / staged)
-            obstore.rename(self.objects, staged, path, overwrite=overwrite)
-        finally:
-            (self.folder / staged).unlink(missing_ok=True)
+        with self.scratch_file() as staged:
+            _copy(data, staged)
+            staged.flush()
+            os.fsync(staged.fileno())
+            obstore.rename(self.objects, f"staging/{Path(staged.name).name}", path, overwrite=overwrite)
         self._sync_folders(path)
 
     def _sync_folders(self, path: str) -> None:
@@ -120,14 +181,14 @@ class Store:
                 _sync(self.folder / parent)
 
 
-def _tidy(folder: Path) -> None:
-    """Keep the folder private, and remove the staged files that a crash left behind."""
-    if folder.stat().st_uid == os.getuid():
-        folder.chmod(0o700)
-    for staged in folder.glob("staging/*"):
-        with suppress(FileNotFoundError):
-            if staged.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                staged.unlink()
+def _copy(data: Data, target: IO[bytes]) -> None:
+    if isinstance(data, bytes):
+        target.write(data)
+    elif isinstance(data, Path):
+        with data.open("rb") as source:
+            shutil.copyfileobj(source, target)
+    else:
+        shutil.copyfileobj(data, target)
 
 
 def _sync(path: Path) -> None:
