@@ -1,16 +1,20 @@
 """Real servers for tests and benchmarks, each a process of its own on a free loopback port."""
 
+import itertools
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
 ONNXPLAIN = str(Path(sys.executable).with_name("onnxplain"))
@@ -105,6 +109,40 @@ class Redis(Process):
         return True
 
 
+class Postgres(Process):
+    """A new cluster. It has a folder of its own, since PostgreSQL will not run as root, nor enter root's folders."""
+
+    def __init__(self, programs, folder):
+        self.port = free_port()
+        self._names = itertools.count()
+        as_owner = []
+        if os.getuid() == 0:
+            shutil.chown(folder, "nobody")
+            as_owner = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        data = folder / "data"
+        initdb = [*as_owner, programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N"]
+        subprocess.run(initdb, check=True, capture_output=True, cwd=folder)
+        command = [*as_owner, programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        super().__init__(command, folder / "postgres.log", {})
+
+    def url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def is_ready(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
+            return True
+
+    def new_database(self):
+        name = f"test_{next(self._names)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def kill(self):
+        self.process.send_signal(signal.SIGQUIT)  # This takes its child processes too.
+        self.process.wait()
+
+
 def serve(folder, *arguments, **variables):
     """`with serve(tmp_path, "--demo") as server`: one worker, and its store in `folder`/data, unless told otherwise."""
     return Server(folder, arguments, variables)
@@ -116,6 +154,33 @@ def redis_server(folder):
         pytest.skip("needs redis-server")
     with Redis(folder) as redis:
         yield redis
+
+
+@contextmanager
+def postgres_server():
+    installed = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *filter(None, [shutil.which("initdb")])]
+    if not installed:
+        pytest.skip("needs PostgreSQL")
+    with tempfile.TemporaryDirectory() as folder, Postgres(Path(installed[0]).parent, Path(folder)) as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def new_database_url(request):
+    """Gives the URL of an empty database at each call. That of SQLite is empty, which the settings read as none."""
+    return request.getfixturevalue("postgres").new_database if request.param == "postgresql" else str
+
+
+@pytest.fixture
+def database_url(new_database_url):
+    """For `serve(folder, ONNXPLAIN_DATABASE_URL=database_url)`, or `Settings(database_url=database_url)`."""
+    return new_database_url()
 
 
 @pytest.fixture(scope="session")

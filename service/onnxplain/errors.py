@@ -119,6 +119,12 @@ class Busy(OnnxplainError):
     status, code = 429, "overloaded"
 
 
+class Damaged(OnnxplainError):
+    """A stored item fails its seal or cannot be read. The message names it."""
+
+    status, code = 500, "damaged"
+
+
 class Unavailable(OnnxplainError):
     status, code = 503, "unavailable"
 

@@ -1,6 +1,7 @@
 """What an operator can set. Each field is also an environment variable: `data_dir` is ONNXPLAIN_DATA_DIR."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ class Settings(BaseSettings):
 
     data_dir: Path = Path("onnxplain-data")
     store_url: str | None = None
+    database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     broker_url: str | None = Field(None, repr=False)
     cache_mb: PositiveInt = 256
@@ -29,6 +31,8 @@ class Settings(BaseSettings):
     task_seconds: PositiveFloat = 60
     queued_requests: PositiveInt = 256
     drain_seconds: PositiveInt = 25
+
+    retention_days: float | None = Field(None, gt=0, le=36_500)
 
     job_workers: PositiveInt | None = None
     job_expiry_seconds: PositiveInt = 7 * 24 * 60 * 60
@@ -46,6 +50,10 @@ class Settings(BaseSettings):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @property
+    def retention_period(self) -> timedelta | None:
+        return timedelta(days=self.retention_days) if self.retention_days else None
 
     @property
     def store(self) -> str:

@@ -22,6 +22,8 @@ def serve(
     port: Annotated[int | None, Option(help="0 picks a free one.", show_default="8000")] = None,
     data_dir: Annotated[Path | None, Option(help="The store's folder.", show_default="onnxplain-data")] = None,
     store_url: Annotated[str | None, Option(help="s3://bucket/prefix, in place of the folder.")] = None,
+    database_url: Annotated[str | None, Option(help="postgresql://..., in place of SQLite in the folder.")] = None,
+    retention_days: Annotated[float | None, Option(help="Erase retained results at this age.")] = None,
     workers: Annotated[int | None, Option(help="Processes for requests.", show_default="a core each, up to 8")] = None,
     demo: Annotated[bool | None, Option("--demo", help="Serve a loan model named 'demo'.")] = None,
     redis_url: Annotated[str | None, Option(help="Cache in Redis, shared between replicas.")] = None,

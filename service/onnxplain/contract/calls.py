@@ -1,9 +1,8 @@
 """The bodies of the HTTP calls."""
 
-from datetime import datetime
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
 from onnxplain.contract import limits
 from onnxplain.contract.attributions import AttributionOptions
@@ -13,8 +12,8 @@ from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
+from onnxplain.contract.records import Reference
 
-Reference = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 AnyResult = TypeVar("AnyResult")
 
 
@@ -23,7 +22,7 @@ class Call(Options):
 
     records: list[Record] = Field(max_length=limits.RECORDS, description="By feature name; null is a missing value.")
     references: list[Reference | None] | None = Field(None, description="The caller's own id for each record.")
-    retain: bool = Field(False, description="Store each result for good, under a `retained_id`.")
+    retain: bool = Field(False, description="Store each result under a `retained_id`.")
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -63,27 +62,8 @@ class StoredModel(ModelInfo):
 
 class Models(Output):
     models: list[StoredModel]
+    damaged: list[str] = Field([], description="The ids of models whose files cannot be read. Upload them again.")
 
 
 class NameTarget(Input):
     id: str = Field(description="A model's id, or a name that points at it now.")
-
-
-class Search(Input):
-    """Which retained results to find. A body, since a reference may identify an applicant and URLs are logged."""
-
-    reference: Reference | None = None
-    model: str | None = Field(None, description="An id or a name.")
-    after: str = Field("", description="The `next` of the page before.")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.reference is None and self.model is None:
-            raise ValueError("Give a reference, a model or both.")
-        return self
-
-
-class RetainedPage(Output):
-    results: list[dict[str, Any]] = Field(description="As they were returned, oldest first within a page.")
-    retained_at: list[datetime] = Field(description="When each was retained.")
-    next: str | None = Field(description="If there is another page, send this as `after`.")

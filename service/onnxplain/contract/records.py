@@ -102,6 +102,11 @@ class Event(Output):
     name: str | None
 
 
+class EventsQuery(Input):
+    limit: int = Field(limits.RECORDS, ge=1, le=limits.RECORDS, description="The most events in a page.")
+    after: Cursor = Field("", description="The `next` of the page before.")
+
+
 class Events(Output):
     events: list[Event] = Field(description="Oldest first.")
     next: str | None = Field(description="If there is another page, send this as `after`.")

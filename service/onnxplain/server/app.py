@@ -12,7 +12,7 @@ from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import InvalidRequest
 from onnxplain.server import console, problems
-from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, results
+from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, records, results
 from onnxplain.server.api.direct import check_direct_routes
 from onnxplain.server.keys import Keyring
 from onnxplain.server.middleware import RequestMiddleware, is_loopback
@@ -23,6 +23,7 @@ from onnxplain.settings import Settings
 ROUTERS = [
     explain.router,
     models.router,
+    records.router,
     results.router,
     jobs.router,
     charts.router,

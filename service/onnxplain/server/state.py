@@ -17,7 +17,11 @@ from onnxplain.server.services.cache import Cache, MemoryCache, RedisCache
 from onnxplain.server.services.explanations import Explanations
 from onnxplain.server.services.jobs import Jobs
 from onnxplain.server.services.models import ModelRegistry
+from onnxplain.server.services.records import Records
+from onnxplain.server.services.results import Results
 from onnxplain.settings import Settings
+from onnxplain.storage.catalogue import Catalogue
+from onnxplain.storage.opening import open_storage
 from onnxplain.storage.retained import Retention
 from onnxplain.storage.store import Store
 
@@ -25,16 +29,28 @@ from onnxplain.storage.store import Store
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(settings.store)
+        self.store, self.database = open_storage(settings)
         self.pool = interactive_pool(settings)
         self.started = asyncio.Event()
-        self.names = Names(self.store)
-        retention = Retention(self.store)
+        self.catalogue = Catalogue(self.database, self.store)
+        self.catalogue.remove_leftovers()
+        self.retention = Retention(self.database, self.store.secret)
+        self.names = Names(self.catalogue)
         cache = _cache(settings, self.store)
         self.models = ModelRegistry(
-            self.store, self.pool, self.names, retention, max_mb=settings.model_mb, started=self.started
+            self.store, self.pool, self.names, self.catalogue, max_mb=settings.model_mb, started=self.started
         )
-        self.explanations = Explanations(self.models, self.pool, cache, retention, secret=self.store.secret)
+        self.records = Records(self.database, self.catalogue, self.retention, cache)
+        self.results = Results(cache, self.records)
+        self.explanations = Explanations(
+            self.models,
+            self.pool,
+            cache,
+            self.records,
+            self.results,
+            secret=self.store.secret,
+            marks_names=settings.keys_file is not None,
+        )
         self.jobs = Jobs(settings, self.store, self.models)
 
     @asynccontextmanager
@@ -42,17 +58,24 @@ class Service:
         """Start up in the background, so that the service is alive while its workers are still warming."""
         async with self.pool, self.jobs.running():
             starting = asyncio.create_task(self._start(on_ready))
+            expiring = asyncio.create_task(self.records.expire_forever(self.settings.retention_period))
             yield
             starting.cancel()
+            expiring.cancel()
+        self.database.close()
 
     async def is_ready(self) -> bool:
         """Redis has no say: without it, requests are computed."""
-        return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self.store.exists, "store.json")
+        return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self._reaches_storage)
 
     def read_metrics(self, principal: Principal) -> bytes:
         """Return the metrics in Prometheus's format. They cover every model."""
         principal.require_every_model()
         return generate_latest()
+
+    def _reaches_storage(self) -> bool:
+        with self.database.read():
+            return self.store.exists("store.json")
 
     async def _start(self, on_ready: Callable[[], None]) -> None:
         try:

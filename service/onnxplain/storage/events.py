@@ -22,7 +22,9 @@ class Subject(NamedTuple):
 def record_events(connection: Connection, key: str | None, action: Action, subjects: Sequence[Subject]) -> None:
     at = now()
     if subjects:
-        connection.execute(events.insert(), [{"at": at, "key": key, "action": action, **one._asdict()} for one in subjects])
+        connection.execute(
+            events.insert(), [{"at": at, "key": key, "action": action, **one._asdict()} for one in subjects]
+        )
 
 
 def read_events(database: Database, limit: Limit, after: str, count: int) -> Events:
@@ -33,7 +35,14 @@ def read_events(database: Database, limit: Limit, after: str, count: int) -> Eve
     with database.read() as connection:
         rows = connection.execute(query).all()
     page = [
-        Event(at=time_of(row.at), key=row.key, action=row.action, subject=row.subject, model_id=row.model_id, name=row.name)
+        Event(
+            at=time_of(row.at),
+            key=row.key,
+            action=row.action,
+            subject=row.subject,
+            model_id=row.model_id,
+            name=row.name,
+        )
         for row in rows[:count]
     ]
     return Events(events=page, next=str(rows[count - 1].number) if len(rows) > count else None)

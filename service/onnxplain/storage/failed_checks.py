@@ -16,13 +16,11 @@ from pydantic import ValidationError
 
 from onnxplain.contract.checks import Coverage, Failure
 from onnxplain.logs import log
+from onnxplain.storage.events import Limit
 from onnxplain.storage.store import Store
 
 _FOLDER = "failed-checks"
 _EVERYONE = "everyone"
-
-# The names and ids that a key is limited to, or None if it has every model.
-Limit = Collection[str] | None
 
 
 class _Stored(Failure):

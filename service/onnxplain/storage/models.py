@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from onnxplain.contract.versions import ENGINE
-from onnxplain.errors import NotFound
+from onnxplain.errors import Damaged, NotFound
 from onnxplain.storage.store import Store
 
 _PARTS = ("model", "background", "spec", "check")
@@ -48,18 +48,24 @@ def archive_path(model_id: str) -> str:
 
 
 def description_path(model_id: str) -> str:
-    return f"models/{model_id}/described-by-{ENGINE}.json"
+    return f"models/{model_id}/described-by-{ENGINE}"
 
 
-def model_ids(store: Store) -> list[str]:
-    """Return the ids of the models whose archive is stored, in order."""
-    paths = set(store.paths("models"))
-    folders = {path.split("/")[1] for path in paths}
-    return sorted(model_id for model_id in folders if archive_path(model_id) in paths)
+def no_such_model(model: str) -> NotFound:
+    return NotFound(f"There is no model {model[:100]!r}. GET /v1/models lists them.", code="model_not_found")
+
+
+def damaged_model(model_id: str) -> Damaged:
+    return Damaged(f"The stored files of the model {model_id} are damaged. Upload the same files again to mend it.")
 
 
 def read_archive(store: Store, model_id: str) -> bytes:
+    """Return a model's archive, once each file in it has matched its checksum."""
     packed = store.get(archive_path(model_id))
     if packed is None:
         raise NotFound(f"The model {model_id} has been deleted. Upload it again.", code="model_not_found")
+    try:
+        ModelFiles.unpack(packed)
+    except Exception:  # zipfile raises a dozen kinds, by which byte is wrong.
+        raise damaged_model(model_id) from None
     return packed

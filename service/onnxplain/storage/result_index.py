@@ -116,7 +116,9 @@ class ResultIndex:
 
 _FIRST_POSTINGS = (
     select(postings.c.at)
-    .where(postings.c.facet == bindparam("facet"), postings.c.at >= bindparam("start"), postings.c.at < bindparam("stop"))
+    .where(
+        postings.c.facet == bindparam("facet"), postings.c.at >= bindparam("start"), postings.c.at < bindparam("stop")
+    )
     .order_by(postings.c.at)
     .limit(bindparam("count"))
 )
@@ -159,7 +161,13 @@ def totals(connection: Connection, wanted: Filter) -> Iterator[Total]:
     stop = wanted.period.stop
     whole_days = range(-(-start // DAY), stop // DAY)
     query = (
-        select(daily_totals.c.day, facets.c.outcome, facets.c.reason_code, daily_totals.c.results, daily_totals.c.output_sum)
+        select(
+            daily_totals.c.day,
+            facets.c.outcome,
+            facets.c.reason_code,
+            daily_totals.c.results,
+            daily_totals.c.output_sum,
+        )
         .join(facets, facets.c.id == daily_totals.c.facet)
         .where(wanted.on_facets(), daily_totals.c.day >= whole_days.start, daily_totals.c.day < whole_days.stop)
     )

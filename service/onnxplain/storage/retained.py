@@ -30,7 +30,9 @@ _PAGE_BYTES = 32 * 2**20
 _CLOCK_SKEW = 5_000_000
 _LAST_MOMENT = select(func.max(results.c.at))
 # JSON is read as text, so that damage in one row cannot fail the query.
-_ROWS = select(*(cast(column, Text).label(column.name) if column.name in ("names", "facets") else column for column in results.c))
+_ROWS = select(
+    *(cast(column, Text).label(column.name) if column.name in ("names", "facets") else column for column in results.c)
+)
 _BY_ID = _ROWS.where(results.c.retained_id == bindparam("retained_id"))
 
 
@@ -75,7 +77,9 @@ class Retained:
 
     def whole(self) -> bytes:
         if self.result is None:
-            raise Damaged(f"The retained result {self.retained_id} fails its seal. Restore it from a backup, or erase it.")
+            raise Damaged(
+                f"The retained result {self.retained_id} fails its seal. Restore it from a backup, or erase it."
+            )
         return self.result
 
 
@@ -117,7 +121,9 @@ class Retention:
             origin=origin,
             body=zlib.compress(result),
             reference_hash=self._hash(b"reference", reference) if reference else None,
-            facets=[Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes],
+            facets=[
+                Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes
+            ],
             output=(fields.get("output") or {}).get("value") or 0.0,
         )
 
@@ -129,13 +135,15 @@ class Retention:
             return _receipt(connection, repeat)
 
     def keep(self, prepared: Sequence[Prepared], model_id: str, repeat: Repeat | None = None) -> Receipt | None:
-        """Store one call's results in one transaction. If it is a repeat, store nothing and return the first's receipt."""
+        """Store one call's results in one transaction. For a repeat, store nothing and return the first's receipt."""
         with self._database.write() as connection:
             if repeat is not None:
                 if first := _receipt(connection, repeat):
                     return first
                 retained_ids = [one.retained_id for one in prepared]
-                connection.execute(receipts.insert().values(**repeat._asdict(), at=now(), model_id=model_id, retained_ids=retained_ids))
+                connection.execute(
+                    receipts.insert().values(**repeat._asdict(), at=now(), model_id=model_id, retained_ids=retained_ids)
+                )
             self.add(connection, prepared, model_id)
         return None
 
@@ -196,24 +204,26 @@ class Retention:
     def erase(self, retained_id: str, key: str) -> None:
         self._erase(results.c.retained_id == retained_id, key, count=1)
 
-    def expire(self, before: Moment | None, count: int) -> int:
-        """Drop old receipts, erase some of the results that were retained before a moment, and return how many."""
+    def erase_before(self, moment: Moment, count: int) -> list[Retained]:
+        """Erase the oldest results that were retained before a moment, and return them."""
+        return self._erase(results.c.at < moment, None, count)
+
+    def drop_old_receipts(self) -> None:
         with self._database.write() as connection:
             connection.execute(receipts.delete().where(receipts.c.at < now() - _RECEIPT_LIFETIME))
-        return 0 if before is None else self._erase(results.c.at < before, None, count)
 
-    def _erase(self, which: ColumnElement[bool], key: str | None, count: int) -> int:
+    def _erase(self, which: ColumnElement[bool], key: str | None, count: int) -> list[Retained]:
         with self._database.write() as connection:
             rows = connection.execute(_ROWS.where(which).order_by(results.c.at).limit(count)).all()
-            erased = []
+            subjects = []
             for row in rows:
                 self._index.remove(connection, row.at, _listed(row.facets, int))
-                erased.append(Subject(row.retained_id, row.model_id, next(iter(_listed(row.names, str)), None)))
+                subjects.append(Subject(row.retained_id, row.model_id, next(iter(_listed(row.names, str)), None)))
             connection.execute(results.delete().where(results.c.at.in_([row.at for row in rows])))
-            record_events(connection, key, "erase", erased)
+            record_events(connection, key, "erase", subjects)
         if rows:
             self._database.drop_deleted_copies()
-        return len(rows)
+        return list(map(self._opened, rows))
 
     def _by_reference(self, connection: Connection, wanted: Filter, reference: str, count: int) -> list[Moment]:
         """A reference has few results, so they are read and then filtered."""

@@ -42,9 +42,11 @@ router = APIRouter(tags=["Charts"], default_response_class=Svg)
 @router.get("/v1/explanations/{id}/chart.svg")
 async def chart_explanation(service: Serving, principal: CanRead, id: str, view: Annotated[View, Query()]) -> Svg:
     """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
-    fields = orjson.loads(await service.explanations.get(principal, id))
+    fields = orjson.loads(await service.results.get(principal, id))
+    if fields["provenance"]["task"] not in TASKS:
+        raise NotFound("A retained report has no chart. Its job has, until it expires.", code="chart_not_found")
     result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
-    model = await service.models.get(principal, result.provenance.model_id)
+    model = await service.models.info(result.provenance.model_id)
     words = language(result.provenance.request["locale"])
     return await to_thread(_draw, partial(result_charts, result, model.spec), words, view)
 

@@ -16,9 +16,11 @@ from onnxplain.errors import InvalidRequest
 from onnxplain.server.dependencies import RequireRole, current_service
 from onnxplain.server.locales import preferred_locale
 
+_MAX_KEY_LENGTH = 255
+
 
 class DirectRoute(APIRoute):
-    """A POST whose endpoint takes `service`, `principal`, `model` and `call`.
+    """A POST whose endpoint takes `service`, `principal`, `model`, `call` and `idempotency_key`.
 
     The role that it enforces and the type of its body are read from the endpoint's signature. It runs no other
     dependency, so `check_direct_routes` refuses an application that gives it one.
@@ -40,7 +42,9 @@ class DirectRoute(APIRoute):
         if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
             info = await service.models.get(principal, model)
             call = call.replace(locale=preferred_locale(languages, info.locales))
-        answer = self.endpoint(service=service, principal=principal, model=model, call=call)
+        answer = self.endpoint(
+            service=service, principal=principal, model=model, call=call, idempotency_key=_idempotency_key(request)
+        )
         if len(call.records) > 1:
             answer = _while_connected(request, answer)
         response: Response = await answer
@@ -50,6 +54,13 @@ class DirectRoute(APIRoute):
         if request.headers.get("content-type", "").startswith("multipart"):
             raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
         return parse(self._call_type, await request.body())
+
+
+def _idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 0 < len(key) <= _MAX_KEY_LENGTH:
+        raise InvalidRequest(f"An Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters.")
+    return key
 
 
 def check_direct_routes(app: FastAPI) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Body, Header, Response
 
 from onnxplain.contract.attributions import Attribution
 from onnxplain.contract.calls import (
@@ -26,40 +26,61 @@ from onnxplain.server.state import Service
 
 router = APIRouter(tags=["Explaining"], route_class=DirectRoute)
 _BODY = Body(openapi_examples=example({"records": [DEMO_APPLICANT]}))
+IdempotencyKey = Annotated[
+    str | None, Header(description="With `retain`: a repeat of the call gets the first answer, and stores nothing.")
+]
 
 
 @router.post("/v1/models/{model}/predictions", response_model=Results[Prediction])
 async def predictions(
-    service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[PredictionRequest, _BODY]
+    service: Serving,
+    principal: CanExplain,
+    model: ModelPath,
+    call: Annotated[PredictionRequest, _BODY],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """The output alone, and the outcome where the spec has a threshold."""
-    return await _answer(service, principal, model, call)
+    return await _answer(service, principal, model, call, idempotency_key)
 
 
 @router.post("/v1/models/{model}/attributions", response_model=Results[Attribution])
 async def attributions(
-    service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[AttributionRequest, _BODY]
+    service: Serving,
+    principal: CanExplain,
+    model: ModelPath,
+    call: Annotated[AttributionRequest, _BODY],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Each player's share of the output's distance from a baseline."""
-    return await _answer(service, principal, model, call)
+    return await _answer(service, principal, model, call, idempotency_key)
 
 
 @router.post("/v1/models/{model}/counterfactuals", response_model=Results[Counterfactual])
 async def counterfactuals(
-    service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[CounterfactualRequest, _BODY]
+    service: Serving,
+    principal: CanExplain,
+    model: ModelPath,
+    call: Annotated[CounterfactualRequest, _BODY],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """The cheapest allowed changes that bring a record's output to a target."""
-    return await _answer(service, principal, model, call)
+    return await _answer(service, principal, model, call, idempotency_key)
 
 
 @router.post("/v1/models/{model}/decisions", response_model=Results[Decision])
 async def decisions(
-    service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[DecisionRequest, _BODY]
+    service: Serving,
+    principal: CanExplain,
+    model: ModelPath,
+    call: Annotated[DecisionRequest, _BODY],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """The outcome and, for a decline, its principal reasons and the ways forward."""
-    return await _answer(service, principal, model, call)
+    return await _answer(service, principal, model, call, idempotency_key)
 
 
-async def _answer(service: Service, principal: Principal, model: str, call: Call) -> Response:
-    results = await service.explanations.answer(principal, model, call)
+async def _answer(
+    service: Service, principal: Principal, model: str, call: Call, idempotency_key: str | None
+) -> Response:
+    results = await service.explanations.answer(principal, model, call, idempotency_key)
     return Response(results_object(results), media_type="application/json")

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, File, Form, Path, Request, Response, UploadFile
 
 from onnxplain.contract.calls import Models, NameTarget, StoredModel
+from onnxplain.contract.records import Name
 from onnxplain.server.api.parameters import ModelPath, check_parts, example
 from onnxplain.server.dependencies import Anyone, CanManage, Serving
 from onnxplain.storage.models import ModelFiles
@@ -12,6 +13,7 @@ from onnxplain.storage.models import ModelFiles
 router = APIRouter(tags=["Models"])
 
 _PARTS = ["model", "background", "spec", "weights", "check", "name"]
+NamePath = Annotated[str, Path(openapi_examples=example("loans"))]
 
 
 @router.post("/v1/models", status_code=201, responses={200: {"model": StoredModel, "description": "Already held"}})
@@ -48,7 +50,7 @@ async def upload_model(
 
 @router.get("/v1/models")
 async def list_models(service: Serving, principal: Anyone) -> Models:
-    return Models(models=await service.models.describe_all(principal))
+    return await service.models.describe_all(principal)
 
 
 @router.get("/v1/models/{model}")
@@ -66,11 +68,23 @@ async def delete_model(service: Serving, principal: CanManage, model: ModelPath)
 async def point_name(
     service: Serving,
     principal: CanManage,
-    name: Annotated[str, Path(openapi_examples=example("loans"))],
+    name: NamePath,
     target: Annotated[NameTarget, Body(openapi_examples=example({"id": "demo"}))],
 ) -> StoredModel:
     """Promote a model, or roll back to one. Once this answers, every replica uses the new model."""
     return await service.models.point(principal, name, target.id)
+
+
+@router.get("/v1/names/{name}")
+async def describe_name(service: Serving, principal: Anyone, name: NamePath) -> Name:
+    """The model that a name points at, and every change to that."""
+    return await service.models.history(principal, name)
+
+
+@router.delete("/v1/names/{name}", status_code=204)
+async def remove_name(service: Serving, principal: CanManage, name: NamePath) -> None:
+    """Make a name point at nothing. Its model, its history and what was made under it stay."""
+    await service.models.remove_name(principal, name)
 
 
 async def _read(part: UploadFile | str | None) -> bytes | None:

@@ -18,7 +18,7 @@ async def liveness() -> dict[str, str]:
 
 @router.get("/readyz")
 async def readiness(service: Serving) -> dict[str, str]:
-    """A worker is warm and the store can be read."""
+    """A worker is warm and the store and the database can be read."""
     if not await service.is_ready():
         raise Unavailable("The service is starting, or has no worker or no store.", code="not_ready")
     return {"status": "ready"}

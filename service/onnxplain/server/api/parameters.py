@@ -1,14 +1,25 @@
 """The parameters that several routes share."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, Path
+from fastapi import Depends, Path, Response
 from fastapi.openapi.models import Example
 
 from onnxplain.contract.jobs import Job
 from onnxplain.errors import InvalidRequest, listing, suggestion
 from onnxplain.server.dependencies import CanRead, Serving
+
+NOT_MODIFIED: dict[int | str, dict[str, Any]] = {304: {"description": "No change since that ETag"}}
+
+
+def tagged(body: str, version: str, if_none_match: str) -> Response:
+    """Return JSON with an ETag, or nothing if the client has that version."""
+    tag = f'"{version}"'
+    headers = {"ETag": f"W/{tag}", "Cache-Control": "private, no-cache"}
+    if tag in if_none_match:
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type="application/json")
 
 
 def example(value: object) -> dict[str, Example]:

@@ -1,38 +1,27 @@
-"""Read, find, erase and verify results."""
+"""Read, erase and verify results."""
 
 from functools import reduce
 from operator import or_
-from typing import Annotated
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Response
 
-from onnxplain.contract.calls import RetainedPage, Search
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Verification
-from onnxplain.server.api.parameters import example
 from onnxplain.server.dependencies import CanExplain, CanManage, CanRead, Serving
 
 router = APIRouter(tags=["Results"])
 
 
-@router.post("/v1/explanations/search")
-async def search_explanations(
-    service: Serving, principal: CanRead, search: Annotated[Search, Body(openapi_examples=example({"model": "demo"}))]
-) -> RetainedPage:
-    """Find retained results by the caller's reference, or by model."""
-    return await service.explanations.search(principal, search)
-
-
 @router.get("/v1/explanations/{id}", response_model=reduce(or_, (task.result for task in TASKS.values())))
 async def read_explanation(service: Serving, principal: CanRead, id: str) -> Response:
     """Return a result by its `id`, while it is cached, or by its `retained_id`."""
-    return Response(await service.explanations.get(principal, id), media_type="application/json")
+    return Response(await service.results.get(principal, id), media_type="application/json")
 
 
 @router.delete("/v1/explanations/{id}", status_code=204)
 async def erase_explanation(service: Serving, principal: CanManage, id: str) -> None:
     """Erase a cached result by its `id`; or by its `retained_id`, a retained one and its cached copy."""
-    await service.explanations.erase(principal, id)
+    await service.results.erase(principal, id)
 
 
 @router.post("/v1/verifications")

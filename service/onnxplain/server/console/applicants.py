@@ -38,7 +38,7 @@ async def explain(service: Serving, principal: CanExplain, request: Request, mod
     try:
         task, options = asked(form, ABOUT_A_RECORD)
         call = parse(CALLS[task], options | {"locale": locale_of(request), "records": [record]})
-        (answer,) = await service.explanations.answer(principal, stored.id, call)
+        (answer,) = await service.explanations.answer(principal, model, call)
     except OnnxplainError as error:
         return await render(request, "applicant", error=error, model=stored, form=form, result=None)
     result = TASKS[task].result.model_validate_json(answer)

@@ -73,5 +73,5 @@ async def _file_form(
     service: Service, principal: Principal, request: Request, model: str, error: OnnxplainError | None = None
 ) -> Response:
     stored = await service.models.describe(principal, model)
-    models = await service.models.describe_all(principal)
+    models = (await service.models.describe_all(principal)).models
     return await render(request, "send", error=error, model=stored, models=models, form=await request.form())

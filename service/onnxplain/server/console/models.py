@@ -17,7 +17,8 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/")
 async def show_models(service: Serving, principal: Anyone, request: Request) -> Response:
-    return await render(request, "models", models=await service.models.describe_all(principal), form={})
+    held = await service.models.describe_all(principal)
+    return await render(request, "models", models=held.models, form={})
 
 
 @router.post("/")
@@ -27,8 +28,8 @@ async def upload(service: Serving, principal: CanManage, request: Request) -> Re
             name = str(form.get("name", "")).strip() or None
             model = (await service.models.upload(principal, await _model_files(form), name)).model
         except OnnxplainError as error:
-            models = await service.models.describe_all(principal)
-            return await render(request, "models", error=error, models=models, form=form)
+            held = await service.models.describe_all(principal)
+            return await render(request, "models", error=error, models=held.models, form=form)
     return RedirectResponse(f"/console/models/{quote(model.name or model.id)}", 303)
 
 

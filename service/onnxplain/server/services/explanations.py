@@ -1,11 +1,12 @@
 """Answer a call from the cache or from the workers. A result stays the bytes that its worker wrote."""
 
 import hashlib
-from asyncio import shield, to_thread
+from asyncio import shield
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import zip_longest
 from typing import Any, Self
 
 import orjson
@@ -13,13 +14,12 @@ from pydantic_core import to_json
 
 from onnxplain.contract import limits
 from onnxplain.contract.base import Record
-from onnxplain.contract.calls import CALL_FIELDS, Call, RetainedPage, Search
-from onnxplain.contract.messages import CheckRecords, Explain
+from onnxplain.contract.calls import CALL_FIELDS, Call
+from onnxplain.contract.messages import CheckRecords, Explain, Explained
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.raw_json import merge_objects
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
-from onnxplain.errors import NotFound, OnnxplainError, OverLimit
+from onnxplain.errors import Forbidden, NotFound, OnnxplainError, OverLimit
 from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.batcher import Batcher, Computation
@@ -27,7 +27,9 @@ from onnxplain.server.pool.pool import Pool
 from onnxplain.server.services import verification
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.models import ModelRegistry
-from onnxplain.storage.retained import Retention, is_retained_id, model_id_of, new_retained_id
+from onnxplain.server.services.records import NewResult, Records
+from onnxplain.server.services.results import Results, name_marks, with_call_fields
+from onnxplain.storage.retained import Origin, Receipt, new_retained_id
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ class CacheableRequest:
     def of(cls, model: ModelInfo, call: Call) -> Self:
         options = call.localise(model).resolve(model).model_dump(exclude=CALL_FIELDS)
         lists = {name: options.pop(name) for name in call.per_record if options[name] is not None}
-        entries = zip(*lists.values(), strict=True) if lists else repeat(())
+        entries = zip(*lists.values(), strict=True) if lists else [()] * len(call.records)
         inputs = list(map(RecordInput, call.records, entries))
         return cls(model_id=model.id, task=call.task, options=options, per_record=list(lists), inputs=inputs)
 
@@ -79,79 +81,116 @@ class CacheableRequest:
 
 
 class Explanations:
-    def __init__(self, models: ModelRegistry, pool: Pool, cache: Cache, retention: Retention, *, secret: bytes) -> None:
+    """`marks_names` is for a service with keys, where a limited key reads only what was made under its names."""
+
+    def __init__(
+        self,
+        models: ModelRegistry,
+        pool: Pool,
+        cache: Cache,
+        records: Records,
+        results: Results,
+        *,
+        secret: bytes,
+        marks_names: bool,
+    ) -> None:
         self._models = models
         self._pool = pool
         self._cache = cache
-        self._retention = retention
+        self._records = records
+        self._results = results
         self._secret = secret
+        self._marks_names = marks_names
         self._batcher = Batcher[RecordInput](pool.size)
 
-    async def answer(self, principal: Principal, model: str, call: Call) -> list[bytes]:
+    async def answer(
+        self, principal: Principal, model: str, call: Call, idempotency_key: str | None = None
+    ) -> list[bytes]:
         """Return each record's result, as JSON."""
-        request = CacheableRequest.of(await self._models.get(principal, model), call)
+        repeat = None
+        if call.retain and idempotency_key is not None:
+            asked = [model, call.task, call.model_dump(mode="json", exclude_unset=True)]
+            repeat = self._records.repeat(principal, idempotency_key, asked)
+            if receipt := await self._records.receipt(repeat):
+                return await self._answer_again(principal, model, call, receipt)
+        info = await self._models.get(principal, model)
+        names = await principal.made_under(model, info.id)
+        retained_ids = [new_retained_id() for _ in call.records] if call.retain else []
+        results = await self._compute(info, call, names, retained_ids)
+        if call.retain:
+            origin = Origin(info.id, names, principal.key.name)
+            if receipt := await self._records.retain(list(map(NewResult, retained_ids, results)), origin, repeat):
+                return await self._answer_again(principal, model, call, receipt)
+        return results
+
+    async def _compute(self, info: ModelInfo, call: Call, names: list[str], retained_ids: list[str]) -> list[bytes]:
+        request = CacheableRequest.of(info, call)
         keys = request.keys(self._secret)
-        bodies = {key: body for key, body in zip(keys, await self._cache.get(keys), strict=True) if body}
+        marks = name_marks(keys, names) if self._marks_names else []
+        found = await self._cache.get(keys + marks)
+        bodies = {key: body for key, body in zip(keys, found, strict=False) if body}
         computed: set[str] = set()
         if not bodies.keys() >= set(keys):
             with self._pool.admitted():
                 if len(keys) > 1:
                     # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
-                    await shield(self._pool.run(CheckRecords(model_id=request.model_id, records=call.records)))
+                    await shield(self._run(CheckRecords(model_id=request.model_id, records=call.records)))
                 computed = await self._compute_missing(request, keys, bodies)
+        if marks and not all(found):
+            await self._cache.put(dict.fromkeys(marks, b"1"))
         _check_size(sum(len(bodies[key]) for key in keys))
         metrics.CACHE_HITS.inc(len(keys) - len(computed))
-        references = call.references or [None] * len(keys)
-        results = [
-            _with_call_fields(bodies[key], key, cached=key not in computed, reference=reference, retain=call.retain)
-            for key, reference in zip(keys, references, strict=True)
+        return [
+            with_call_fields(bodies[key], key, cached=key not in computed, reference=reference, retained_id=retained_id)
+            for key, reference, retained_id in zip_longest(keys, call.references or [], retained_ids)
         ]
-        if call.retain:
-            await to_thread(self._retention.keep, request.model_id, results)
+
+    async def _answer_again(self, principal: Principal, model: str, call: Call, receipt: Receipt) -> list[bytes]:
+        """Return a call's first answer. A result that has been erased since is computed again, and kept nowhere."""
+        found = await self._records.get(principal, *receipt.retained_ids)
+        results = [retained.whole() if retained else b"" for retained in found]
+        if all(results):
+            return results
+        await principal.require_model(model)
+        request = CacheableRequest.of(await self._models.info(receipt.model_id), call)
+        keys = request.keys(self._secret)
+        with self._pool.admitted():
+            for index in [index for index, result in enumerate(results) if not result]:
+                (body,) = await self._explain(request, [request.inputs[index]])
+                reference = call.references[index] if call.references else None
+                retained_id = receipt.retained_ids[index]
+                results[index] = with_call_fields(
+                    body, keys[index], cached=False, reference=reference, retained_id=retained_id
+                )
         return results
 
     async def verify(self, principal: Principal, claim: Claim) -> Verification:
         """Compute a result afresh, neither reading the cache nor writing it, and name what differs."""
-        model = await self._models.get(principal, claim.provenance.model_id)
+        model = await self._model_to_verify(principal, claim)
         request = CacheableRequest.of(model, verification.original_call(claim))
         with self._pool.admitted():
             (recomputed,) = await self._explain(request, request.inputs)
         return verification.compare(claim, orjson.loads(recomputed))
 
-    async def get(self, principal: Principal, result_id: str) -> bytes:
-        """Return a result by its `id` or its `retained_id`."""
-        if is_retained_id(result_id):
-            result = await to_thread(self._retention.get, result_id)
-        else:
-            (body,) = await self._cache.get([result_id])
-            result = _with_call_fields(body, result_id, cached=True) if body else None
-        if not result:
-            raise NotFound(
-                "There is no such result. An `id` lasts while it is cached; a `retained_id` lasts until it is erased.",
-                code="explanation_not_found",
-            )
-        await principal.require_model(model_id_of(orjson.loads(result)))
-        return result
+    async def _model_to_verify(self, principal: Principal, claim: Claim) -> ModelInfo:
+        """A key keeps no hold on the models that its name has left, but may verify the results that it reaches."""
+        made = claim.provenance
+        try:
+            return await self._models.get(principal, made.model_id)
+        except Forbidden:
+            given = claim.model_dump()
+            with suppress(NotFound):
+                result = await self._results.get(principal, str(given.get("retained_id") or given.get("id")))
+                own = orjson.loads(result)["provenance"]
+                if (own["model_id"], own["task"], own["request"]) == (made.model_id, made.task, made.request):
+                    return await self._models.info(made.model_id)
+            raise
 
-    async def search(self, principal: Principal, search: Search) -> RetainedPage:
-        """Return a page of retained results, without those of models that the principal may not use."""
-        model_id = None
-        if search.model is not None:
-            model_id = (await self._models.get(principal, search.model)).id
-        page = await to_thread(self._retention.search, search.reference, model_id, search.after, limits.RECORDS)
-        entries = [entry for entry in page.entries if await principal.may_use(model_id_of(entry.result))]
-        return RetainedPage(
-            results=[entry.result for entry in entries],
-            retained_at=[entry.retained_at for entry in entries],
-            next=page.next,
-        )
-
-    async def erase(self, principal: Principal, result_id: str) -> None:
-        """Remove a result from the cache and, if this is a `retained_id`, from the store."""
-        result = orjson.loads(await self.get(principal, result_id))
-        await self._cache.delete(result["id"])
-        if result["retained_id"]:
-            await to_thread(self._retention.erase, result)
+    async def _run(self, message: CheckRecords | Explain) -> Any:
+        try:
+            return await self._pool.run(message)
+        except NotFound:
+            raise await self._models.absence(message.model_id) from None
 
     async def _compute_missing(self, request: CacheableRequest, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
         """Add the missing bodies. Return the keys that were computed for this call, and not for one that it joined."""
@@ -167,7 +206,7 @@ class Explanations:
         return set(computation.own_keys)
 
     async def _explain(self, request: CacheableRequest, inputs: list[RecordInput]) -> list[bytes]:
-        explained = await self._pool.run(request.worker_message(inputs))
+        explained: Explained = await self._run(request.worker_message(inputs))
         for residual in explained.residuals:
             metrics.RESIDUALS.observe(abs(residual))
         return explained.results
@@ -201,12 +240,3 @@ def _check_size(size: int) -> None:
             f"The answer would take over {limits.ANSWER_BYTES >> 20} MiB. Send fewer records, or send them as a job. "
             "Each result repeats a baseline's records, so upload many of those as the model's background."
         )
-
-
-def _with_call_fields(
-    body: bytes, key: str, *, cached: bool, reference: str | None = None, retain: bool = False
-) -> bytes:
-    """Add the fields that belong to one call, and so are not cached."""
-    retained_id = new_retained_id() if retain else None
-    fields = {"id": key, "cached": cached, "reference": reference, "retained_id": retained_id}
-    return merge_objects(orjson.dumps(fields), body)

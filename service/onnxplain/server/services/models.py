@@ -2,22 +2,33 @@
 
 import asyncio
 from asyncio import to_thread
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from onnxplain.contract.calls import StoredModel
+from onnxplain.contract.calls import Models, StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Reply
-from onnxplain.errors import Conflict, InvalidModel, NotFound, OnnxplainError, TooLarge, listing
+from onnxplain.contract.records import Name
+from onnxplain.errors import Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
 from onnxplain.server.auth import Principal
-from onnxplain.server.names import TRUST_SECONDS, History, Names, check_name
+from onnxplain.server.names import Names, check_name, is_name, wait_for_replicas
 from onnxplain.server.pool.pool import Pool
-from onnxplain.storage.failed_checks import FailedChecks, Limit
-from onnxplain.storage.models import ModelFiles, archive_path, description_path, model_ids, read_archive
-from onnxplain.storage.retained import Retention
+from onnxplain.storage.catalogue import Catalogue, Held, no_such_name
+from onnxplain.storage.events import Limit
+from onnxplain.storage.failed_checks import FailedChecks
+from onnxplain.storage.models import (
+    ModelFiles,
+    archive_path,
+    damaged_model,
+    description_path,
+    no_such_model,
+    read_archive,
+)
+from onnxplain.storage.sealed import get_sealed, put_sealed
 from onnxplain.storage.store import Store
 
 # The errors that, while a worker loads a model, are the model's fault.
@@ -43,12 +54,12 @@ class ModelRegistry:
     """
 
     def __init__(
-        self, store: Store, pool: Pool, names: Names, retention: Retention, *, max_mb: int, started: asyncio.Event
+        self, store: Store, pool: Pool, names: Names, catalogue: Catalogue, *, max_mb: int, started: asyncio.Event
     ) -> None:
         self._store = store
         self._pool = pool
         self._names = names
-        self._retention = retention
+        self._catalogue = catalogue
         self._max_mb = max_mb
         self._started = started
         self._failed_checks = FailedChecks(store)
@@ -56,27 +67,36 @@ class ModelRegistry:
 
     async def get(self, principal: Principal, model: str) -> ModelInfo:
         """Return a model by its id or name. A limited key learns nothing of the others, not even which exist."""
-        model_id = await self._find(principal, model)
+        return await self.info(await self._find(principal, model))
+
+    async def info(self, model_id: str) -> ModelInfo:
+        """Return the model of a result or a job that the caller has been found to reach."""
         return self._infos.get(model_id) or await self._read_info(model_id)
 
     async def describe(self, principal: Principal, model: str) -> StoredModel:
         """Return a model with its names, and with any failed check that the principal may see."""
-        return await self._describe(await self._find(principal, model), model, principal.limit)
+        return await self._stored(principal, await self._latest_info(await self._find(principal, model)), model)
 
-    async def describe_all(self, principal: Principal) -> list[StoredModel]:
+    async def describe_all(self, principal: Principal) -> Models:
         """Describe the models that the principal may use, in the order of their names, and the nameless last."""
         await self._started.wait()
-        histories = await to_thread(self._names.histories)
         failed = await to_thread(self._failed_checks.subjects)
         models = []
-        for model_id in await to_thread(model_ids, self._store):
-            if not await principal.may_use(model_id):
+        damaged = []
+        for model_id, held in sorted((await to_thread(self._catalogue.names)).items()):
+            if not principal.reaches(model_id, held.now):
                 continue
-            info = await self._latest_info(model_id)
+            try:
+                info = await self._latest_info(model_id)
+            except (Damaged, InvalidModel):
+                damaged.append(model_id)
+                continue
+            except NotFound:  # It has just been deleted.
+                continue
             if failed and not failed.isdisjoint(subjects(info.graph_hash, info.spec)):
-                info = await to_thread(self._with_failed_check, info, histories, principal.limit)
-            models.append(_with_names(info, histories))
-        return sorted(models, key=lambda model: (not model.names, model.names))
+                info = await to_thread(self._with_failed_check, principal, info, held)
+            models.append(_with_names(principal, info, held))
+        return Models(models=sorted(models, key=lambda model: (not model.names, model.names)), damaged=damaged)
 
     async def upload(self, principal: Principal, files: ModelFiles, name: str | None) -> Upload:
         """Check a model in a worker, store it, and point a name at it."""
@@ -94,31 +114,58 @@ class ModelRegistry:
     async def point(self, principal: Principal, name: str, model: str) -> StoredModel:
         """Point a name at the model that has this id or name."""
         principal.require_names(name)
-        info = await self.get(principal, model)
-        await self._names.point(name, info.id)
-        return await self._describe(info.id, name, principal.limit)
+        check_name(name)
+        info = await self._latest_info(await self._find(principal, model))
+        before = await to_thread(self._catalogue.point, name, info.id, principal.key.name)
+        if before is not None:
+            await wait_for_replicas()
+        return await self._stored(principal, info, name)
+
+    async def history(self, principal: Principal, name: str) -> Name:
+        await self._started.wait()
+        principal.require_names(name)
+        history = await to_thread(self._catalogue.history, name) if is_name(name) else None
+        if history is None:
+            raise no_such_name(name)
+        return history
+
+    async def remove_name(self, principal: Principal, name: str) -> None:
+        """Make a name point at nothing. Its model, its history and what was made under it stay."""
+        await self.history(principal, name)
+        await to_thread(self._catalogue.remove_name, name, principal.key.name)
+        await wait_for_replicas()
 
     async def delete(self, principal: Principal, model: str) -> None:
         """Remove a model and the names that point at it, unless retained results need it."""
-        stored = await self.describe(principal, model)
-        principal.require_names(*stored.names)
-        await to_thread(self._delete, stored.id)
-        self._infos.pop(stored.id, None)
-        await asyncio.sleep(TRUST_SECONDS)
+        model_id = await self._find(principal, model)
+        held = await self._held(model_id)
+        # A model that has been another team's may still be that team's way back.
+        principal.require_names(*(held.now if principal.owns(model_id) else held.ever))
+        await to_thread(self._catalogue.delete, model_id, principal.key.name)
+        self._infos.pop(model_id, None)
+        await wait_for_replicas()
+
+    async def absence(self, model_id: str) -> OnnxplainError:
+        """Return why a model's archive was not found."""
+        is_held = await to_thread(self._catalogue.holds, model_id)
+        return damaged_model(model_id) if is_held else no_such_model(model_id)
 
     async def _find(self, principal: Principal, model: str) -> str:
         await self._started.wait()
         await principal.require_model(model)
         model_id = await self._names.current(model)
         if model_id is None:
-            raise NotFound(f"There is no model {model[:100]!r}. GET /v1/models lists them.", code="model_not_found")
+            raise no_such_model(model)
         return model_id
 
-    async def _describe(self, model_id: str, asked_as: str | None, limit: Limit) -> StoredModel:
-        info = await self._latest_info(model_id)
-        histories = await to_thread(self._names.histories)
-        info = await to_thread(self._with_failed_check, info, histories, limit)
-        return _with_names(info, histories, asked_as)
+    async def _held(self, model_id: str) -> Held:
+        """Return a model's names. One that has just been deleted has none."""
+        return (await to_thread(self._catalogue.names, model_id)).get(model_id) or Held(now=[], ever=set())
+
+    async def _stored(self, principal: Principal, info: ModelInfo, asked_as: str | None) -> StoredModel:
+        held = await self._held(info.id)
+        info = await to_thread(self._with_failed_check, principal, info, held)
+        return _with_names(principal, info, held, asked_as)
 
     async def _add(self, principal: Principal, archive: bytes, name: str | None) -> Upload:
         limit = principal.limit
@@ -129,34 +176,25 @@ class ModelRegistry:
                 await to_thread(self._failed_checks.add, subject, inspection.failure, name, limit)
             raise InvalidModel(inspection.failure.detail, inspection.faults, code=CheckFailed.code)
         info = inspection.info
-        is_new = not await to_thread(self._store.exists, archive_path(info.id))
-        if not is_new:
-            await principal.require_model(info.id)
+        is_new = not await to_thread(self._catalogue.holds, info.id)
+        if not is_new and not await principal.may_use(info.id):
+            # A limited key may go back to a model of its own by sending its files again.
+            principal.require_names(*((await self._held(info.id)).ever or [None]))
         await to_thread(self._apply_failed_checks, inspection, name, limit)
-        if is_new or info.export_check == "passed":
+        if is_new or info.export_check == "passed" or not await to_thread(self._is_whole, info.id):
             await to_thread(self._store.put, archive_path(info.id), archive)
             await self._keep_info(info)
-        if name is not None:
-            await self._names.point(name, info.id)
-        return Upload(await self._describe(info.id, name, limit), is_new)
+        else:
+            info = await self._latest_info(info.id)
+        before = await to_thread(self._catalogue.add, info.id, archive, name, principal.key.name)
+        if before not in (None, info.id):
+            await wait_for_replicas()
+        return Upload(await self._stored(principal, info, name), is_new)
 
-    def _delete(self, model_id: str) -> None:
-        retained = self._retention.needing(model_id)
-        if not retained:
-            archive = read_archive(self._store, model_id)
-            self._store.delete(archive_path(model_id))
-            # Retention writes and then looks for the model; this deletes and then looks again. One sees the other.
-            retained = self._retention.needing(model_id)
-            if retained:
-                self._store.put(archive_path(model_id), archive)
-        if retained:
-            raise Conflict(
-                f"Retained results need this model to be verified, such as {listing(retained)}. Find them with "
-                "POST /v1/explanations/search, and erase them first.",
-                code="model_in_use",
-            )
-        self._names.mark_deleted(model_id)
-        self._store.delete(*self._store.paths(f"models/{model_id}"))
+    def _is_whole(self, model_id: str) -> bool:
+        with suppress(Damaged, NotFound):
+            return bool(read_archive(self._store, model_id))
+        return False
 
     def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
         """Refuse an upload of a graph that failed a check, unless its own check outweighs that one."""
@@ -168,10 +206,9 @@ class ModelRegistry:
             for subject in checked:
                 self._failed_checks.clear(subject, upload.coverage, limit)
 
-    def _with_failed_check(self, info: ModelInfo, histories: dict[str, History], limit: Limit) -> ModelInfo:
-        known_as = [info.id, *(name for name, history in histories.items() if info.id in history)]
-        visible = [name for name in known_as if limit is None or name in limit]
-        failures = self._failed_checks.standing(subjects(info.graph_hash, info.spec), visible, limit)
+    def _with_failed_check(self, principal: Principal, info: ModelInfo, held: Held) -> ModelInfo:
+        visible = list(filter(principal.owns, [info.id, *held.ever]))
+        failures = self._failed_checks.standing(subjects(info.graph_hash, info.spec), visible, principal.limit)
         return info.with_failed_check(failures[0].detail) if failures else info
 
     async def _load(self, message: Message[Reply]) -> Reply:
@@ -190,23 +227,27 @@ class ModelRegistry:
 
     async def _read_info(self, model_id: str) -> ModelInfo:
         """A description is derived from the uploaded files, once for each version of the engine."""
-        if stored := await to_thread(self._store.get, description_path(model_id)):
-            info = ModelInfo.model_validate_json(stored)
-            self._infos[model_id] = info
-            return info
-        archive = await to_thread(read_archive, self._store, model_id)
+        with suppress(Damaged):
+            if stored := await to_thread(get_sealed, self._store, description_path(model_id)):
+                info = ModelInfo.model_validate_json(stored)
+                self._infos[model_id] = info
+                return info
+        try:
+            archive = await to_thread(read_archive, self._store, model_id)
+        except NotFound:
+            raise await self.absence(model_id) from None
         description = await self._load(DescribeStored(archive=archive))
         info = description.info.model_copy(update={"id": model_id})
         await self._keep_info(info)
         return info
 
     async def _keep_info(self, info: ModelInfo) -> None:
-        await to_thread(self._store.put, description_path(info.id), info.model_dump_json().encode())
+        await to_thread(put_sealed, self._store, description_path(info.id), info.model_dump_json().encode())
         self._infos[info.id] = info
 
 
-def _with_names(info: ModelInfo, histories: dict[str, History], asked_as: str | None = None) -> StoredModel:
-    """Add the names that point at a model. Its `name` is the one that it was asked for by, or else the first."""
-    names = sorted(name for name, history in histories.items() if history[-1] == info.id)
+def _with_names(principal: Principal, info: ModelInfo, held: Held, asked_as: str | None = None) -> StoredModel:
+    """Add the principal's names that point at a model. Its `name` is the one it was asked for by, or else the first."""
+    names = sorted(held.now if principal.owns(info.id) else filter(principal.owns, held.now))
     name = asked_as if asked_as in names else next(iter(names), None)
     return StoredModel(**{**dict(info), "name": name}, names=names)

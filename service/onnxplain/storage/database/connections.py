@@ -49,7 +49,9 @@ class Database:
                 max_overflow=32,
             )
         except ImportError:
-            raise InvalidRequest("PostgreSQL needs its driver. Install this package with the extra `postgres`.") from None
+            raise InvalidRequest(
+                "PostgreSQL needs its driver. Install this package with the extra `postgres`."
+            ) from None
         if self.file:
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.file.touch(mode=0o600)
@@ -110,7 +112,7 @@ def _postgresql_url(text: str) -> URL:
         url = make_url(text)
         if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
             return url.set(drivername="postgresql+psycopg")
-    raise InvalidRequest("--database-url must look like postgresql://USER:PASSWORD@HOST/DATABASE. Leave it out for SQLite.")
+    raise InvalidRequest("Give --database-url as postgresql://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite.")
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:

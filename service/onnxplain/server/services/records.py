@@ -1,0 +1,176 @@
+"""The system of record, as the API uses it: retained results, their trends, and the audit trail."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import orjson
+
+from onnxplain.contract.raw_json import merge_objects, results_object
+from onnxplain.contract.records import Events, EventsQuery, Period, RetainedDetails, Search, Trends, TrendsQuery
+from onnxplain.errors import InvalidRequest, NotFound, OnnxplainError
+from onnxplain.logs import log
+from onnxplain.server.auth import Principal
+from onnxplain.server.names import is_id, is_name
+from onnxplain.server.services.cache import Cache
+from onnxplain.storage.catalogue import Catalogue
+from onnxplain.storage.database import Database
+from onnxplain.storage.database.tables import moment_of
+from onnxplain.storage.events import Subject, read_events, record_events
+from onnxplain.storage.models import no_such_model
+from onnxplain.storage.result_index import ANY, EVER, Filter, Scope
+from onnxplain.storage.retained import Origin, Receipt, Repeat, Retained, Retention
+from onnxplain.storage.trends import read_trends
+
+Outcome = TypeVar("Outcome")
+
+_QUERY_THREADS = 2
+_WRITE_THREADS = 4
+_EXPIRY_INTERVAL = timedelta(minutes=1)
+_EXPIRED_AT_ONCE = 100  # A retaining call may have to wait for these.
+
+
+class NewResult(NamedTuple):
+    retained_id: str
+    result: bytes
+
+
+class Records:
+    """Queries have threads of their own, and so do writes, so that no number of searches holds up a decision."""
+
+    def __init__(self, database: Database, catalogue: Catalogue, retention: Retention, cache: Cache) -> None:
+        self._database = database
+        self._catalogue = catalogue
+        self._retention = retention
+        self._cache = cache
+        self._queries = ThreadPoolExecutor(_QUERY_THREADS, "query")
+        self._writes = ThreadPoolExecutor(_WRITE_THREADS, "retain")
+
+    def repeat(self, principal: Principal, idempotency_key: str, call: object) -> Repeat:
+        return self._retention.repeat(principal.key.name, idempotency_key, call)
+
+    async def receipt(self, repeat: Repeat) -> Receipt | None:
+        return await asyncio.to_thread(self._retention.receipt, repeat)
+
+    async def retain(self, results: Sequence[NewResult], origin: Origin, repeat: Repeat | None) -> Receipt | None:
+        """Store all of a call's results or none. If an equal call came first, store none and return its receipt."""
+
+        def keep() -> Receipt | None:
+            prepared = [self._retention.prepare(one.retained_id, one.result, origin) for one in results]
+            return self._retention.keep(prepared, origin.model_id, repeat)
+
+        return await _run(self._writes, keep)
+
+    async def get(self, principal: Principal, *retained_ids: str) -> list[Retained | None]:
+        found = await asyncio.to_thread(self._retention.get, *retained_ids)
+        for retained in filter(None, found):
+            principal.require_reach(retained.origin.model_id, retained.origin.names)
+        return found
+
+    async def erase(self, principal: Principal, retained: Retained) -> None:
+        """Erase a result, whole or damaged, and its cached copy."""
+        await self._uncache(retained)
+        await asyncio.to_thread(self._retention.erase, retained.retained_id, principal.key.name)
+
+    async def record_erasure(self, principal: Principal, subject: Subject) -> None:
+        """Record the erasure of something that the database never held."""
+
+        def record() -> None:
+            with self._database.write() as connection:
+                record_events(connection, principal.key.name, "erase", [subject])
+
+        await asyncio.to_thread(record)
+
+    async def search(self, principal: Principal, search: Search) -> bytes:
+        """Return a `RetainedPage`, as JSON."""
+        return await _run(self._queries, partial(self._search, principal, search))
+
+    async def trends(self, principal: Principal, model: str, query: TrendsQuery) -> Trends:
+        return await _run(self._queries, partial(self._trends, principal, model, query))
+
+    async def events(self, principal: Principal, query: EventsQuery) -> Events:
+        return await _run(
+            self._queries, partial(read_events, self._database, principal.limit, query.after, query.limit)
+        )
+
+    async def expire_forever(self, period: timedelta | None) -> None:
+        """Drop old receipts and, if there is a retention period, erase the results that are older than it."""
+        interval = min(_EXPIRY_INTERVAL, period or _EXPIRY_INTERVAL)
+        while True:
+            try:
+                await asyncio.to_thread(self._retention.drop_old_receipts)
+                if period is not None:
+                    await self._erase_older(period)
+            except OnnxplainError as failure:
+                log("expiry_failed", "error", cause=failure.code)
+            await asyncio.sleep(interval.total_seconds())
+
+    async def _erase_older(self, period: timedelta) -> None:
+        before = moment_of(datetime.now(UTC) - period)
+        while erased := await asyncio.to_thread(self._retention.erase_before, before, _EXPIRED_AT_ONCE):
+            for retained in erased:
+                await self._uncache(retained)
+
+    async def _uncache(self, retained: Retained) -> None:
+        if retained.result and (result_id := orjson.loads(retained.result).get("id")):
+            await self._cache.delete(result_id)
+
+    def _search(self, principal: Principal, search: Search) -> bytes:
+        period = _moments(search)
+        if search.after:
+            period = range(max(period.start, int(search.after) + 1), period.stop)
+        scopes = principal.scopes if search.model is None else self._scopes(principal, search.model)
+        wanted = Filter(scopes, period, search.task, search.outcome, search.reason_code or ANY)
+        page = self._retention.search(wanted, search.reference, search.limit)
+        whole = [retained for retained in page.found if retained.result is not None]
+        details = RetainedDetails(
+            retained_at=[retained.retained_at for retained in whole],
+            retained_by=[retained.origin.key for retained in whole],
+            names=[list(filter(principal.owns, retained.origin.names)) for retained in whole],
+            damaged=[retained.retained_id for retained in page.found if retained.result is None],
+            next=None if page.next is None else str(page.next),
+        )
+        return merge_objects(results_object(map(Retained.whole, whole)), details.model_dump_json().encode())
+
+    def _trends(self, principal: Principal, model: str, query: TrendsQuery) -> Trends:
+        scopes = self._scopes(principal, model)
+        if len(scopes) > 1:  # A result from 0.1.0 may have both names, and would be counted twice.
+            raise InvalidRequest("This model has had several of this key's names. Ask for the trends of one name.")
+        return read_trends(self._database, scopes, _moments(query), query.every)
+
+    def _scopes(self, principal: Principal, model: str) -> list[Scope]:
+        """Return the results of a name, or of an id, that the principal reaches. A name outlives its models."""
+        if not is_id(model):
+            principal.require_names(model)
+            if not is_name(model) or self._catalogue.history(model) is None:
+                raise no_such_model(model)
+            return [Scope(name=model)]
+        held = self._catalogue.names(model).get(model)
+        if principal.owns(model):
+            if held is None:
+                raise no_such_model(model)
+            return [Scope(model_id=model)]
+        scopes = [Scope(name, model) for name in principal.own_names if held and name in held.ever]
+        if not scopes:
+            raise principal.refusal()
+        return scopes
+
+
+def no_such_result() -> NotFound:
+    return NotFound(
+        "There is no such result. An `id` lasts while it is cached; a `retained_id` lasts until it is erased.",
+        code="explanation_not_found",
+    )
+
+
+def _moments(period: Period) -> range:
+    start = moment_of(period.from_) if period.from_ else EVER.start
+    stop = moment_of(period.to) if period.to else EVER.stop
+    return range(start, stop)
+
+
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
+    return await asyncio.get_running_loop().run_in_executor(threads, work)

@@ -1,0 +1,71 @@
+"""Read and erase a result by its `id`, while it is cached, or by its `retained_id`."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+import orjson
+
+from onnxplain.contract.raw_json import merge_objects
+from onnxplain.server.auth import Principal
+from onnxplain.server.services.cache import Cache
+from onnxplain.server.services.records import Records, no_such_result
+from onnxplain.storage.events import Subject
+from onnxplain.storage.retained import Retained, is_retained_id
+
+_RESULT_ID = re.compile("[0-9a-f]{40}")
+
+
+class Results:
+    """Names share a model's cached results, so the cache also marks each name that a result was made under."""
+
+    def __init__(self, cache: Cache, records: Records) -> None:
+        self._cache = cache
+        self._records = records
+
+    async def get(self, principal: Principal, result_id: str) -> bytes:
+        if is_retained_id(result_id):
+            return (await self._retained(principal, result_id)).whole()
+        body, _ = await self._cached(principal, result_id)
+        return with_call_fields(body, result_id, cached=True)
+
+    async def erase(self, principal: Principal, result_id: str) -> None:
+        """Remove a result from the cache and, if this is a `retained_id`, from the database."""
+        if is_retained_id(result_id):
+            await self._records.erase(principal, await self._retained(principal, result_id))
+            return
+        _, subject = await self._cached(principal, result_id)
+        await self._cache.delete(result_id)
+        await self._records.record_erasure(principal, subject)
+
+    async def _retained(self, principal: Principal, retained_id: str) -> Retained:
+        (retained,) = await self._records.get(principal, retained_id)
+        if retained is None:
+            raise no_such_result()
+        return retained
+
+    async def _cached(self, principal: Principal, result_id: str) -> tuple[bytes, Subject]:
+        if not _RESULT_ID.fullmatch(result_id):
+            raise no_such_result()
+        own_names = principal.own_names
+        body, *marks = await self._cache.get([result_id, *name_marks([result_id], own_names)])
+        if not body:
+            raise no_such_result()
+        model_id = orjson.loads(body)["provenance"]["model_id"]
+        names = [name for name, mark in zip(own_names, marks, strict=True) if mark]
+        principal.require_reach(model_id, names)
+        return body, Subject(result_id, model_id, next(iter(names), None))
+
+
+def name_marks(result_ids: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return the cache keys that say that these results were made under these names."""
+    digests = [hashlib.blake2b(name.encode(), digest_size=12).hexdigest() for name in names]
+    return [f"{result_id}:{digest}" for digest in digests for result_id in result_ids]
+
+
+def with_call_fields(
+    body: bytes, result_id: str, *, cached: bool, reference: str | None = None, retained_id: str | None = None
+) -> bytes:
+    """Add the fields that belong to one call, and so are not cached."""
+    fields = {"id": result_id, "cached": cached, "reference": reference, "retained_id": retained_id}
+    return merge_objects(orjson.dumps(fields), body)
