@@ -5,6 +5,7 @@ ERROR = "error"  # The task's own columns are those after this one.
 OUTPUT = "output"
 DECISION = "decision"  # of a prediction
 OUTCOME = "outcome"  # of a decision
+TIER = "tier"
 STATUS = "status"
 COST = "cost"
 ATTRIBUTION = "attribution"  # the prefix of a column for each player

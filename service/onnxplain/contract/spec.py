@@ -1,9 +1,11 @@
 """The spec: what a lender tells us about a model that its graph does not."""
 
+import math
 import operator
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -14,12 +16,22 @@ from onnxplain.errors import listing
 FeatureType = Literal["number", "integer", "category"]
 OutputKind = Literal["probability", "logit", "score"]
 
+# The key in `features` whose entry gives defaults.
+EVERY_FEATURE = "*"
+
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def as_written(number: float) -> Fraction:
     """Return a number as its author meant it: 0.1 is a tenth."""
     return Fraction(Decimal(repr(number)))
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
 
 
 class Action(Input):
@@ -82,6 +94,10 @@ class FeatureSpec(Input):
             raise ValueError("min is above max.")
         if self.codes and len(set(self.codes.values())) < len(self.codes):
             raise ValueError("Two names in codes share a number. Give each category one name.")
+        if unread := [text for text in self.special or {} if not _is_number(text)]:
+            raise ValueError(f'The keys of special are numbers written as text, such as "-999": see {listing(unread)}.')
+        if len(self.special_values) < len(self.special or {}):
+            raise ValueError("Two keys of special are the same number. Keep one.")
         return self
 
 
@@ -146,13 +162,13 @@ class Cutoff(Input):
 class Knockout(Input):
     """A condition that declines an applicant whatever the score."""
 
-    when: str
-    code: str
+    when: str = Field(description="An SQL condition on features and context fields.")
+    code: str = Field(min_length=1)
     reason: Text
 
 
 class Tier(Input):
-    name: str
+    name: str = Field(min_length=1)
     threshold: float
 
 
@@ -166,6 +182,41 @@ class Policy(Input):
     disclose: list[Literal["output", "cutoff"]] = Field(
         ["output", "cutoff"], description="What the applicant's text may state."
     )
+
+    @property
+    def thresholds(self) -> list[float]:
+        refer = [] if self.refer_threshold is None else [self.refer_threshold]
+        return [tier.threshold for tier in self.tiers] + refer
+
+    def check_thresholds(self, cutoff: Cutoff | None) -> None:
+        """Raise a ValueError unless the tiers, the decision's threshold and the refer threshold come in that order."""
+        if cutoff is None:
+            if self.thresholds:
+                raise ValueError(
+                    "policy.tiers and policy.refer_threshold are met as `decision` says, so add one, such as "
+                    '"decision": {"approve_if": "<", "threshold": 0.15}.'
+                )
+            return
+        looser = "below" if cutoff.sign > 0 else "above"
+        names = Counter(tier.name for tier in self.tiers)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"policy.tiers has {listing(repeated)} twice. Give each tier its own name.")
+        for better, worse in pairwise(self.tiers):
+            if cutoff.sign * worse.threshold >= cutoff.sign * better.threshold:
+                raise ValueError(
+                    f"policy.tiers is out of order: nobody would be in {worse.name!r}. List the best tier first, "
+                    f"with each threshold {looser} the one before."
+                )
+        if beyond := [tier.name for tier in self.tiers if cutoff.sign * (tier.threshold - cutoff.threshold) < 0]:
+            raise ValueError(
+                f"policy.tiers: the threshold of {listing(beyond)} is {looser} decision.threshold, where nobody is "
+                f"approved. End the tiers at {cutoff.threshold:.15g}, or use policy.refer_threshold."
+            )
+        if self.refer_threshold is not None and cutoff.sign * (self.refer_threshold - cutoff.threshold) >= 0:
+            raise ValueError(
+                f"policy.refer_threshold must be {looser} decision.threshold, {cutoff.threshold:.15g}: it refers "
+                "the outputs that just miss approval."
+            )
 
 
 class BackgroundSpec(Input):
@@ -192,4 +243,5 @@ class Spec(Input):
         members = Counter(name for group in self.groups.values() for name in group.features)
         if repeated := [name for name, count in members.items() if count > 1]:
             raise ValueError(f"A feature may be in one group only, and once: see {listing(repeated)}.")
+        self.policy.check_thresholds(self.decision)
         return self

@@ -42,7 +42,7 @@ class Share(Output):
 
 
 class ReasonCount(Share):
-    """How many of the declined rows were given this reason."""
+    """How many of the declined or referred rows were given this reason."""
 
     code: str | None
     text: str
@@ -63,6 +63,7 @@ class Figures(Output):
     output: Distribution | None = None
     features: list[FeatureSummary] | None = Field(None, description="The largest mean magnitude first.")
     outcomes: dict[str, Share] | None = None
+    tiers: dict[str, Share] | None = Field(None, description="The approvals in each, as a share of `rows`.")
     reasons: list[ReasonCount] | None = Field(None, description="The commonest first.")
     recourse: Recourse | None = None
 

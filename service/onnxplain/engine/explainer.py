@@ -443,5 +443,7 @@ class Explainer:
         return parse(kind, python_inputs.as_options(given, self._baseline_records))
 
     def _baseline_records(self, baseline: Records) -> list[dict[str, Any]]:
-        rows = sound_baseline_rows(self._read(self.model.encoder.without_context, baseline, None))
-        return [self.model.features.record(row) for row in rows]
+        encoder = self.model.encoder.without_context
+        encoded = self._read(encoder, baseline, None)
+        rows = sound_baseline_rows(encoded)
+        return [encoder.record(rows, encoded.context, index) for index in range(len(rows))]

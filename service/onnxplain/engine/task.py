@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
 
+import numpy as np
+
 from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance, Result
@@ -61,7 +63,23 @@ class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
 
     def warnings(self, index: int) -> list[Notice]:
         """Return the warnings that a record gets whatever the task."""
-        return self.ranges.warnings(self.rows[index])
+        unseen = {
+            name: value
+            for name, value in self.context.written_in(index).items()
+            if name in self.model.features.position
+        }
+        notices = [notice for notice in self.ranges.warnings(self.rows[index]) if notice.feature not in unseen]
+        for name, value in unseen.items():
+            message = f"{name} is {repr(value)[:80]}, a category that the model never saw. It is scored as unknown."
+            notices.append(Notice(code="unknown_category", message=message, feature=name))
+        return notices
+
+    def warning_codes(self) -> list[str]:
+        """Return the codes of each record's `warnings`, as the cells of a table's column."""
+        unseen = self.context.unseen(self.model.features)
+        is_outside = (self.ranges.outside(self.rows) & ~unseen).any(axis=1)
+        cells = np.array(["", "outside_data", "unknown_category", "outside_data unknown_category"], object)
+        return list(cells.take(is_outside + 2 * unseen.any(axis=1)))
 
     def provenance(
         self,

@@ -11,6 +11,7 @@ from onnxplain.contract.results import Notice
 from onnxplain.engine.arrays import Ints, Rows
 from onnxplain.engine.labels import read_labels
 from onnxplain.engine.model.features.columns import refuse_text_columns
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.screening import NO_OUTPUT, gives_output
 from onnxplain.engine.table_run import encode_table, row_of
@@ -34,6 +35,13 @@ class Sample:
     left_out: int  # of those, the ones with a fault
     faults: list[Fault]  # the first of their faults, by row
     unscored: Ints  # the rows that were drawn, and then left out because the model gives no output for them
+
+    def context(self, model: Model) -> Context | None:
+        """Return the rows' context, or None unless the file holds it all without a fault. Few reports need it."""
+        if any(self.table.find(name) is None for name in model.spec.context):
+            return None
+        encoded = model.encoder.from_table(self.table)
+        return None if encoded.faults else encoded.context
 
     def warnings(self) -> list[Notice]:
         notices = {}

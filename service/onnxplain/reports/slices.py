@@ -9,6 +9,7 @@ import polars as pl
 from onnxplain.contract.summaries import MODEL_SLICES
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.labels import classes_of, column_for, positive_class, predicts_positive, read_labels
+from onnxplain.engine.model.features.encoder import category_codes
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import InvalidRequest, NotApplicable
 from onnxplain.tables import Table
@@ -65,10 +66,12 @@ def _named(names: list[str], places: Floats | Ints) -> pl.Series:
 
 def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
     """A category is sliced as the model reads it, however each cell spells it."""
-    for index, feature in enumerate(model.features):
-        if feature.codes and table.find(feature.name) == column:
-            codes = pl.Series(model.encoder.for_reference(table).from_table(table).rows[:, index], nan_to_null=True)
-            return codes.replace_strict(list(feature.codes.values()), list(feature.codes), return_dtype=pl.String)
+    for field in model.encoder.fields:
+        if field.codes and table.find(field.name) == column:
+            texts = table.texts(column, padded=True)
+            names = {code: name for name, code in field.codes.items()}
+            known = pl.Series(category_codes(field, texts)).replace_strict(names, default=None, return_dtype=pl.String)
+            return known.fill_null(table.texts(column))
     return table.cells(column)
 
 

@@ -117,7 +117,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
 
     def columns(self) -> dict[str, Any]:
         estimate = self.estimate
-        codes = self.ranges.codes(self.rows)
+        codes = self.warning_codes()
         columns: dict[str, Any] = {
             OUTPUT: self.outputs,
             "baseline": self.baseline_values,

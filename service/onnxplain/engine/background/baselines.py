@@ -8,6 +8,7 @@ import numpy as np
 from onnxplain.contract.attributions import BaselineChoice, BaselineKind, BaselineRecords
 from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.model.features.encoder import Encoded
+from onnxplain.engine.model.features.features import Feature
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.errors import Fault, InvalidRequest, NotApplicable
 
@@ -84,16 +85,20 @@ def _approved_rows(model: Model, background: Rows, kind: BaselineKind) -> Rows:
 def _median(model: Model, background: Rows) -> Rows:
     """One record of typical values, all of which the model can take. Derived features follow from the others."""
 
-    def typical(seen: Floats, kind: str) -> float:
+    def typical(column: Floats, feature: Feature) -> float:
+        seen = column[~np.isnan(column)]
         if not len(seen):
             return np.nan
-        if kind == "category":
+        quantities = seen[~np.isin(seen, feature.special)]
+        if feature.type == "category" or not len(quantities):
             values, counts = np.unique(seen, return_counts=True)
             return float(values[counts.argmax()])
-        return float(np.median(seen) if kind == "number" else np.quantile(seen, 0.5, method="lower"))
+        return float(
+            np.median(quantities) if feature.type == "number" else np.quantile(quantities, 0.5, method="lower")
+        )
 
     columns = zip(background.T, model.features, strict=True)
-    row = np.array([[typical(column[~np.isnan(column)], feature.type) for column, feature in columns]])
+    row = np.array([[typical(column, feature) for column, feature in columns]])
     derived = row.copy()
     model.formulas.without_context().derive(derived, row)
     return np.where(model.features.invalid(derived), row, derived)

@@ -45,7 +45,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
         )
 
     def columns(self) -> dict[str, Any]:
-        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.ranges.codes(self.rows))]
+        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.warning_codes())]
         return {OUTPUT: self.outputs, **self.advice_columns(), "warnings": warnings}
 
     def advice_columns(self) -> dict[str, pl.Series]:

@@ -89,11 +89,10 @@ def tiers_of(spec: Spec, outputs: Floats, approved: Bools) -> list[str | None]:
 
 def refuse_blank(model: Model, rows: Rows, context: Context) -> None:
     """A model that takes missing values scores an empty record too, but there is nobody to decide on."""
-    derived = model.formulas.derived
+    given = model.encoder.is_required[: len(model.features)]  # the others are derived
     is_lacking = np.isnan(rows) & ~context.unseen(model.features)
-    is_lacking[:, [index for index in derived if model.features.names[index] not in model.encoder.required]] = True
-    blank = np.flatnonzero(is_lacking.all(axis=1)).tolist()
-    if blank and any(feature.takes_missing and index not in derived for index, feature in enumerate(model.features)):
+    blank = np.flatnonzero(is_lacking[:, given].all(axis=1)).tolist()
+    if blank and given.any():
         message = "Every feature is missing, so there is nothing to decide on. Give the applicant's values."
         raise InvalidRecords([Fault(message, index) for index in blank])
 

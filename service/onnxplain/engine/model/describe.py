@@ -34,7 +34,7 @@ def describe(model: Model, model_hash: str, graph_hash: str, warnings: list[Noti
         id=_model_id(model, model_hash, background),
         model_hash=model_hash,
         graph_hash=graph_hash,
-        warnings=warnings + _advice(model, checked=checked),
+        warnings=warnings + _advice(model, checked=checked) + _ask_about_special_values(model),
         export_check="passed" if checked else "not_run",
         structure=_STRUCTURE_NAMES.get(type(default), "general"),
         methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
@@ -62,7 +62,7 @@ def _features(model: Model) -> list[FeatureInfo]:
     stepped = lineage.features_reaching(output) - lineage.features_reaching(output, smoothly=True)
     for index, feature in enumerate(model.features):
         seen = np.empty(0) if model.background is None or feature.codes else model.background[:, index]
-        seen = seen[~np.isnan(seen)]
+        seen = seen[~np.isnan(seen) & ~np.isin(seen, feature.special)]
         described.append(
             FeatureInfo(
                 name=feature.name,
@@ -76,6 +76,22 @@ def _features(model: Model) -> list[FeatureInfo]:
             )
         )
     return described
+
+
+def _ask_about_special_values(model: Model) -> list[Notice]:
+    notices = []
+    for feature in model.features:
+        if not feature.suspected:
+            continue
+        numbers = [f"{number:.15g}" for number in feature.suspected]
+        example = json.dumps({number: {"label": "what it means"} for number in numbers})
+        message = (
+            f"The background repeats {' or '.join(numbers)} for {feature.name}, apart from its other values. Is "
+            f'that a special value, such as a code for "none"? If so, write "special": {example}. If it is a '
+            'quantity, write "special": {}. Until then, default bounds and advice keep away from it.'
+        )
+        notices.append(Notice(code="special_value_suspected", message=message, feature=feature.name))
+    return notices
 
 
 def _advice(model: Model, *, checked: bool) -> list[Notice]:

@@ -20,6 +20,7 @@ from onnxplain.engine.model.features.columns import settled
 from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features, read_features
 from onnxplain.engine.model.features.formulas import Formulas
+from onnxplain.engine.model.features.shared_defaults import with_shared_defaults
 from onnxplain.engine.model.features.spec_defaults import check_names, fill_spec
 from onnxplain.engine.model.features.special import with_suspected_values
 from onnxplain.engine.model.function import predict_or_nan
@@ -92,8 +93,8 @@ def load_model(
 
 def _build(upload: _Upload, *, batch: int | None) -> Model:
     """Run the graph to learn its features and outputs. `batch` is the one number of rows that it takes, if any."""
-    spec = upload.spec
     lineage = _trace(upload, batch)
+    spec = with_shared_defaults(upload.spec, upload.inputs, lineage)
     features = read_features(upload.inputs, spec, lineage, upload.background)
     table = upload.background
     if table is not None:
@@ -107,6 +108,7 @@ def _build(upload: _Upload, *, batch: int | None) -> Model:
     probes.check_rows_are_independent(engine, summary, sample)
 
     features = _learn_domains(engine, summary, sample, background)
+    probes.check_unseen_categories(features, summary, sample[:1])
     features = with_suspected_values(features, spec, background)
     encoder = Encoder(features, formulas, upload.inputs.ignored)
     if background is not None:

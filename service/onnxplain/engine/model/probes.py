@@ -8,7 +8,7 @@ from onnxplain.engine.arrays import Bools, Predict, Rows
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.subgraphs import SubgraphRunner
-from onnxplain.errors import InvalidModel, ModelFailed
+from onnxplain.errors import Fault, InvalidModel, InvalidSpec, ModelFailed
 
 _SAMPLE_ROWS = 128
 _UNSTEADY_FIXES = {
@@ -90,6 +90,24 @@ def with_missing_values(engine: SubgraphRunner, predict: Predict, row: Rows, see
             )
         features.append(replace(feature, takes_missing=takes_missing and feature.dtype.kind in "fO"))
     return Features(features, engine.features.ports)
+
+
+def check_unseen_categories(features: Features, predict: Predict, row: Rows) -> None:
+    """Refuse `unknown` where the graph has no answer for a category that it never saw."""
+    faults = []
+    for index, feature in enumerate(features):
+        if feature.unseen_code is None:
+            continue
+        unseen = row.copy()
+        unseen[:, index] = feature.unseen_code
+        if features.invalid(unseen)[:, index].any() or not np.isfinite(predict_or_nan(predict, unseen)).all():
+            faults.append(Fault(f"{feature.name}: the graph cannot score an unseen category.", feature=feature.name))
+    if faults:
+        raise InvalidSpec(
+            'Set `unknown` to "refuse" for these features, or train the model to take unseen categories, as with '
+            'handle_unknown="ignore".',
+            faults,
+        )
 
 
 def add_missing_values(features: Features, rows: Rows) -> Rows:

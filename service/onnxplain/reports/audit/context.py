@@ -14,6 +14,7 @@ from onnxplain.engine.attribution.game import Players
 from onnxplain.engine.attribution.task import attribute
 from onnxplain.engine.background.baselines import choose_baseline
 from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 
 _CHUNK_CELLS = 1 << 20
@@ -31,8 +32,15 @@ class Explained(NamedTuple):
 
 class AuditContext:
     def __init__(
-        self, explainer: Explainer, options: AuditOptions, rows: Rows, shuffled_label_model: Model | None
+        self,
+        explainer: Explainer,
+        options: AuditOptions,
+        rows: Rows,
+        shuffled_label_model: Model | None,
+        record_context: Context | None = None,
     ) -> None:
+        """`record_context` holds the rows' context fields, where their file has them."""
+        self.record_context = record_context
         self.explainer = explainer
         self.model = explainer.model
         self.options = options
@@ -65,7 +73,9 @@ class AuditContext:
         if variant:
             changes["baseline"] = "background"
         request = self.request.replace(**changes)
-        batch = attribute(variant or self.model, request, rows)
+        batch = attribute(
+            variant or self.model, request, rows, Context.missing(len(rows), len(self.model.spec.context))
+        )
         values = batch.values
         if not request.method.in_output_units:
             # A gradient times the distance from the baseline's mean is in the output's unit.

@@ -120,7 +120,8 @@ class Audit(Report[AuditOptions, AuditReport]):
     @cached_property
     def _context(self) -> AuditContext:
         shuffled = self.other_models.get("shuffled_label_model")
-        return AuditContext(self.explainer, self.options, self.sample.rows, shuffled.model if shuffled else None)
+        twin = shuffled.model if shuffled else None
+        return AuditContext(self.explainer, self.options, self.sample.rows, twin, self.sample.context(self.model))
 
     @cached_property
     def _applicability(self) -> dict[Experiment, Applicability]:

@@ -15,6 +15,7 @@ from onnxplain.contract.columns import (
     REASON_CODE,
     REASON_TEXT,
     STATUS,
+    TIER,
     attribution_column,
     reason_column,
 )
@@ -43,13 +44,15 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
             part.output = _distribution(_known(frame[OUTPUT]))
     for part, features in zip(figures, _features(results, parts, players), strict=True):
         part.features = features if players else None
-    for outcome in {OUTCOME, DECISION}.intersection(names):
-        for part, frame in split(outcome):
-            part.outcomes = {name: _share(count, part.rows) for name, count in _counts(frame[outcome]).items()}
+    outcome = OUTCOME if OUTCOME in names else DECISION
+    if counted := [name for name in (outcome, TIER) if name in names]:
+        for part, frame in split(*counted):
+            part.outcomes = _shares(frame, outcome)
+            part.tiers = _shares(frame, TIER)
     if ranks := [rank for rank in range(1, len(names)) if reason_column(rank, REASON_CODE) in names]:
         reasons = [reason_column(rank, field) for rank in ranks for field in (REASON_CODE, REASON_TEXT)]
-        for part, frame in split(OUTCOME, *reasons):
-            part.reasons = _reasons(frame.filter(pl.col(OUTCOME) == "decline"), ranks)
+        for part, frame in split(outcome, *reasons):
+            part.reasons = _reasons(frame.filter(pl.col(outcome) != "approve"), ranks)
     if STATUS in names:
         for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
@@ -88,6 +91,12 @@ def _counts(column: pl.Series) -> dict[str, int]:
 
 def _share(count: int, rows: int) -> Share:
     return Share(count=count, share=count / max(rows, 1), interval=share_interval(count, rows))
+
+
+def _shares(frame: pl.DataFrame, column: str) -> dict[str, Share] | None:
+    if column not in frame.columns:
+        return None
+    return {name: _share(count, frame.height) for name, count in _counts(frame[column]).items()}
 
 
 def _distribution(values: Floats) -> Distribution | None:

@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from onnxplain.contract.base import Value
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.features.features import Feature, Features, plain, text_code
 from onnxplain.engine.model.features.formulas import Formulas
@@ -36,9 +37,15 @@ class Encoder:
         self.ignored = list(ignored)
         # All that a record holds: the features, and then the context fields.
         self.fields = Features([*features, *formulas.context], features.ports) if formulas.context else features
-        self._numbered = [index for index, feature in enumerate(features) if feature.has_numbered_names]
+        self._open = {index: feature for index, feature in enumerate(features) if feature.unseen_code is not None}
+        # The features whose numbers an array cannot pass on as they are.
+        self._numbered = [at for at, feature in enumerate(features) if feature.has_numbered_names or at in self._open]
         computed = {index for index, formula in formulas.derived.items() if index not in formula.reads_original}
         self.required = [name for index, name in enumerate(self.fields.names) if index not in computed]
+
+    @cached_property
+    def is_required(self) -> Bools:
+        return np.isin(self.fields.names, self.required)
 
     @cached_property
     def without_context(self) -> "Encoder":
@@ -97,7 +104,7 @@ class Encoder:
                 continue
             if feature.type == "category":
                 texts[feature.name] = table.texts(column, padded=True)
-                rows[:, index] = _categories(feature, texts[feature.name])
+                rows[:, index] = category_codes(feature, texts[feature.name])
             else:
                 rows[:, index], unread = table.numbers(column)
                 faults += [Fault(f"{feature.name}: {why}", row, feature.name) for row, why in unread.items()]
@@ -137,6 +144,7 @@ class Encoder:
 
     def _finish(self, rows: Rows, faults: list[Fault], as_sent: Callable[[int, Feature], Any]) -> Encoded:
         """Fill in derived features, and report each invalid cell. `as_sent` gives a cell as the user wrote it."""
+        written = self._free_texts(rows, as_sent) | self._admit_unseen(rows, as_sent)
         faults += self.formulas.complete(rows)
         invalid = self.fields.invalid(rows)
         if invalid.any():
@@ -151,11 +159,25 @@ class Encoder:
         width = len(self.features)
         return Encoded(
             rows=np.ascontiguousarray(rows[:, :width]),
-            context=Context(rows[:, width:], self._written(rows, as_sent)),
+            context=Context(rows[:, width:], written),
             faults=sorted(faults, key=lambda fault: fault.record or 0),
         )
 
-    def _written(self, rows: Rows, as_sent: Callable[[int, Feature], Any]) -> dict[str, Any]:
+    def _admit_unseen(self, rows: Rows, as_sent: Callable[[int, Feature], Any]) -> dict[str, NDArray[Any]]:
+        """Give, in place, each unseen category its code where the spec allows one. Return them as they were sent."""
+        written = {}
+        for index, feature in self._open.items():
+            for row in np.flatnonzero(np.isinf(rows[:, index])).tolist():
+                sent = as_sent(row, feature)
+                sent = sent.item() if isinstance(sent, np.generic) else sent
+                if _could_be_category(feature, sent):
+                    rows[row, index] = feature.unseen_code
+                    if feature.name not in written:
+                        written[feature.name] = np.full(len(rows), None, object)
+                    written[feature.name][row] = sent
+        return written
+
+    def _free_texts(self, rows: Rows, as_sent: Callable[[int, Feature], Any]) -> dict[str, NDArray[Any]]:
         written = {}
         for field in self.formulas.context:
             if field.is_free_text:
@@ -188,26 +210,36 @@ def _number(feature: Feature, value: Any) -> float:
     return np.inf if name is None else feature.codes[name]
 
 
-def _categories(feature: Feature, texts: pl.Series) -> Floats:
-    """Match each cell to a name, then to one with other padding or letter case, then to a code."""
+def _could_be_category(feature: Feature, value: Any) -> bool:
+    """Is this a new category, and not a known one in the wrong form, which the model would score otherwise?"""
+    is_number = type(value) in (int, float) and abs(value) < 1e300
+    if not (isinstance(value, str) or (is_number and not feature.is_text)):
+        return False
+    is_alike = any(plain(name) == plain(str(value)) for name in feature.codes)
+    return not is_alike and bool(np.isinf(_code_of_text(feature, str(value))))
 
-    def code(text: str) -> float:
-        if feature.is_free_text:
-            return text_code(text)
-        for name in (text, text.strip()):
-            if name in feature.codes:
-                return feature.codes[name]
-        alike = [code for name, code in feature.codes.items() if plain(name) == plain(text)]
-        if alike:
-            return alike[0] if len(alike) == 1 else np.inf
-        if not text.strip():
-            return np.nan
-        try:
-            # A code is whole as a rule, so a comma before zeros is a decimal comma.
-            number = float(text.strip().removesuffix(",0").removesuffix(",00"))
-        except ValueError:
-            return np.inf
-        return _number(feature, number)
 
-    codes = {text: code(text) for text in texts.drop_nulls().unique()}
+def _code_of_text(feature: Feature, text: str) -> float:
+    """Match a cell to a name, then to one with other padding or letter case, then to a code."""
+    if feature.is_free_text:
+        return text_code(text)
+    for name in (text, text.strip()):
+        if name in feature.codes:
+            return feature.codes[name]
+    alike = [code for name, code in feature.codes.items() if plain(name) == plain(text)]
+    if alike:
+        return alike[0] if len(alike) == 1 else np.inf
+    if not text.strip():
+        return np.nan
+    try:
+        # A code is whole as a rule, so a comma before zeros is a decimal comma.
+        number = float(text.strip().removesuffix(",0").removesuffix(",00"))
+    except ValueError:
+        return np.inf
+    return _number(feature, number)
+
+
+def category_codes(feature: Feature, texts: pl.Series) -> Floats:
+    """Return a column as rows hold it, with infinity for a cell that is none of the categories."""
+    codes = {text: _code_of_text(feature, text) for text in texts.drop_nulls().unique()}
     return texts.replace_strict(codes, default=None, return_dtype=pl.Float64).to_numpy()

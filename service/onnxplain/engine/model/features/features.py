@@ -26,6 +26,8 @@ from onnxplain.tables import Table
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1
 _LARGEST_TEXT_CODE = 1e300
+# Fed to the graph in place of a category that it never saw.
+_UNSEEN_TEXT = "(unseen category)"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _CATEGORY_ATTRIBUTES = [f"{kind}_{of}" for kind in ("cats", "keys") for of in ("strings", "int64s", "floats", "tensor")]
 
@@ -43,6 +45,9 @@ class Feature:
     is_context: bool = False  # a field that the model never sees
     special: tuple[float, ...] = ()  # the numbers that the spec says are codes
     suspected: tuple[float, ...] = ()  # those that only the background suggests are
+    # What a row holds for a category that the model never saw, or None if that is refused. An encoder in the graph
+    # gets a code that it does not know. Otherwise it is NaN, which is what pandas makes of such a value.
+    unseen_code: float | None = None
 
     @property
     def is_text(self) -> bool:
@@ -100,15 +105,19 @@ class Feature:
             high=high,
             has_missing=self.takes_missing,
             is_whole=self.type == "integer" or self.is_code,
-            members=list(self.codes.values()),
+            members=list(self._names),
         )
 
     @cached_property
-    def _names(self) -> dict[float, str]:
-        return {code: name for name, code in self.codes.items()}
+    def _names(self) -> dict[float, str | None]:
+        """Every code that a row may hold. An unseen category's has no name."""
+        names: dict[float, str | None] = {code: name for name, code in self.codes.items()}
+        if self.unseen_code is not None and not math.isnan(self.unseen_code):
+            names[self.unseen_code] = None
+        return names
 
     @cached_property
-    def _names_by_number(self) -> dict[float, str]:
+    def _names_by_number(self) -> dict[float, str | None]:
         by_code = self._names if self.takes_codes else {}
         return by_code | numbered_names(self.codes)
 
@@ -155,7 +164,7 @@ class Features(Sequence[Feature]):
         self.is_category = np.array([feature.type == "category" for feature in features])
         self._allowed = Domains([feature.domain for feature in features])
         self._texts = {
-            index: np.array([*feature.codes, feature.missing_text], object)
+            index: np.array([*feature.codes, _UNSEEN_TEXT, feature.missing_text], object)
             for index, feature in enumerate(features)
             if feature.is_text
         }
@@ -195,12 +204,12 @@ class Features(Sequence[Feature]):
 
 def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Table | None) -> Features:
     """Settle each feature's type from the spec and the graph. Only a text feature knows yet if it can be missing."""
-    in_graph = _categories_in_graph(lineage)
+    in_graph = categories_in_graph(lineage)
     features = []
     faults = []
     for index, (name, dtype) in enumerate(zip(inputs.names, inputs.dtypes, strict=True)):
         try:
-            feature = _feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index])
+            feature = read_feature(name, dtype, spec.features.get(name, FeatureSpec()), in_graph[index])
             features.append(replace(feature, takes_codes=_takes_codes(feature, background)))
         except ValueError as error:
             faults.append(Fault(f"{name} {error}", feature=name))
@@ -245,7 +254,7 @@ def _takes_codes(feature: Feature, background: Table | None) -> bool:
     return not sent.keys() <= numbers.keys()
 
 
-def _feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
+def read_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
     """`in_graph` holds the categories that the graph expects of it. A ValueError's text follows the feature's name."""
     if dtype.kind == "O":
         return _text_feature(name, dtype, spec, [value for value in in_graph if isinstance(value, str)])
@@ -267,6 +276,7 @@ def _text_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: 
         raise ValueError("is text to the graph, so it is a category without `codes`.")
     if not categories:
         raise ValueError("is text, and the graph does not show its categories. List them in its `categories`.")
+    _check_unknown(spec, in_graph, categories)
     codes = {value: float(index) for index, value in enumerate(categories)}
     has_blank_category = "nan" in in_graph and "" not in in_graph
     takes_missing = has_blank_category or "" in in_graph
@@ -277,6 +287,7 @@ def _text_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: 
         codes=codes,
         takes_missing=takes_missing,
         has_blank_category=has_blank_category,
+        unseen_code=float(len(codes)) if spec.unknown == "missing" else None,
     )
 
 
@@ -292,10 +303,25 @@ def _coded_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph:
         raise ValueError(f"has a code that the graph's {dtype.name} input cannot hold.")
     if in_graph and not np.isin(np.array([*codes.values()], np.float32), np.array(in_graph, np.float32)).all():
         raise ValueError(f"has a code that the graph does not know. It knows {listing(f'{n:g}' for n in in_graph)}.")
-    return feature
+    if spec.unknown == "refuse":
+        return feature
+    if not in_graph:
+        return replace(feature, unseen_code=math.nan)
+    _check_unknown(spec, np.array(in_graph, np.float32).tolist(), np.array([*codes.values()], np.float32).tolist())
+    return replace(feature, unseen_code=max(in_graph) + 1)
 
 
-def _categories_in_graph(lineage: Lineage) -> dict[int, list[Any]]:
+def _check_unknown(spec: FeatureSpec, in_graph: list[Any], listed: list[Any]) -> None:
+    """A value may be scored as unseen only if the graph is sure not to know it."""
+    if spec.unknown == "refuse":
+        return
+    if not in_graph:
+        raise ValueError("cannot have `unknown`, since the graph does not show which categories it knows. Take it out.")
+    if unlisted := [value for value in in_graph if value not in ("", "nan") and value not in listed]:
+        raise ValueError(f"has `unknown`, so list every category that the graph knows. Add {listing(unlisted)}.")
+
+
+def categories_in_graph(lineage: Lineage) -> dict[int, list[Any]]:
     """Find the values that encoders, comparisons of text and embedding tables expect of each feature."""
     found: dict[int, dict[Any, None]] = defaultdict(dict)
     for node in lineage.nodes:

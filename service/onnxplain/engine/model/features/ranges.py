@@ -23,8 +23,7 @@ class Ranges:
         self._excludes = Domains(domains).excludes
         self._low = np.array([domain.low for domain in domains])
         self._high = np.array([domain.high for domain in domains])
-        self._special = {index: each.special_or_suspected for index, each in enumerate(features)}
-        self._special = {index: values for index, values in self._special.items() if values}
+        self._special = {at: values for at, feature in enumerate(features) if (values := feature.special_or_suspected)}
 
     def outside(self, rows: Rows) -> Bools:
         """Mark each cell that is beyond the background's range, or a category or gap that it never has."""
@@ -38,10 +37,6 @@ class Ranges:
         room = _FAR_WIDTHS * (self._high - self._low)
         is_near = (rows >= self._low - room) & (rows <= self._high + room) & ((rows >= 0) | (self._low < 0))
         return np.asarray(self.outside(rows) & ~is_near & ~np.isnan(rows) & ~self._features.is_category)
-
-    def codes(self, rows: Rows) -> list[str]:
-        """Return each row's warning code, or an empty string."""
-        return list(np.array(["", "outside_data"], object).take(self.outside(rows).any(axis=1)))
 
     def warnings(self, row: Floats) -> list[Notice]:
         notices = []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxplain.contract.models import match_class
-from onnxplain.contract.spec import Action, FeatureSpec, OutputSpec, Spec
+from onnxplain.contract.spec import EVERY_FEATURE, Action, FeatureSpec, OutputSpec, Spec
 from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Feature
@@ -13,7 +13,11 @@ from onnxplain.errors import Fault, InvalidSpec, NotApplicable, listing, suggest
 
 
 def check_names(spec: Spec, names: list[str], ignored: list[str]) -> None:
-    mentioned = {"features": list(spec.features), "derived": list(spec.derived)}
+    mentioned = {
+        "features": [name for name in spec.features if name != EVERY_FEATURE],
+        "derived": list(spec.derived),
+        "policy.always_if_adverse": spec.policy.always_if_adverse,
+    }
     mentioned |= {f"groups.{name}": group.features for name, group in spec.groups.items()}
     known = {*names, *ignored}
     faults = [
@@ -49,11 +53,11 @@ def fill_spec(spec: Spec, inputs: Inputs, encoder: Encoder, head: Head, backgrou
     for index, feature in enumerate(features):
         seen = np.empty(0) if background is None else background[:, index]
         try:
-            filled[feature.name] = _fill_feature(feature, spec.features.get(feature.name), seen[~np.isnan(seen)])
+            filled[feature.name] = _fill_feature(feature, spec.features.get(feature.name), feature.quantities(seen))
         except ValueError as error:
             faults.append(Fault(f"{feature.name}: {error}", feature=feature.name))
     if faults:
-        raise InvalidSpec("Some of the spec's actions cannot be used.", faults)
+        raise InvalidSpec("Some of the spec's entries for features cannot be used.", faults)
     for index, formula in encoder.formulas.derived.items():  # an age band is as protected as the age
         if any(filled[features.names[read]].protected for read in formula.reads + formula.reads_original):
             filled[features.names[index]] = filled[features.names[index]].replace(protected=True)
@@ -74,11 +78,17 @@ def _fill_output(spec: Spec, head: Head) -> OutputSpec:
         raise InvalidSpec(
             "decision.threshold is compared with a probability, so it must lie between 0 and 1, margin and all."
         )
+    if head.kind != "score" and not all(0 <= mark <= 1 for mark in spec.policy.thresholds):
+        raise InvalidSpec("The policy's thresholds are compared with a probability, so they must lie between 0 and 1.")
     return spec.output.replace(name=head.tensors.name, kind=head.kind, class_=label)
 
 
 def _fill_feature(feature: Feature, given: FeatureSpec | None, seen: Floats) -> FeatureSpec:
     given = given or FeatureSpec()
+    if feature.codes:
+        _check_category(feature, given)
+    else:
+        _check_number(feature, given)
     filled = given.replace(label=given.label or feature.name, type=feature.type)
     if feature.is_text:
         filled = filled.replace(categories=list(feature.codes))
@@ -96,6 +106,26 @@ def _fill_feature(feature: Feature, given: FeatureSpec | None, seen: Floats) -> 
         if high is None:
             high = float(max(seen.max(), low))
     return filled.replace(min=low, max=high, action=_fill_move(feature, given.action, seen))
+
+
+def _check_category(feature: Feature, given: FeatureSpec) -> None:
+    if given.special:
+        raise ValueError("`special` is for numbers. Give a category's values their words in `labels`.")
+    if unknown := [name for name in given.labels or {} if name not in feature.codes]:
+        hint = suggestion(unknown[0], feature.codes)
+        raise ValueError(f"`labels` names {listing(unknown)}, but its categories are {listing(feature.codes)}.{hint}")
+
+
+def _check_number(feature: Feature, given: FeatureSpec) -> None:
+    if given.labels or given.unknown != "refuse":
+        raise ValueError(
+            "`labels` and `unknown` are for categories. If it is one, list its `codes`. Otherwise name a number that "
+            "is a code in `special`."
+        )
+    low, high = feature.range
+    for number in feature.special:
+        if not low <= number <= high or (feature.domain.is_whole and number % 1):
+            raise ValueError(f"`special` has a number that it cannot hold. {feature.error_message(number)}")
 
 
 def _fill_switch(feature: Feature, action: Action) -> Action:
