@@ -46,7 +46,8 @@ def _verdict(
     outcome: Outcome, tier: str | None, output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language
 ) -> Iterator[str]:
     """A decline is put down to the model only where its output alone would decline."""
-    if outcome != "decline" or not spec.policy.knockouts or (cutoff and _declines(output, cutoff, spec)):
+    may_be_policy = outcome == "decline" and spec.policy.knockouts
+    if not may_be_policy or (cutoff and is_declined_by_output(output, cutoff, spec)):
         yield words.say(f"decision.{outcome}")
     elif cutoff:
         yield words.say("decision.knockout")
@@ -58,7 +59,8 @@ def _verdict(
     yield from standing(output, cutoff, spec, words, "automatic_approval" if outcome == "refer" else "approval")
 
 
-def _declines(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
+def is_declined_by_output(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
+    """Whether the output misses the threshold, and the refer band too."""
     refer_threshold = spec.policy.refer_threshold
     return not cutoff.meets(output.value, cutoff.threshold if refer_threshold is None else refer_threshold)
 

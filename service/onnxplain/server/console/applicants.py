@@ -10,7 +10,8 @@ from onnxplain.contract import limits
 from onnxplain.contract.base import Record, Value, parse
 from onnxplain.contract.calls import CALLS
 from onnxplain.contract.examples import DEMO_APPLICANT
-from onnxplain.contract.models import FeatureInfo, ModelInfo
+from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.spec import FeatureType
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import OnnxplainError
 from onnxplain.server.console.pages import PageRoute, locale_of, render
@@ -30,7 +31,7 @@ async def show_form(service: Serving, principal: CanExplain, request: Request, m
 
 @router.post("/console/models/{model}/applicant")
 async def explain(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
-    """The form has `value.FEATURE` for each feature and, in a what-if, `was.FEATURE` for each changed one."""
+    """The form has `value.NAME` for each feature and context field. A what-if has `was.NAME` for each changed one."""
     stored = await service.models.describe(principal, model)
     form = {name: str(text) for name, text in (await request.form(max_fields=3 * limits.FEATURES)).items()}
     record = _record(stored, form, "value")
@@ -46,13 +47,14 @@ async def explain(service: Serving, principal: CanExplain, request: Request, mod
 
 
 def _record(model: ModelInfo, form: Mapping[str, str], prefix: str) -> Record:
-    fields = ((feature, form.get(f"{prefix}.{feature.name}")) for feature in model.features)
-    return {feature.name: _value(feature, text) for feature, text in fields if text is not None}
+    types = {feature.name: feature.type for feature in model.features}
+    types |= {name: field.type for name, field in model.spec.context.items()}
+    return {name: _value(kind, form[f"{prefix}.{name}"]) for name, kind in types.items() if f"{prefix}.{name}" in form}
 
 
-def _value(feature: FeatureInfo, text: str) -> Value:
+def _value(kind: FeatureType, text: str) -> Value:
     """A blank is missing, or to be derived. What is no number goes on as text, for the model to refuse."""
     with suppress(ValueError):
-        if feature.type != "category" and math.isfinite(float(text)):
+        if kind != "category" and math.isfinite(float(text)):
             return float(text)
     return text or None

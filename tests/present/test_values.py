@@ -1,0 +1,67 @@
+import pytest
+
+from onnxplain.contract.spec import FeatureSpec
+from onnxplain.present.language import language
+from onnxplain.present.values import feature_value, label_of
+
+
+def worded(value, locale="en", exact=False, marks=(), **feature):
+    return feature_value(value, FeatureSpec(**feature), language(locale), exact=exact, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "locale", "expected"),
+    [
+        (1.0, "years", "en", "1 year"),
+        (2, "year", "en", "2 years"),
+        (0, "Months", "en", "0 months"),
+        (1.5, "years", "es", "1,5 años"),
+        (1, "years", "es", "1 año"),
+        (1, {"es": "meses"}, "es-MX", "1 mes"),
+        (3, "months", "zh", "3 个月"),
+        (1, "inquiries", "en", "1 inquiry"),
+        (2, "times", "es", "2 veces"),
+        (1, {"en": "years", "fr": "ans"}, "fr", "1 an"),
+        (1, "years", "fr", "1 year"),
+        (3, {"ru": "лет"}, "ru", "3 года"),
+        (1, {"tlh": "DIS"}, "tlh", "1 DIS"),
+        (1, "widgets", "en", "1 (widgets)"),
+        (2, "widgets", "en", "2 widgets"),
+        (1, "USD", "en", "1 USD"),
+        (1234.5, "USD", "en", "1,234.50 USD"),
+        (44000, "$", "en", "$44,000"),
+        (44000.5, "€", "es", "44.000,50 €"),
+        (44000, "USD", "es-MX", "44,000 USD"),
+        (34.818261, "%", "es", "34,8\xa0%"),
+        (210.9666667, "months", "en", "211 months"),
+        (0.99999, "years", "en", "1 year"),
+    ],
+)
+def test_a_quantity_has_sensible_digits_and_its_units_right_form(value, unit, locale, expected):
+    assert worded(value, locale, unit=unit) == expected
+
+
+def test_rounding_spares_a_checked_number_and_stops_short_of_a_mark():
+    assert worded(0.123456, exact=True) == "0.123456"
+    assert worded(210.9666667, marks=[211]) == "210.97"
+
+
+def test_categories_and_special_values_go_by_their_labels():
+    housing = {"type": "category", "labels": {"1": {"en": "rented", "es": "alquilada"}}}
+    assert [worded(value, "es-MX", **housing) for value in ("1", 1, 1.0)] == ["alquilada"] * 3
+    assert [worded(value, "zh") for value in ("yes", "No", True, None)] == ["是", "否", "是", "缺失"]
+    assert worded("Y", "es", categories=["Y", "N"]) == "sí"
+    assert worded("N", "es", categories=["N", "S", "E", "W"]) == "N"
+    oldest = {"unit": "months", "special": {"-999": {"label": "no credit file"}, "-1": {}}}
+    assert [worded(value, **oldest) for value in (-999.0, -1)] == ["no credit file", "special code −1"]
+
+
+def test_a_column_without_a_label_is_named_in_words():
+    names = ["debt_ratio", "NumberOfOpenLoans", "LTV_RATIO", "maxDTI", "DTI", "_"]
+    expected = ["Debt ratio", "Number of open loans", "LTV ratio", "Max DTI", "DTI", "_"]
+    assert [label_of(name, name, language("en")) for name in names] == expected
+
+
+def test_a_spanish_list_ends_in_e_before_the_sound_of_i():
+    lists = [language("es").listed(["deuda", last]) for last in ("ingresos", "hielo", "ahorro")]
+    assert lists == ["deuda e ingresos", "deuda y hielo", "deuda y ahorro"]
