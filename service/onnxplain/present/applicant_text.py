@@ -8,21 +8,24 @@ from onnxplain.contract.predictions import Outcome, Prediction
 from onnxplain.contract.results import Quantity
 from onnxplain.contract.spec import Cutoff, FeatureSpec, Spec
 from onnxplain.present.language import Language
-from onnxplain.present.standing import goal_sentence, output_value, standing
+from onnxplain.present.standing import Goal, goal_sentence, output_value, standing
 from onnxplain.present.values import feature_value, label_of, sensible
 
 
 def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
     if result.decision:
-        yield from _verdict(result.decision, None, result.output, result.cutoff, spec, words)
+        yield from _verdict(result, result.decision, spec, words, is_knocked_out=bool(result.knockouts))
+        if result.knockouts:
+            yield _reasons("decision.policy_reasons", [knockout.text for knockout in result.knockouts], words)
     else:
         yield from list(standing(result.output, result.cutoff, spec, words)) or [words.say("standing.withheld")]
 
 
 def decision_sentences(result: Decision, spec: Spec, words: Language) -> Iterator[str]:
-    yield from _verdict(result.outcome, result.tier, result.output, result.cutoff, spec, words)
-    if texts := [reason.text.rstrip(".。") for reason in result.reasons]:
-        yield words.say("decision.reasons", count=len(texts), reasons=words.clauses(texts))
+    is_knocked_out = any(reason.kind == "knockout" for reason in result.reasons)
+    yield from _verdict(result, result.outcome, spec, words, is_knocked_out=is_knocked_out)
+    if result.reasons:
+        yield _reasons("decision.reasons", [reason.text for reason in result.reasons], words)
     elif result.outcome == "decline":
         yield words.say("decision.no_reasons")
     advice = result.counterfactual
@@ -43,20 +46,21 @@ def counterfactual_sentences(result: Counterfactual, spec: Spec, words: Language
 
 
 def _verdict(
-    outcome: Outcome, tier: str | None, output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language
+    result: Prediction | Decision, outcome: Outcome, spec: Spec, words: Language, *, is_knocked_out: bool
 ) -> Iterator[str]:
     """A decline is put down to the model only where its output alone would decline."""
-    may_be_policy = outcome == "decline" and spec.policy.knockouts
-    if not may_be_policy or (cutoff and is_declined_by_output(output, cutoff, spec)):
-        yield words.say(f"decision.{outcome}")
-    elif cutoff:
+    if is_knocked_out and not (result.cutoff and is_declined_by_output(result.output, result.cutoff, spec)):
         yield words.say("decision.knockout")
         return
-    else:
-        yield words.say("decision.declined")
-    if tier:
-        yield words.say("decision.tier", tier=tier)
-    yield from standing(output, cutoff, spec, words, "automatic_approval" if outcome == "refer" else "approval")
+    yield words.say(f"decision.{outcome}")
+    if result.tier:
+        yield words.say("decision.tier", tier=result.tier)
+    goal: Goal = "automatic_approval" if outcome == "refer" else "approval"
+    yield from standing(result.output, result.cutoff, spec, words, goal)
+
+
+def _reasons(key: str, texts: list[str], words: Language) -> str:
+    return words.say(key, count=len(texts), reasons=words.clauses(text.strip().rstrip(".。") for text in texts))
 
 
 def is_declined_by_output(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
