@@ -31,7 +31,7 @@ def test_each_part_of_a_request_changes_its_key(monkeypatch):
         *(replace(REQUEST, inputs=[RecordInput(record, [0])]) for record in records),
     ]
     keys = [request.keys(b"secret")[0] for request in requests] + REQUEST.keys(b"another store")
-    for library in ("onnxruntime", "highspy"):
+    for library in ("onnxruntime", "highspy", "numpy"):
         monkeypatch.setitem(explanations.LIBRARIES, library, "0")
         keys += REQUEST.keys(b"secret")
     monkeypatch.setattr(explanations, "ENGINE", "0")

@@ -74,6 +74,15 @@ class Explain(Message[Explained]):
     records: list[Record]
 
 
+class Verified(Packet):
+    verification: bytes  # as JSON
+
+
+class Verify(Message[Verified]):
+    model_id: str
+    claim: bytes  # as JSON
+
+
 class TakenIn(Packet):
     manifest: Manifest
 

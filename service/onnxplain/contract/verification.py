@@ -1,4 +1,4 @@
-"""Verification: a result beside its recomputation."""
+"""Verification: a result beside what the model gives now."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class Claim(Output):
 class Difference(Output):
     path: str = Field(description="Where in the result, such as `attributions[0].attribution`.")
     claimed: Any
-    recomputed: Any
+    recomputed: Any = Field(description="The true value or, where there is no single one, what must hold.")
 
 
 class Tolerance(Output):
@@ -35,3 +35,5 @@ class Verification(Output):
     tolerance: Tolerance
     differences: list[Difference] = Field(description="The first hundred.")
     changed_versions: list[Difference] = Field(description="Of the engine and its libraries. No mismatch in itself.")
+    checked: list[str] = Field(description="What was checked, in sentences.")
+    not_checked: list[str] = Field(description="What was not, in a result of another version.")

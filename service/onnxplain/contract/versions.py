@@ -3,4 +3,4 @@
 from importlib.metadata import version
 
 ENGINE = version("onnxplain")
-LIBRARIES = {name: version(name) for name in ("onnxruntime", "highspy")}
+LIBRARIES = {name: version(name) for name in ("onnxruntime", "highspy", "numpy")}

@@ -11,6 +11,7 @@ HANDLERS = [
     messages.DescribeStored.handled_by(requests.describe_stored),
     messages.CheckRecords.handled_by(requests.check_records),
     messages.Explain.handled_by(requests.explain),
+    messages.Verify.handled_by(requests.verify_claim),
     messages.TakeIn.handled_by(intake.take_in),
     messages.RunStep.handled_by(steps.run_step),
     messages.ReadLines.handled_by(steps.read_lines),

@@ -11,6 +11,8 @@ from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
+from onnxplain.contract.verification import Claim
+from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
 from onnxplain.storage.models import ModelFiles
 from onnxplain.worker.model_cache import WarmModels
@@ -50,6 +52,11 @@ def explain(models: WarmModels, message: messages.Explain) -> messages.Explained
         results=[to_json(result, exclude=set(PER_CALL_FIELDS)) for result in results],
         residuals=[residual for residual in residuals if residual is not None],
     )
+
+
+def verify_claim(models: WarmModels, message: messages.Verify) -> messages.Verified:
+    verification = verify(models.get(message.model_id), Claim.model_validate_json(message.claim))
+    return messages.Verified(verification=to_json(verification))
 
 
 def build_demo(models: WarmModels, message: messages.BuildDemo) -> messages.Content:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from onnxplain.contract import limits
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call, RetainedPage, Search
-from onnxplain.contract.messages import CheckRecords, Explain
+from onnxplain.contract.messages import CheckRecords, Explain, Verify
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.raw_json import merge_objects
 from onnxplain.contract.verification import Claim, Verification
@@ -24,7 +24,6 @@ from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.batcher import Batcher, Computation
 from onnxplain.server.pool.pool import Pool
-from onnxplain.server.services import verification
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.storage.retained import Retention, is_retained_id, model_id_of, new_retained_id
@@ -111,12 +110,11 @@ class Explanations:
         return results
 
     async def verify(self, principal: Principal, claim: Claim) -> Verification:
-        """Compute a result afresh, neither reading the cache nor writing it, and name what differs."""
+        """Check a result afresh, neither reading the cache nor writing it, and name what differs."""
         model = await self._models.get(principal, claim.provenance.model_id)
-        request = CacheableRequest.of(model, verification.original_call(claim))
         with self._pool.admitted():
-            (recomputed,) = await self._explain(request, request.inputs)
-        return verification.compare(claim, orjson.loads(recomputed))
+            verified = await self._pool.run(Verify(model_id=model.id, claim=to_json(claim)))
+        return Verification.model_validate_json(verified.verification)
 
     async def get(self, principal: Principal, result_id: str) -> bytes:
         """Return a result by its `id` or its `retained_id`."""

@@ -1,0 +1,56 @@
+"""What results and requests of earlier versions held, and what they meant."""
+
+from typing import Any
+
+# The fields that every release has given, by the field that holds them ("" for a result itself). A result of another
+# version may lack any other, so a new field is never listed here.
+_RESULT = "alt_text warnings provenance output"
+_ATTRIBUTION = f"{_RESULT} baseline attributions exact completeness_residual diagnostics interactions comparisons"
+_ADVICE = f"{_RESULT} status lower_bound target options closest"
+_OPTION = "changes cost output in_support holds_if_exceeded"
+_CUTOFF = "approve_if threshold margin"
+_ORIGINAL_FIELDS = {
+    "": f"{_ATTRIBUTION} {_ADVICE} decision outcome cutoff reasons needs_review attribution counterfactual",
+    "attribution": _ATTRIBUTION,
+    "attributions": "feature label features value value_unit attribution unit std_error details "
+    "change rank rank_change",
+    "baseline": "value kind rows hash source output_range",
+    "changes": "feature label from to unit takes derived",
+    "closest": _OPTION,
+    "comparisons": "baseline attributions exact completeness_residual largest_change largest_rank_change leaders_kept",
+    "counterfactual": _ADVICE,
+    "cutoff": _CUTOFF,
+    "details": "numerical_error step probe noise outside_share",
+    "diagnostics": "steps tolerance converged samples conditional_model neighbourhood fit_error fit_r2 outside_share",
+    "interactions": "features value",
+    "options": _OPTION,
+    "output": "value scale unit",
+    "probe": "change actual linear",
+    "provenance": "task model_id model_hash method algorithm seed model_rows version libraries request",
+    "reasons": "code text features attribution near_tie in_doubt protected",
+    "request": "records locale scale class method labels baseline compare_baselines grouped seed "
+    "count max_changes target frozen within_support scores",
+    "target": _CUTOFF,
+}
+
+# By task, what a request meant before an option existed, where that is not the option's default.
+_FORMER_MEANINGS: dict[str, dict[str, Any]] = {"decisions": {"robust": False}}
+
+
+def is_original(holder: str, field: str) -> bool:
+    """Say whether every release has given this field."""
+    return field in _ORIGINAL_FIELDS.get(holder, "").split()
+
+
+def as_made(task: str, request: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the options that a resolved request lacks because they came later."""
+    return _FORMER_MEANINGS.get(task, {}) | request
+
+
+def predates_policy(task: str, request: dict[str, Any]) -> bool:
+    """Say whether a resolved request for advice or a decision was made before specs had a policy.
+
+    Then a rule that the record broke was waived, default bounds were the background's whole range, and each adverse
+    player was a reason of its own, with no side.
+    """
+    return task in ("counterfactuals", "decisions") and "robust" not in request

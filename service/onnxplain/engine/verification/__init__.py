@@ -1,0 +1,1 @@
+"""Check a result that was returned earlier against the model."""

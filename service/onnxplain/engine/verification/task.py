@@ -1,0 +1,158 @@
+"""Verify a result. One of this version must equal its recomputation. One of another must still be true."""
+
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from onnxplain.contract.attributions import AttributionOptions
+from onnxplain.contract.base import parse
+from onnxplain.contract.calls import CALL_FIELDS, CALLS, Call
+from onnxplain.contract.history import as_made, predates_policy
+from onnxplain.contract.results import PER_CALL_FIELDS
+from onnxplain.contract.tasks import TASKS
+from onnxplain.contract.verification import Claim, Difference, Verification
+from onnxplain.contract.versions import ENGINE, LIBRARIES
+from onnxplain.engine.attribution.task import Attributions
+from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.task import Batch
+from onnxplain.engine.verification.advice import AdviceCheck
+from onnxplain.engine.verification.attributions import AttributionCheck
+from onnxplain.engine.verification.findings import TOLERANCE, Findings, Json, differences
+from onnxplain.engine.verification.former import before_policy
+from onnxplain.engine.verification.reasons import ReasonCheck
+from onnxplain.errors import InvalidRecords, InvalidRequest, listing
+
+_MAX_DIFFERENCES = 100
+_NOT_COMPUTED = {*PER_CALL_FIELDS, "row", "columns"}  # A job adds the last two.
+
+
+def verify(explainer: Explainer, claim: Claim) -> Verification:
+    provenance = claim.provenance
+    if provenance.task not in CALLS:
+        raise InvalidRequest(f"provenance.task must be one of {listing(CALLS)}. Send a result as it was returned.")
+    claimed = claim.model_dump(exclude=_NOT_COMPUTED)
+    if provenance.version == ENGINE:
+        today = _as_json(_run(explainer, provenance.task, provenance.request))
+        findings = Findings(list(differences(_comparable(claimed), today)), checked=["Every field."])
+    else:
+        findings = _check_afresh(explainer, provenance.task, claimed)
+    versions = {"version": provenance.version, "libraries": provenance.libraries}
+    changed = list(differences(versions, {"version": ENGINE, "libraries": LIBRARIES}))
+    return Verification(
+        matches=not findings.differences,
+        tolerance=TOLERANCE,
+        differences=findings.differences[:_MAX_DIFFERENCES],
+        changed_versions=changed[:_MAX_DIFFERENCES],
+        checked=list(dict.fromkeys(findings.checked)),
+        not_checked=list(dict.fromkeys(findings.not_checked)),
+    )
+
+
+def _call(task: str, request: Json) -> Call:
+    call = parse(CALLS[task], request)
+    if len(call.records) != 1:
+        raise InvalidRequest("provenance.request must hold one record. Send a result as it was returned.")
+    return call
+
+
+def _run(explainer: Explainer, task: str, request: Json) -> Batch[Any, Any]:
+    call = _call(task, request)
+    options = parse(TASKS[task].options, call.model_dump(exclude=CALL_FIELDS))
+    return explainer.run(options, call.records)
+
+
+def _as_json(batch: Batch[Any, Any]) -> Json:
+    return _comparable(orjson.loads(to_json(batch[0])))
+
+
+def _comparable(result: Json) -> Json:
+    """Drop the versions and the per-call fields from a result, and from those within it, as a decision has."""
+    kept = {name: part for name, part in result.items() if name not in PER_CALL_FIELDS}
+    for name, part in kept.items():
+        if isinstance(part, dict) and name == "provenance":
+            kept[name] = {field: value for field, value in part.items() if field not in ("version", "libraries")}
+        elif isinstance(part, dict) and "provenance" in part:
+            kept[name] = _comparable(part)
+    return kept
+
+
+def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
+    if malformed := _malformed(task, claimed):
+        return Findings(malformed, not_checked=["Anything else, since this is not a whole result."])
+    claimed = _without_unread(_comparable(claimed), explainer.model.encoder.ignored)
+    request = claimed["provenance"]["request"]
+    original, faults = explainer.encode(_call(task, request).records)
+    if faults:
+        raise InvalidRecords(faults)
+    is_early = predates_policy(task, request)
+    if is_early:
+        explainer = Explainer.of(before_policy(explainer.model, original[0]))
+    batch = _run(explainer, task, as_made(task, request))
+    today = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
+    findings = Findings(
+        checked=["The model, the request, the output, and any outcome and cut-off."],
+        not_checked=["Wording, warnings, the work done, and fields that the result's version did not have."],
+    )
+    if isinstance(batch, Attributions):
+        AttributionCheck(findings, batch).run("", claimed, today)
+    elif task == "counterfactuals":
+        AdviceCheck(findings, explainer.model, original, today).run("", claimed)
+    elif task == "decisions":
+        findings.compare("", claimed, today, apart=["reasons", "needs_review", "attribution", "counterfactual"])
+        _check_attribution(findings, explainer, claimed["attribution"], today["attribution"])
+        if claimed["attribution"]["baseline"]:
+            ReasonCheck(findings, explainer.model.spec, claimed, today, is_early).run()
+        if claimed["counterfactual"] and today["counterfactual"]:
+            advice = AdviceCheck(findings, explainer.model, original, today["counterfactual"])
+            advice.run("counterfactual", claimed["counterfactual"])
+        else:
+            findings.expect("counterfactual", claimed["counterfactual"], today["counterfactual"])
+        if not is_early:
+            findings.differences += _removed(claimed, today, ["tier", "review"])
+    else:
+        findings.compare("", claimed, today)
+    return findings
+
+
+def _removed(claimed: Json, today: Json, names: list[str]) -> list[Difference]:
+    return [Difference(path=name, claimed=None, recomputed=today[name]) for name in names if name not in claimed]
+
+
+def _check_attribution(findings: Findings, explainer: Explainer, claimed: Json, today: Json) -> None:
+    """Check the attributions behind a decision, on the scale that its version chose for them."""
+    request = today["provenance"]["request"] | {"scale": claimed["output"]["scale"]}
+    fields = {name: value for name, value in request.items() if name != "records"}
+    batch = explainer.run(parse(AttributionOptions, fields), request["records"])
+    assert isinstance(batch, Attributions)
+    recomputed = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
+    AttributionCheck(findings, batch).run("attribution", claimed, recomputed)
+
+
+def _malformed(task: str, claimed: Json) -> list[Difference]:
+    """Name each required field that is absent, and each value of the wrong type."""
+    try:
+        TASKS[task].result.model_validate_json(to_json(claimed), strict=True, by_alias=True, by_name=False)
+    except ValidationError as error:
+        return [
+            Difference(
+                path="".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])[1:],
+                claimed=None if fault["type"] == "missing" else fault["input"],
+                recomputed=f"{fault['msg']}.",
+            )
+            for fault in error.errors()
+        ]
+    return []
+
+
+def _without_unread(part: Any, unread: list[str], holder: str = "") -> Any:
+    """Take the inputs that the output never reads out of requests. They were once features."""
+    if isinstance(part, list):
+        kept = [entry for entry in part if not (holder == "frozen" and entry in unread)]
+        return [_without_unread(entry, unread, holder) for entry in kept]
+    if isinstance(part, dict) and holder in ("records", "probe"):
+        return {name: value for name, value in part.items() if name not in unread}
+    if isinstance(part, dict):
+        return {name: _without_unread(value, unread, name) for name, value in part.items()}
+    return part
