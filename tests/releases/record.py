@@ -89,9 +89,19 @@ def calls():
     yield "demo", "attributions", APPLICANT, {"scale": "loss", "labels": [1], "grouped": True}
     yield "smooth", "attributions", RECORD, {"method": SAMPLING, "compare_baselines": ["approved"]}
     yield "smooth", "attributions", RECORD, {"method": {"name": "occlusion", "replacement": "conditional"}}
-    yield "dip", "attributions", RECORD, {"method": {"interactions": True}, "baseline": {"records": [RECORD | {"x1": 3}]}}
+    yield (
+        "dip",
+        "attributions",
+        RECORD,
+        {"method": {"interactions": True}, "baseline": {"records": [RECORD | {"x1": 3}]}},
+    )
     yield "unread", "attributions", RECORD | {"id": 7}, {"method": SAMPLING}
-    yield "unread", "attributions", RECORD | {"id": 7}, {"method": {"interactions": True}, "compare_baselines": ["median"]}
+    yield (
+        "unread",
+        "attributions",
+        RECORD | {"id": 7},
+        {"method": {"interactions": True}, "compare_baselines": ["median"]},
+    )
     yield "unread", "counterfactuals", RECORD | {"id": 7}, {"frozen": ["id"]}
 
 
@@ -115,7 +125,9 @@ def record_answers(server):
         assert (response := server.upload(name, **files)).is_success, response.text
     results = []
     for model, task, record, options in calls():
-        response = server.client.post(f"/v1/models/{model}/{task}", json={"records": [record], "retain": True} | options)
+        response = server.client.post(
+            f"/v1/models/{model}/{task}", json={"records": [record], "retain": True} | options
+        )
         assert response.is_success, response.text
         results += response.json()["results"]
     finished = []
@@ -142,7 +154,7 @@ def main(checkout):
             (folder / "answers.json").write_text(json.dumps(record_answers(server)))
         with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz"), "w:xz") as archive:
             for name in ("data", "answers.json"):
-                archive.add(folder / name, name, filter=lambda file: file.replace(uid=0, gid=0, uname="", gname=""))
+                archive.add(folder / name, name, filter=lambda file: file.replace(uname="", gname="", deep=False))
 
 
 if __name__ == "__main__":

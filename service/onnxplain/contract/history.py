@@ -4,13 +4,13 @@ from typing import Any
 
 # The fields that every release has given, by the field that holds them ("" for a result itself). A result of another
 # version may lack any other, so a new field is never listed here.
-_RESULT = "alt_text warnings provenance output"
+_RESULT = "id cached reference retained_id alt_text warnings provenance output"
 _ATTRIBUTION = f"{_RESULT} baseline attributions exact completeness_residual diagnostics interactions comparisons"
 _ADVICE = f"{_RESULT} status lower_bound target options closest"
 _OPTION = "changes cost output in_support holds_if_exceeded"
 _CUTOFF = "approve_if threshold margin"
 _ORIGINAL_FIELDS = {
-    "": f"{_ATTRIBUTION} {_ADVICE} decision outcome cutoff reasons needs_review attribution counterfactual",
+    "": f"{_ATTRIBUTION} {_ADVICE} decision outcome cutoff reasons needs_review attribution counterfactual row columns",
     "attribution": _ATTRIBUTION,
     "attributions": "feature label features value value_unit attribution unit std_error details "
     "change rank rank_change",
@@ -37,9 +37,9 @@ _ORIGINAL_FIELDS = {
 _FORMER_MEANINGS: dict[str, dict[str, Any]] = {"decisions": {"robust": False}}
 
 
-def is_original(holder: str, field: str) -> bool:
-    """Say whether every release has given this field."""
-    return field in _ORIGINAL_FIELDS.get(holder, "").split()
+def came_later(holder: str, field: str) -> bool:
+    """Say whether a field was added to a part of a result after the first release."""
+    return holder in _ORIGINAL_FIELDS and field not in _ORIGINAL_FIELDS[holder].split()
 
 
 def as_made(task: str, request: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def as_made(task: str, request: dict[str, Any]) -> dict[str, Any]:
 def predates_policy(task: str, request: dict[str, Any]) -> bool:
     """Say whether a resolved request for advice or a decision was made before specs had a policy.
 
-    Then a rule that the record broke was waived, default bounds were the background's whole range, and each adverse
+    Then a rule that the record broke was waived, no number was suspected of being a code, and each adverse
     player was a reason of its own, with no side.
     """
     return task in ("counterfactuals", "decisions") and "robust" not in request

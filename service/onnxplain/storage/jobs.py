@@ -24,6 +24,7 @@ from functools import cached_property
 from typing import Any, ClassVar, TypedDict
 
 from onnxplain.contract.base import Output
+from onnxplain.contract.history import as_made
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, State
 from onnxplain.contract.problems import ProblemDetails
@@ -125,7 +126,7 @@ class JobFolder(ABC):
 
     @cached_property
     def request(self) -> JobRequest:
-        return JobRequest.model_validate(self.manifest.request)
+        return JobRequest.model_validate(as_made(self.manifest.request["task"], self.manifest.request))
 
     @property
     def address(self) -> Address:

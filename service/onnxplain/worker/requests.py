@@ -10,8 +10,8 @@ from onnxplain.contract.base import parse
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
-from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
 from onnxplain.contract.verification import Claim
+from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
 from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
 from onnxplain.storage.models import ModelFiles

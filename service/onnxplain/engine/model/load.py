@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,8 +118,10 @@ def _build(upload: _Upload, *, batch: int | None) -> Model:
     sample = probes.add_missing_values(features, sample)
     sample = sample[np.isfinite(predict_or_nan(summary, sample))]
     head = _read_outputs(upload, engine, sample)
+    spec_for = partial(fill_spec, spec, upload.inputs, head=head, background=background)
     return Model(
-        spec=fill_spec(spec, upload.inputs, encoder, head, background),
+        spec=spec_for(encoder),
+        spec_for=spec_for,
         encoder=encoder,
         background=background,
         engine=engine,

@@ -42,6 +42,7 @@ def _weight(kept: Any) -> int:
 @dataclass(eq=False)
 class Model:
     spec: Spec  # with every default filled in
+    spec_for: Callable[[Encoder], Spec]  # fills the defaults in again, for another reading of the features
     encoder: Encoder
     background: Rows | None
     engine: SubgraphRunner

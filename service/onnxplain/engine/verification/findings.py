@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from onnxplain.contract.history import is_original
+from onnxplain.contract.history import came_later
 from onnxplain.contract.verification import Difference, Tolerance
 
 # A result, or a part of one, as parsed JSON.
@@ -84,7 +84,7 @@ class Findings:
             place = join(path, name)
             truth = recomputed.get(name)
             if name not in claimed:
-                if truth is not None and is_original(holder, name):
+                if truth is not None and not came_later(holder, name):
                     self.differ(place, None, truth)
             elif name == "records" or name not in recomputed:  # A feature may have any name, such as "label".
                 self.expect(place, claimed[name], truth)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from onnxplain.contract.spec import Cutoff, Group, Spec
 from onnxplain.engine.verification.findings import TOLERANCE, Findings, Json
+from onnxplain.engine.verification.former import plain_code
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,7 @@ class ReasonCheck:
 
     def _check_code(self, path: str, reason: Json, players: list[str]) -> None:
         if self.predates_policy:
-            part = self.spec.groups.get(players[0]) or self.spec.features.get(players[0])
-            self.findings.expect(f"{path}.code", reason["code"], (part and part.code) or players[0])
+            self.findings.expect(f"{path}.code", reason["code"], plain_code(self.spec, players[0]))
             self.findings.expect(f"{path}.side", reason.get("side"), None)
             return
         for given in self.today["reasons"]:

@@ -83,12 +83,13 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
         return Findings(malformed, not_checked=["Anything else, since this is not a whole result."])
     claimed = _without_unread(_comparable(claimed), explainer.model.encoder.ignored)
     request = claimed["provenance"]["request"]
-    original, faults = explainer.encode(_call(task, request).records)
-    if faults:
-        raise InvalidRecords(faults)
+    encoded = explainer.read(_call(task, request).records)
+    if encoded.faults:
+        raise InvalidRecords(encoded.faults)
+    original = encoded.context.beside(encoded.rows)
     is_early = predates_policy(task, request)
     if is_early:
-        explainer = Explainer.of(before_policy(explainer.model, original[0]))
+        explainer = Explainer.of(before_policy(explainer.model, original))
     batch = _run(explainer, task, as_made(task, request))
     today = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
     findings = Findings(

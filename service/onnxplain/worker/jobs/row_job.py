@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from polars.testing import assert_frame_equal
 from pydantic import JsonValue
 
 from onnxplain.contract.columns import ERROR, ROW
@@ -18,12 +17,12 @@ from onnxplain.engine.arrays import Ints
 from onnxplain.engine.pacing import seconds_per_row
 from onnxplain.engine.screening import refuse_if_all_fail
 from onnxplain.engine.table_run import JSON, TableResults, run_table
-from onnxplain.errors import Conflict
 from onnxplain.reports.slices import slice_rows, slices_of
 from onnxplain.reports.summary.figures import QUESTION, summarise
 from onnxplain.storage.jobs import VERSIONS
 from onnxplain.tables import Table
 from onnxplain.worker.jobs.context import StoredJob, as_parquet
+from onnxplain.worker.jobs.former_rows import former_lines
 
 _CHUNK_SECONDS = 1
 _MIN_TIMED_ROWS = 16
@@ -64,7 +63,7 @@ class RowJob(StoredJob):
             return self._stored(plan, part, rows)[JSON].to_list()
         results = self._compute(rows)
         if self.folder.manifest.versions != VERSIONS:
-            _check_unchanged(self._stored(plan, part, rows), results.frame())
+            return former_lines(self.folder.manifest, self._stored(plan, part, rows), results)
         return list(results.lines())
 
     def summary(self, by: str | None, label: str | None) -> Summary:
@@ -132,17 +131,3 @@ def _take(block: Table, start: int, rows: Ints) -> Table:
     """Return those of the file's sorted `rows` that lie in a block."""
     first, stop = rows.searchsorted([start, start + len(block)])
     return block.take(rows[first:stop] - start)
-
-
-def _check_unchanged(then: pl.DataFrame, now: pl.DataFrame) -> None:
-    numbers = [name for name, kind in then.schema.items() if kind.is_numeric() and name in now]
-    stored = pl.DataFrame([then[name] for name in numbers])
-    computed = pl.DataFrame([now[name] for name in numbers])
-    try:
-        assert_frame_equal(stored, computed, check_dtypes=False, abs_tol=1e-5)
-    except AssertionError:
-        raise Conflict(
-            "This version computes other numbers than the one that ran the job, so it cannot put them into words. "
-            "Read them as `csv` or `parquet`, or send the job again.",
-            code="version_changed",
-        ) from None
