@@ -52,7 +52,9 @@ def server(tmp_path_factory):
 @cache
 def explainer_of(model_id):
     files = ModelFiles.unpack(archived(f"data/models/{model_id}/files.zip"))
-    return Explainer(files.model, files.background, files.spec)
+    explainer = Explainer(files.model, files.background, files.spec)
+    explainer.info.id = model_id
+    return explainer
 
 
 def matches(claim, explainer=None):

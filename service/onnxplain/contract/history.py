@@ -2,15 +2,14 @@
 
 from typing import Any
 
-# The fields that every release has given, by the field that holds them ("" for a result itself). A result of another
-# version may lack any other, so a new field is never listed here.
-_RESULT = "id cached reference retained_id alt_text warnings provenance output"
+# The fields that every release has given, by the name of what holds them: a field, or a kind of result. A result of
+# another version may lack any other, so a new field is never listed here.
+_RESULT = "row columns id cached reference retained_id alt_text warnings provenance output"
 _ATTRIBUTION = f"{_RESULT} baseline attributions exact completeness_residual diagnostics interactions comparisons"
 _ADVICE = f"{_RESULT} status lower_bound target options closest"
 _OPTION = "changes cost output in_support holds_if_exceeded"
 _CUTOFF = "approve_if threshold margin"
 _ORIGINAL_FIELDS = {
-    "": f"{_ATTRIBUTION} {_ADVICE} decision outcome cutoff reasons needs_review attribution counterfactual row columns",
     "attribution": _ATTRIBUTION,
     "attributions": "feature label features value value_unit attribution unit std_error details "
     "change rank rank_change",
@@ -20,11 +19,13 @@ _ORIGINAL_FIELDS = {
     "comparisons": "baseline attributions exact completeness_residual largest_change largest_rank_change leaders_kept",
     "counterfactual": _ADVICE,
     "cutoff": _CUTOFF,
+    "decision": f"{_RESULT} outcome cutoff reasons needs_review baseline attribution counterfactual",
     "details": "numerical_error step probe noise outside_share",
     "diagnostics": "steps tolerance converged samples conditional_model neighbourhood fit_error fit_r2 outside_share",
     "interactions": "features value",
     "options": _OPTION,
     "output": "value scale unit",
+    "prediction": f"{_RESULT} decision cutoff",
     "probe": "change actual linear",
     "provenance": "task model_id model_hash method algorithm seed model_rows version libraries request",
     "reasons": "code text features attribution near_tie in_doubt protected",
@@ -35,6 +36,11 @@ _ORIGINAL_FIELDS = {
 
 # By task, what a request meant before an option existed, where that is not the option's default.
 _FORMER_MEANINGS: dict[str, dict[str, Any]] = {"decisions": {"robust": False}}
+
+
+def kind_of(task: str) -> str:
+    """Name what a task gives: "decisions" gives a "decision"."""
+    return task.removesuffix("s")
 
 
 def came_later(holder: str, field: str) -> bool:

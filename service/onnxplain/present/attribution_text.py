@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnxplain.contract.attributions import LEADING_PLAYERS, Attribution, BaselineInfo, PlayerAttribution
 from onnxplain.contract.decisions import ComparedWith
 from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
-from onnxplain.contract.spec import Spec
+from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import Language
 from onnxplain.present.values import feature_value
 
@@ -109,7 +109,9 @@ def is_complete(result: Attribution) -> bool:
 
 def player_value(player: PlayerAttribution, spec: Spec, words: Language) -> str:
     """A group has none."""
-    return "" if player.features else feature_value(player.value, spec.features[player.feature], words)
+    # A stored result may list an input that is no longer a feature.
+    feature = spec.features.get(player.feature, FeatureSpec(unit=player.value_unit))
+    return "" if player.features else feature_value(player.value, feature, words)
 
 
 def baseline_name(baseline: BaselineInfo | ComparedWith, words: Language) -> str:

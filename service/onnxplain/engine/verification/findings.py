@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from onnxplain.contract.history import came_later
+from onnxplain.contract.history import came_later, kind_of
 from onnxplain.contract.verification import Difference, Tolerance
 
 # A result, or a part of one, as parsed JSON.
@@ -53,8 +53,9 @@ def differences(
 
 @dataclass
 class Findings:
-    """What was found of a result of another version. `checked` and `not_checked` hold sentences, in order."""
+    """What was found of a result. `checked` and `not_checked` hold sentences, in order."""
 
+    task: str
     differences: list[Difference] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
@@ -79,7 +80,7 @@ class Findings:
             self.expect(path, claimed, recomputed)
 
     def _compare_fields(self, path: str, claimed: Json, recomputed: Json, apart: Collection[str]) -> None:
-        holder = path.rpartition(".")[2].partition("[")[0]
+        holder = path.rpartition(".")[2].partition("[")[0] or kind_of(self.task)
         for name in recomputed | claimed:
             place = join(path, name)
             truth = recomputed.get(name)

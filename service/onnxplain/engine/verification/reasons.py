@@ -120,4 +120,6 @@ class ReasonCheck:
             reasons = self.claimed["reasons"]
             is_unexplained = self.today["outcome"] != "approve" and not reasons
             needs_review = is_unexplained or any(reason["protected"] for reason in reasons)
+        elif "review" not in self.claimed:
+            self.findings.differ("review", None, self.today["review"])
         self.findings.expect("needs_review", self.claimed["needs_review"], needs_review)

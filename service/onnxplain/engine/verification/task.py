@@ -14,6 +14,7 @@ from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Difference, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
+from onnxplain.engine.arrays import Rows
 from onnxplain.engine.attribution.task import Attributions
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.task import Batch
@@ -35,7 +36,7 @@ def verify(explainer: Explainer, claim: Claim) -> Verification:
     claimed = claim.model_dump(exclude=_NOT_COMPUTED)
     if provenance.version == ENGINE:
         today = _as_json(_run(explainer, provenance.task, provenance.request))
-        findings = Findings(list(differences(_comparable(claimed), today)), checked=["Every field."])
+        findings = Findings(provenance.task, list(differences(_comparable(claimed), today)), checked=["Every field."])
     else:
         findings = _check_afresh(explainer, provenance.task, claimed)
     versions = {"version": provenance.version, "libraries": provenance.libraries}
@@ -80,19 +81,19 @@ def _comparable(result: Json) -> Json:
 
 def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     if malformed := _malformed(task, claimed):
-        return Findings(malformed, not_checked=["Anything else, since this is not a whole result."])
+        return Findings(task, malformed, not_checked=["Anything else, since this is not a whole result."])
     claimed = _without_unread(_comparable(claimed), explainer.model.encoder.ignored)
     request = claimed["provenance"]["request"]
     encoded = explainer.read(_call(task, request).records)
     if encoded.faults:
         raise InvalidRecords(encoded.faults)
     original = encoded.context.beside(encoded.rows)
-    is_early = predates_policy(task, request)
-    if is_early:
+    if predates_policy(task, request):
         explainer = Explainer.of(before_policy(explainer.model, original))
     batch = _run(explainer, task, as_made(task, request))
     today = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
     findings = Findings(
+        task,
         checked=["The model, the request, the output, and any outcome and cut-off."],
         not_checked=["Wording, warnings, the work done, and fields that the result's version did not have."],
     )
@@ -101,24 +102,25 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     elif task == "counterfactuals":
         AdviceCheck(findings, explainer.model, original, today).run("", claimed)
     elif task == "decisions":
-        findings.compare("", claimed, today, apart=["reasons", "needs_review", "attribution", "counterfactual"])
-        _check_attribution(findings, explainer, claimed["attribution"], today["attribution"])
-        if claimed["attribution"]["baseline"]:
-            ReasonCheck(findings, explainer.model.spec, claimed, today, is_early).run()
-        if claimed["counterfactual"] and today["counterfactual"]:
-            advice = AdviceCheck(findings, explainer.model, original, today["counterfactual"])
-            advice.run("counterfactual", claimed["counterfactual"])
-        else:
-            findings.expect("counterfactual", claimed["counterfactual"], today["counterfactual"])
-        if not is_early:
-            findings.differences += _removed(claimed, today, ["tier", "review"])
+        _check_decision(findings, explainer, original, claimed, today)
     else:
         findings.compare("", claimed, today)
+    if "tier" not in claimed:  # Any version that read a spec's tiers gave one.
+        findings.expect("tier", None, today.get("tier"))
     return findings
 
 
-def _removed(claimed: Json, today: Json, names: list[str]) -> list[Difference]:
-    return [Difference(path=name, claimed=None, recomputed=today[name]) for name in names if name not in claimed]
+def _check_decision(findings: Findings, explainer: Explainer, original: Rows, claimed: Json, today: Json) -> None:
+    findings.compare("", claimed, today, apart=["reasons", "needs_review", "attribution", "counterfactual"])
+    _check_attribution(findings, explainer, claimed["attribution"], today["attribution"])
+    if claimed["attribution"]["baseline"]:
+        is_early = predates_policy("decisions", claimed["provenance"]["request"])
+        ReasonCheck(findings, explainer.model.spec, claimed, today, is_early).run()
+    if claimed["counterfactual"] and today["counterfactual"]:
+        advice = AdviceCheck(findings, explainer.model, original, today["counterfactual"])
+        advice.run("counterfactual", claimed["counterfactual"])
+    else:
+        findings.expect("counterfactual", claimed["counterfactual"], today["counterfactual"])
 
 
 def _check_attribution(findings: Findings, explainer: Explainer, claimed: Json, today: Json) -> None:

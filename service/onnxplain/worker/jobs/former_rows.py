@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from onnxplain.contract.base import Locale, Text, in_locale
 from onnxplain.contract.columns import ERROR, OUTCOME, OUTPUT, REASON_CODE, REASON_TEXT, STATUS, reason_column
-from onnxplain.contract.history import came_later, predates_policy
+from onnxplain.contract.history import came_later, kind_of, predates_policy
 from onnxplain.contract.spec import Cutoff, Spec
 from onnxplain.contract.stored_jobs import Manifest
 from onnxplain.contract.tasks import TASKS
@@ -39,7 +39,7 @@ def former_lines(manifest: Manifest, stored: pl.DataFrame, results: TableResults
             for part, kind in ((row.get("counterfactual"), "counterfactuals"), (row, task)):
                 if part:
                     part["alt_text"] = alt_text(TASKS[kind].result.model_validate(part), spec, locale)
-            row = _without_later_fields(row)
+            row = _without_later_fields(row, kind_of(task))
         _stamp(row, manifest.versions)
         lines.append(orjson.dumps(row))
     return lines
@@ -159,7 +159,7 @@ def _reasons(row: Json, cells: Json, spec: Spec) -> list[Json]:
     return reasons
 
 
-def _without_later_fields(part: Any, holder: str = "") -> Any:
+def _without_later_fields(part: Any, holder: str) -> Any:
     if isinstance(part, list):
         return [_without_later_fields(entry, holder) for entry in part]
     if isinstance(part, dict):
