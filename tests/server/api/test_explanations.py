@@ -73,6 +73,8 @@ def test_every_kind_of_result_is_retained_and_verifies_and_a_reworded_one_does_n
         "tolerance": 0,
         "differences": [],
         "changed_versions": [],
+        "checked": ["Every field."],
+        "not_checked": [],
     }
     verdict = verify(demo_server, claim | {"alt_text": "Approved."})
     assert not verdict["matches"]

@@ -25,7 +25,7 @@ class AttributionCheck:
         players = _by_feature(today["attributions"])
         stated = _by_feature(claimed["attributions"])
         is_repeated = all(_is_same_value(stated.get(name), player) for name, player in players.items())
-        is_resampled = not (is_repeated or today["exact"]) or (self._has_unread and not today["exact"])
+        is_resampled = not today["exact"] and (self._has_unread or not is_repeated)
         apart = {"attributions", "baseline", "completeness_residual", "interactions", "comparisons"}
         if is_resampled:
             apart.add("diagnostics")
@@ -92,7 +92,8 @@ class AttributionCheck:
             return
         unseen = {frozenset(pair["features"]): pair["value"] for pair in today}
         for index, pair in enumerate(claimed):
-            is_unread = any(map(self._is_unread, pair["features"]))
+            others = [name for name in pair["features"] if name not in self.batch.players]
+            is_unread = bool(others) and all(map(self._is_unread, others))
             value = 0.0 if is_unread else unseen.pop(frozenset(pair["features"]), None)
             self.findings.expect(f"{path}[{index}].value", pair["value"], value)
         if unseen:

@@ -20,7 +20,7 @@ from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.task import Batch
 from onnxplain.engine.verification.advice import AdviceCheck
 from onnxplain.engine.verification.attributions import AttributionCheck
-from onnxplain.engine.verification.findings import TOLERANCE, Findings, Json, differences
+from onnxplain.engine.verification.findings import TOLERANCE, Findings, Json, differences, join
 from onnxplain.engine.verification.former import before_policy
 from onnxplain.engine.verification.reasons import ReasonCheck
 from onnxplain.errors import InvalidRecords, InvalidRequest, listing
@@ -82,7 +82,14 @@ def _comparable(result: Json) -> Json:
 def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     if malformed := _malformed(task, claimed):
         return Findings(task, malformed, not_checked=["Anything else, since this is not a whole result."])
-    claimed = _without_unread(_comparable(claimed), explainer.model.encoder.ignored)
+    unread = explainer.model.encoder.ignored
+    findings = Findings(
+        task,
+        checked=["The model, the request, the output, and any outcome and cut-off."],
+        not_checked=["Wording, warnings, the work done, and fields that the result's version did not have."],
+    )
+    _check_unread(findings, task, claimed, unread)
+    claimed = _without_unread(_comparable(claimed), unread)
     request = claimed["provenance"]["request"]
     encoded = explainer.read(_call(task, request).records)
     if encoded.faults:
@@ -91,12 +98,7 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     if predates_policy(task, request):
         explainer = Explainer.of(before_policy(explainer.model, original))
     batch = _run(explainer, task, as_made(task, request))
-    today = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
-    findings = Findings(
-        task,
-        checked=["The model, the request, the output, and any outcome and cut-off."],
-        not_checked=["Wording, warnings, the work done, and fields that the result's version did not have."],
-    )
+    today = _without_unread(_as_json(batch), unread)
     if isinstance(batch, Attributions):
         AttributionCheck(findings, batch).run("", claimed, today)
     elif task == "counterfactuals":
@@ -147,6 +149,17 @@ def _malformed(task: str, claimed: Json) -> list[Difference]:
             for fault in error.errors()
         ]
     return []
+
+
+def _check_unread(findings: Findings, task: str, claimed: Json, unread: list[str]) -> None:
+    """The value that an attribution shows for an unread input is the record's."""
+    record = _call(task, claimed["provenance"]["request"]).records[0]
+    path = "attribution" if task == "decisions" else ""
+    attribution = claimed["attribution"] if path else claimed
+    for index, player in enumerate(attribution["attributions"] if task in ("attributions", "decisions") else []):
+        if player["feature"] in unread:
+            place = join(path, f"attributions[{index}].value")
+            findings.expect(place, player.get("value"), record.get(player["feature"]))
 
 
 def _without_unread(part: Any, unread: list[str], holder: str = "") -> Any:
