@@ -1,8 +1,8 @@
 import pytest
 
-from onnxplain.contract.spec import FeatureSpec
+from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import language
-from onnxplain.present.values import feature_value, label_of
+from onnxplain.present.values import feature_value, label_of, policy_limits
 
 
 def worded(value, locale="en", exact=False, marks=(), **feature):
@@ -44,6 +44,21 @@ def test_a_quantity_has_sensible_digits_and_its_units_right_form(value, unit, lo
 def test_rounding_spares_a_checked_number_and_stops_short_of_a_mark():
     assert worded(0.123456, exact=True) == "0.123456"
     assert worded(210.9666667, marks=[211]) == "210.97"
+
+
+def test_a_value_is_not_rounded_onto_a_limit_of_the_policy():
+    spec = Spec(rules=["ltv2 <= 1.0", "age > 17"])
+    assert worded(1.0004, marks=policy_limits("ltv2", spec)) == "1.0004"
+
+
+def test_a_message_bends_to_its_fields():
+    def lowered(locale, unit):
+        before, after = (worded(value, locale, unit=unit) for value in (7, 3))
+        return language(locale).say("change.lower", label="X", before=before, after=after)
+
+    assert lowered("es", "%") == "reducir «X» del 7\xa0% al 3\xa0%"
+    assert lowered("es", "years") == "reducir «X» de 7 años a 3 años"
+    assert lowered("zh", "years") == "将X从 7 年降低到 3 年"
 
 
 def test_categories_and_special_values_go_by_their_labels():

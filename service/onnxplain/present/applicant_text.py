@@ -9,7 +9,7 @@ from onnxplain.contract.results import Quantity
 from onnxplain.contract.spec import Cutoff, FeatureSpec, Spec
 from onnxplain.present.language import Language
 from onnxplain.present.standing import Goal, goal_sentence, output_value, standing
-from onnxplain.present.values import feature_value, label_of, sensible
+from onnxplain.present.values import feature_value, label_of, policy_limits, sensible
 
 
 def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
@@ -97,27 +97,27 @@ def cautions(option: Option, words: Language) -> Iterator[str]:
 
 
 def instruction(change: Change, spec: Spec, words: Language) -> str:
-    feature = spec.features[change.feature]
     kind = "switch"
     if change.derived:
         kind = "derived"
-    elif numbers := _numbers(change, feature):
+    elif numbers := _numbers(change, spec.features[change.feature]):
         kind = "raise" if numbers[1] > numbers[0] else "lower"
-    text = _say_change(kind, change, feature, words)
+    text = _say_change(kind, change, spec, words)
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
 def short_change(change: Change, spec: Spec, words: Language) -> str:
-    return _say_change("short", change, spec.features[change.feature], words)
+    return _say_change("short", change, spec, words)
 
 
-def _say_change(kind: str, change: Change, feature: FeatureSpec, words: Language) -> str:
+def _say_change(kind: str, change: Change, spec: Spec, words: Language) -> str:
     """An advised value is written in full, since that very number was checked. Rounding never hides a change."""
+    feature = spec.features[change.feature]
     after = change.to
-    marks = []
+    marks = policy_limits(change.feature, spec)
     if numbers := _numbers(change, feature):
-        after = sensible(numbers[1], numbers[0]) if change.derived else numbers[1]
-        marks = [after]
+        after = sensible(numbers[1], numbers[0], *marks) if change.derived else numbers[1]
+        marks.append(after)
     return words.say(
         f"change.{kind}",
         label=label_of(change.feature, feature.label, words),

@@ -13,6 +13,7 @@ from babel import lists, numbers
 
 from onnxplain.contract.base import Locale
 from onnxplain.contract.locales import OWN_LOCALES, conventions, nearest
+from onnxplain.present.grammar import FITTERS
 
 # Enough to tell any two float64 values apart.
 _ALL_DIGITS = 17
@@ -33,6 +34,7 @@ class Language:
         self.locale = locale
         catalogue = nearest(locale, OWN_LOCALES) or "en"
         self.babel = conventions("en" if catalogue == "en" else locale)
+        self._fit = FITTERS.get(catalogue)
         self.messages: dict[str, Any] = {}
         for package in packages:
             sections = tomllib.loads((files(package) / "messages" / f"{catalogue}.toml").read_text("utf-8"))
@@ -40,7 +42,7 @@ class Language:
         # Python's digits with Babel's symbols: its own formatter would more than double an alt text's cost.
         symbols = {",": numbers.get_group_symbol(self.babel), ".": numbers.get_decimal_symbol(self.babel), "-": "−"}
         self._symbols = str.maketrans(symbols)
-        self._percent_sign = self.babel.percent_formats[None].suffix[0]  # Spanish puts a space before it.
+        self._percent_sign: str = self.babel.percent_formats[None].suffix[0]  # Spanish has a space in it.
 
     def say(self, key: str, /, **fields: Any) -> str:
         """Fill in a message. The field `count` picks its plural form."""
@@ -50,6 +52,8 @@ class Language:
             fields["count"] = self.exact(count)
             if isinstance(message, dict):
                 message = message.get(self.babel.plural_form(count), message["other"])
+        if self._fit:
+            message = self._fit(message, fields)
         text: str = message.format_map(fields)
         return text
 
