@@ -96,6 +96,10 @@ def _has_negative_codes(values: Floats, counts: Ints, min_repeats: float) -> boo
     if others[0] - negatives[-1] > step:
         return True
     # They go on evenly from the other values. Several are a scale, and one may be the end of a thinning tail.
-    last, next_up, second_up = counts[:3]
-    is_tail = next_up < second_up and last < next_up and last / next_up <= 2 * next_up / second_up
-    return size == 1 and negatives[0] == -1 and not is_tail
+    return size == 1 and negatives[0] == -1 and not _ends_a_tail(counts)
+
+
+def _ends_a_tail(counts: Ints) -> bool:
+    """Do the counts thin out toward the lowest value, which has half its neighbour's or less, allowing for chance?"""
+    half = counts[1] / 2
+    return bool(counts[1] < counts[2:_MIN_OTHERS].max() / 2 and counts[0] <= half + 3 * math.sqrt(half + 1))

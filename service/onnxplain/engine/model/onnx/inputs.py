@@ -70,9 +70,10 @@ def read_inputs(graph: Graph, output: str, spec: Spec, header: Sequence[str] | N
 def _is_put_to_use(name: str, spec: Spec) -> bool:
     """Does the spec need a column that the output does not, as a rule may?"""
     word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-    return (
+    knockouts = [knockout.when for knockout in spec.policy.knockouts]
+    return name not in spec.context and (
         name in spec.derived
-        or any(word.search(text) for text in [*spec.rules, *spec.derived.values()])
+        or any(word.search(text) for text in [*spec.rules, *knockouts, *spec.derived.values()])
         or any(name in group.features for group in spec.groups.values())
         or (name in spec.features and spec.features[name].action is not None)
     )

@@ -11,6 +11,8 @@ from onnxplain.contract.base import Value
 from onnxplain.contract.counterfactuals import CounterfactualOptions, Option, has_actions
 from onnxplain.contract.spec import FeatureSpec
 from onnxplain.engine.arrays import Floats
+from onnxplain.engine.decision.policy import knockout_truths
+from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import NotApplicable
@@ -23,6 +25,12 @@ _SLACK = 1e-6  # of a step, for decimals that binary numbers cannot hold
 def _applicability(context: AuditContext) -> Applicability:
     if not has_actions(context.model.info):
         return not_applicable("The spec has no actions.")
+    formulas = context.model.formulas
+    reads_context = any(
+        each.reads_context for each in [*formulas.rules, *formulas.knockouts, *formulas.derived.values()]
+    )
+    if reads_context and context.record_context is None:
+        return Applicability((), "Advice depends on the spec's context fields, which some of these rows lack.")
     try:
         context.options.counterfactuals.resolve(context.model.info)
     except NotApplicable as error:
@@ -34,12 +42,15 @@ def _measure(context: AuditContext, _: int, block: range) -> Measurement:
     model = context.model
     rows = context.rows[block]
     options = context.options.counterfactuals.resolve(model.info)
-    declined = np.flatnonzero(~_meets_target(model, options, rows))
+    fields = context.record_context or Context.missing(len(context.rows), len(model.spec.context))
+    fields = fields[np.array(block)]
+    originals = fields.beside(rows)
+    declined = np.flatnonzero(~_meets_target(model, options, rows) | _is_knocked_out(model, rows, originals))
     validity, coverage = np.full((2, len(rows)), np.nan)
     statuses = Counter[str]()
-    results = context.explainer.run_rows(options, rows[declined])
+    results = context.explainer.run_rows(options, rows[declined], fields[declined])
     for at, result in zip(declined, results, strict=True):
-        valid = [_is_valid(model, options, rows[at], option) for option in result.options]
+        valid = [_is_valid(model, options, originals[at], option) for option in result.options]
         validity[at] = np.mean(valid) if valid else np.nan
         coverage[at] = any(valid)
         statuses[result.status] += 1
@@ -52,7 +63,13 @@ def _meets_target(model: Model, options: CounterfactualOptions, rows: Floats) ->
     return options.target.approves(predict_or_nan(predict, rows))
 
 
-def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option: Option) -> bool:
+def _is_knocked_out(model: Model, rows: Floats, originals: Floats) -> Any:
+    return (knockout_truths(model, rows, originals) == 1).any(axis=1)
+
+
+def _is_valid(model: Model, options: CounterfactualOptions, fields: Floats, option: Option) -> bool:
+    """`fields` holds the record's features, and then its context."""
+    row = fields[: len(model.features)]
     record = model.features.record(row)
     specs = model.spec.features
     chosen = {change.feature: change.to for change in option.changes if change.feature not in model.spec.derived}
@@ -60,8 +77,8 @@ def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option:
         return False
     if not all(name in specs and _is_allowed(specs[name], record[name], value) for name, value in chosen.items()):
         return False
-    original = row[None]
-    changed = original.copy()
+    original = fields[None]
+    changed = row[None].copy()
     for name, value in chosen.items():
         at = model.features.position[name]
         changed[0, at] = model.features[at].codes[value] if isinstance(value, str) else value
@@ -70,7 +87,8 @@ def _is_valid(model: Model, options: CounterfactualOptions, row: Floats, option:
         if moved.intersection(formula.reads):  # the others stay as the record gave them
             changed[:, at] = formula(changed, original)
             moved.add(at)
-    breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(row))
+    breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(fields))
+    breaks = breaks or _is_knocked_out(model, changed, original)[0]
     return not breaks and not model.features.invalid(changed).any() and bool(_meets_target(model, options, changed)[0])
 
 
