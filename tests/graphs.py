@@ -130,7 +130,9 @@ def random_tree(random, width, depth, modes=("LEQ", "LT", "GT", "GTE", "EQ", "NE
 
 def onnxruntime_function(graph, column=-1):
     """The truth: a function from rows to one column of the untouched graph's last output."""
-    session = onnxruntime.InferenceSession(graph)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Threads would add the trees up in another order.
+    session = onnxruntime.InferenceSession(graph, options)
     dtype = np.float64 if session.get_inputs()[0].type == "tensor(double)" else np.float32
 
     def predict(rows):

@@ -22,7 +22,17 @@ PAGES = [
     *ROOT.glob("benchmarks/results/*"),
 ]
 # The others' commands need the reader's own files.
-RUNNABLE = ["../README", "api", "attributions", "counterfactuals", "decisions", "retention", "jobs", "security"]
+RUNNABLE = [
+    "../README",
+    "api",
+    "attributions",
+    "counterfactuals",
+    "decisions",
+    "offers",
+    "retention",
+    "jobs",
+    "security",
+]
 
 
 def blocks(name, language):

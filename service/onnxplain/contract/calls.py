@@ -11,6 +11,7 @@ from onnxplain.contract.base import Input, Output, Record
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.offers import OfferOptions
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
 
@@ -48,8 +49,12 @@ class CounterfactualRequest(CounterfactualOptions, Call): ...
 class DecisionRequest(DecisionOptions, Call): ...
 
 
+class OfferRequest(OfferOptions, Call): ...
+
+
 CALLS: dict[str, type[Call]] = {
-    call.task: call for call in (PredictionRequest, AttributionRequest, CounterfactualRequest, DecisionRequest)
+    call.task: call
+    for call in (PredictionRequest, AttributionRequest, CounterfactualRequest, DecisionRequest, OfferRequest)
 }
 
 

@@ -11,6 +11,9 @@ COST = "cost"
 ATTRIBUTION = "attribution"  # the prefix of a column for each player
 REASON_CODE = "code"
 REASON_TEXT = "text"
+OFFER_WITH = "with"
+OFFER_VALUE = "value"
+OFFER_HOLDS_BELOW = "holds_below"
 
 
 def attribution_column(player: str) -> str:
@@ -20,3 +23,8 @@ def attribution_column(player: str) -> str:
 def reason_column(rank: int, part: str) -> str:
     """Name one part of a reason. The strongest reason has rank 1."""
     return f"reason.{rank}.{part}"
+
+
+def offer_column(place: int, part: str) -> str:
+    """Name one part of an offer. The first combination has place 1."""
+    return f"offer.{place}.{part}"

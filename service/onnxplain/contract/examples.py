@@ -1,5 +1,7 @@
 """What the API's documents and the console show as an example."""
 
+from typing import Any
+
 # An applicant whom the demo declines.
 DEMO_APPLICANT = {
     "income": 42000,
@@ -13,3 +15,6 @@ DEMO_APPLICANT = {
     "housing": "rent",
     "guarantor": "no",
 }
+
+# What a task needs beside the records, for the demo.
+DEMO_OPTIONS: dict[str, dict[str, Any]] = {"offers": {"maximise": "loan_amount", "over": {"guarantor": ["no", "yes"]}}}

@@ -56,6 +56,15 @@ class Recourse(Output):
     cost: Distribution | None = Field(description="Of the cheapest option, among the rows that have one.")
 
 
+class OfferFigures(Output):
+    """One combination of `over`."""
+
+    with_: str | None = Field(alias="with", description="As in the flat table. Null without `over`.")
+    offered: Share = Field(description="The rows that have an offer.")
+    holds_below: Share = Field(description="Those of them for which every smaller value is approved too.")
+    value: Distribution | None = Field(description="Among the rows that have an offer.")
+
+
 class Figures(Output):
     """A part is null where the task does not give it."""
 
@@ -66,6 +75,7 @@ class Figures(Output):
     tiers: dict[str, Share] | None = Field(None, description="The approvals in each, as a share of `rows`.")
     reasons: list[ReasonCount] | None = Field(None, description="The commonest first.")
     recourse: Recourse | None = None
+    offers: list[OfferFigures] | None = None
 
 
 class Slice(Figures):

@@ -7,6 +7,7 @@ from onnxplain.contract.audit import AuditOptions, AuditReport
 from onnxplain.contract.counterfactuals import Counterfactual, CounterfactualOptions
 from onnxplain.contract.decisions import Decision, DecisionOptions
 from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
+from onnxplain.contract.offers import OfferOptions, OfferSet
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import Prediction, PredictionOptions
 from onnxplain.contract.reports import ReportOptions, ReportResult
@@ -31,6 +32,7 @@ TASKS: dict[str, Task[Options, Result]] = _by_name(
     Task(AttributionOptions, Attribution),
     Task(CounterfactualOptions, Counterfactual),
     Task(DecisionOptions, Decision),
+    Task(OfferOptions, OfferSet),
 )
 
 # These give one result for a whole file, in a job. reports/catalogue.py lists the code of each.

@@ -10,10 +10,11 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
-from onnxplain.contract.base import Label, Locale, Scale, parse
+from onnxplain.contract.base import Label, Locale, Scale, Value, parse
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.methods import Method, Shapley
+from onnxplain.contract.offers import OfferOptions
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.spec import Cutoff, Spec
@@ -28,6 +29,7 @@ from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.features.encoder import Encoded, Encoder
 from onnxplain.engine.model.load import load_model
 from onnxplain.engine.model.model import Model
+from onnxplain.engine.offers.task import Offers, find_offers
 from onnxplain.engine.prediction import Predictions, predict
 from onnxplain.engine.task import Batch
 from onnxplain.errors import Fault, InvalidRecords, InvalidRequest
@@ -45,6 +47,7 @@ _TASKS: dict[str, Callable[[Model, Any, Rows, Context], Batch[Any, Any]]] = {
     AttributionOptions.task: attribute,
     CounterfactualOptions.task: find_counterfactuals,
     DecisionOptions.task: decide,
+    OfferOptions.task: find_offers,
 }
 
 
@@ -387,6 +390,61 @@ class Explainer:
         }
         options = self._parse(DecisionOptions, keywords, unknown)
         return cast(Decisions, self.run(options, records, decimal_mark))
+
+    def offers(
+        self,
+        records: Records,
+        *,
+        maximise: str,
+        over: Mapping[str, Sequence[Value] | ArrayLike] | None = None,
+        locale: Locale = "en",
+        decimal_mark: DecimalMark | None = None,
+        **unknown: Never,
+    ) -> Offers:
+        """Find the largest value of one feature that would be approved, for declined and approved records alike.
+
+        It is the largest multiple of the feature's step, between its `min` and `max`, that meets the threshold,
+        makes no knock-out true and breaks no rule.
+
+        Parameters
+        ----------
+        records : record, list of records, table, or array of shape (n_records, n_features)
+            A table is a data frame, or a file's path or bytes.
+        maximise : str
+            A feature whose action has a step, such as the loan's amount.
+        over : dict of lists, optional
+            Values to try, by feature or context field, such as {"term": [36, 60]}. Each combination gets an offer.
+        locale : {"en", "zh", "es"}
+            The language of labels, units and alt text.
+        decimal_mark : {".", ","}, optional
+            Needed only where a file's numbers, such as 1.234, can be read both ways.
+
+        Returns
+        -------
+        Offers
+            A sequence of one result for each record. `values`, `offer_outputs`, `tiers`, `holds_below` and
+            `needs_review` have shape (n_records, n_combinations), in the order of `combinations`. A value is NaN
+            where there is no offer. `outputs` has shape (n_records,), for the records as they were sent.
+
+        References
+        ----------
+        docs/offers.md gives the search and its limits.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> explainer = Explainer(*demo.build())
+        >>> batch = explainer.offers(demo.APPLICANT, maximise="loan_amount", over={"guarantor": ["no", "yes"]})
+        >>> batch.values.shape
+        (1, 2)
+        """
+        keywords = {
+            "maximise": maximise,
+            "over": {} if over is None else over,
+            "locale": locale,
+        }
+        options = self._parse(OfferOptions, keywords, unknown)
+        return cast(Offers, self.run(options, records, decimal_mark))
 
     def run(self, options: Options, records: Records, decimal_mark: DecimalMark | None = None) -> Batch[Any, Any]:
         """Do the task that `options` belongs to."""

@@ -7,18 +7,21 @@ from onnxplain.contract.attributions import Attribution
 from onnxplain.contract.base import Locale
 from onnxplain.contract.counterfactuals import Counterfactual
 from onnxplain.contract.decisions import Decision
+from onnxplain.contract.offers import OfferSet
 from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.results import Result
 from onnxplain.contract.spec import Spec
 from onnxplain.present.applicant_text import counterfactual_sentences, decision_sentences, prediction_sentences
 from onnxplain.present.attribution_text import attribution_sentences
 from onnxplain.present.language import Language, language
+from onnxplain.present.offer_text import offer_sentences
 
 _SENTENCES: dict[type[Result], Callable[[Any, Spec, Language], Iterator[str]]] = {
     Prediction: prediction_sentences,
     Attribution: attribution_sentences,
     Counterfactual: counterfactual_sentences,
     Decision: decision_sentences,
+    OfferSet: offer_sentences,
 }
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from onnx import NodeProto, TensorProto, helper
 
 from onnxplain import demo
+from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.messages import Done, WarmUp
 from onnxplain.contract.tasks import TASKS
 from onnxplain.engine.explainer import Explainer
@@ -28,8 +29,8 @@ def warm_up(models: WarmModels, message: WarmUp) -> Done:
 
 def for_requests() -> None:
     loans = Explainer(*demo.build())
-    for task in TASKS.values():
-        list(loans.run(task.options(), [demo.APPLICANT]))
+    for name, task in TASKS.items():
+        list(loans.run(task.options(**DEMO_OPTIONS.get(name, {})), [demo.APPLICANT]))
     loans.attribute([demo.APPLICANT] * 32)  # Blocks of records have a kernel of their own.
     for explainer, record in ((loans, demo.APPLICANT), (_staircase(), _RECORD)):
         for method in (_SAMPLING, {"interactions": True}):

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.demo import APPLICANT
 from tests.server.api.samples import RECORD, call, linear, problem, result
@@ -66,7 +67,7 @@ def test_a_retained_decision_whose_reasons_were_altered_in_the_store_fails(demo_
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_kind_of_result_is_retained_and_verifies_and_a_reworded_one_does_not(demo_server, task):
-    claim = result(demo_server, "demo", task, APPLICANT, locale="zh", retain=True)
+    claim = result(demo_server, "demo", task, APPLICANT, locale="zh", retain=True, **DEMO_OPTIONS.get(task, {}))
     assert demo_server.client.get(f"/v1/explanations/{claim['retained_id']}").json() == claim
     assert verify(demo_server, claim) | {"tolerance": 0} == {
         "matches": True,

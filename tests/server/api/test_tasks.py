@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onnxplain import Explainer, demo
+from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from tests.server.api.samples import RECORD, attributions, call, linear, problem, result, spinning
@@ -27,11 +28,13 @@ def applicants(count, savings):
 def test_each_task_gives_over_http_what_it_gives_in_python(server):
     explainer, records = Explainer(*demo.build()), applicants(7, 100)
     for name, task in TASKS.items():
+        options = DEMO_OPTIONS.get(name, {})
         expected = [
-            one.model_dump(mode="json", exclude=PER_CALL_FIELDS) for one in explainer.run(task.options(), records)
+            one.model_dump(mode="json", exclude=PER_CALL_FIELDS)
+            for one in explainer.run(task.options(**options), records)
         ]
         for cached in (False, True):
-            results = call(server, "demo", name, *records).json()["results"]
+            results = call(server, "demo", name, *records, **options).json()["results"]
             assert [one["cached"] for one in results] == [cached] * 7
             assert [{name: one[name] for name in one.keys() - PER_CALL_FIELDS} for one in results] == expected
 

@@ -46,12 +46,16 @@ class Verdicts:
         return cast(Bools, np.any(list(self.review.values()), axis=0))
 
 
-def judge(model: Model, rows: Rows, context: Context, outputs: Floats) -> Verdicts:
-    """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused."""
+def judge(model: Model, rows: Rows, context: Context, outputs: Floats, original: Rows | None = None) -> Verdicts:
+    """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused.
+
+    `original` holds the records as they were sent, with their context, where these are changed ones.
+    """
     spec = model.spec
     assert spec.decision
     refuse_blank(model, rows, context)
-    truths = knockout_truths(model, rows, context.beside(rows))
+    records = context.beside(rows)
+    truths = knockout_truths(model, records, records if original is None else original)
     knocked_out = truths == 1
     undecided = np.isnan(truths)
     is_clear = ~knocked_out.any(axis=1)

@@ -66,6 +66,7 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
     unit = units.pop() if len(units) == 1 else say("chart.own_units")
     spread = ["mean", "interval", "median", "middle_half", "middle_90"], say("key.spread")
     share = ["share", "interval", "count"], say("key.errors")
+    offers, offered = _offer_measures(words)
     kinds = [
         (reasons, say("chart.of_declined"), share),
         (features, unit, spread),
@@ -73,6 +74,8 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
         (outcomes, say("chart.of_rows"), share),
         (recourse, say("chart.of_needing"), share),
         (cost, say("chart.cost"), spread),
+        (offers, say("offer.axis"), spread),
+        (offered, say("chart.of_rows"), share),
         (output, summary.unit or "", spread),
     ]
     slices: list[tuple[str, Figures]] = [(part.name, part) for part in summary.slices]
@@ -80,6 +83,18 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
         chart = _sliced(measure.__name__, measure, summary, slices, summary.by, axis, columns, words, top)
         rule = 0 if measure is features else None
         yield measure.__name__, replace(chart, key=words.sentences([key, chart.key]), rule=rule)
+
+
+def _offer_measures(words: Language) -> tuple[Callable[[Figures], Rows], Callable[[Figures], Rows]]:
+    def offers(part: Figures) -> Rows:
+        found = [(each.with_ or "", each.value) for each in part.offers or []]
+        return {name: _spread(name or words.say("column.value"), value, words) for name, value in found if value}
+
+    def offered(part: Figures) -> Rows:
+        found = [(each.with_ or "", each.offered) for each in part.offers or []]
+        return {name: _share(name or words.say("title.offered"), share, words) for name, share in found}
+
+    return offers, offered
 
 
 def _importance(report: ImportanceReport, words: Language, top: int | None) -> Iterator[tuple[str, Chart]]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnxplain.contract.attributions import Attribution, PlayerAttribution
 from onnxplain.contract.counterfactuals import Counterfactual
 from onnxplain.contract.decisions import Decision
+from onnxplain.contract.offers import OfferSet
 from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.results import Quantity, Result
 from onnxplain.contract.spec import Cutoff, Spec
@@ -21,6 +22,7 @@ from onnxplain.present.attribution_text import (
     player_value,
 )
 from onnxplain.present.charts.chart import Chart, Row
+from onnxplain.present.charts.offers import offers_chart
 from onnxplain.present.language import Language
 from onnxplain.present.standing import condition, output_value
 from onnxplain.present.values import label_of
@@ -39,6 +41,8 @@ def result_charts(result: Result | None, spec: Spec, words: Language, top: int |
             return {"attribution": _attribution(result, spec, words, top)}
         case Counterfactual():
             return {"counterfactual": _counterfactual(result, spec, words)}
+        case OfferSet():
+            return {"offers": offers_chart(result, spec, words)}
         case Prediction():
             return {"prediction": _standing(result, "prediction", result.cutoff, spec, words)}
     return {}

@@ -10,6 +10,9 @@ import polars as pl
 from onnxplain.contract.columns import (
     COST,
     DECISION,
+    OFFER_HOLDS_BELOW,
+    OFFER_VALUE,
+    OFFER_WITH,
     OUTCOME,
     OUTPUT,
     REASON_CODE,
@@ -17,9 +20,19 @@ from onnxplain.contract.columns import (
     STATUS,
     TIER,
     attribution_column,
+    offer_column,
     reason_column,
 )
-from onnxplain.contract.summaries import Distribution, FeatureSummary, Figures, Quantiles, ReasonCount, Recourse, Share
+from onnxplain.contract.summaries import (
+    Distribution,
+    FeatureSummary,
+    Figures,
+    OfferFigures,
+    Quantiles,
+    ReasonCount,
+    Recourse,
+    Share,
+)
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.reports.statistics import mean_interval, share_interval
 
@@ -56,6 +69,7 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
     if STATUS in names:
         for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
+    _add_offers(results, figures, parts)
     return figures
 
 
@@ -130,6 +144,24 @@ def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
         ReasonCount(code=code, text=text, first=first, **dict(_share(count, declined.height)))
         for code, text, count, first in counts.sort("count", "text", descending=[True, False]).iter_rows()
     ]
+
+
+def _add_offers(results: pl.LazyFrame, figures: Sequence[Figures], parts: Sequence[Ints]) -> None:
+    names = results.collect_schema()
+    for place in range(1, len(names)):
+        columns = [offer_column(place, part) for part in (OFFER_WITH, OFFER_VALUE, OFFER_HOLDS_BELOW)]
+        if columns[0] not in names:
+            return
+        for part, frame in _split(results, figures, parts, *columns):
+            combination, value, holds_below = frame.get_columns()
+            values = _known(value)
+            offer = OfferFigures(
+                with_=combination.first(),
+                offered=_share(len(values), part.rows),
+                holds_below=_share(int(holds_below.sum()), len(values)),
+                value=_distribution(values),
+            )
+            part.offers = [*(part.offers or []), offer]
 
 
 def _recourse(frame: pl.DataFrame) -> Recourse:

@@ -10,12 +10,14 @@ from onnxplain.contract.calls import (
     Call,
     CounterfactualRequest,
     DecisionRequest,
+    OfferRequest,
     PredictionRequest,
     Results,
 )
 from onnxplain.contract.counterfactuals import Counterfactual
 from onnxplain.contract.decisions import Decision
-from onnxplain.contract.examples import DEMO_APPLICANT
+from onnxplain.contract.examples import DEMO_APPLICANT, DEMO_OPTIONS
+from onnxplain.contract.offers import OfferSet
 from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.raw_json import results_object
 from onnxplain.server.api.direct import DirectRoute
@@ -26,6 +28,7 @@ from onnxplain.server.state import Service
 
 router = APIRouter(tags=["Explaining"], route_class=DirectRoute)
 _BODY = Body(openapi_examples=example({"records": [DEMO_APPLICANT]}))
+_OFFERS_BODY = Body(openapi_examples=example({"records": [DEMO_APPLICANT], **DEMO_OPTIONS["offers"]}))
 
 
 @router.post("/v1/models/{model}/predictions", response_model=Results[Prediction])
@@ -57,6 +60,14 @@ async def decisions(
     service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[DecisionRequest, _BODY]
 ) -> Response:
     """The outcome and, for a decline, its principal reasons and the ways forward."""
+    return await _answer(service, principal, model, call)
+
+
+@router.post("/v1/models/{model}/offers", response_model=Results[OfferSet])
+async def offers(
+    service: Serving, principal: CanExplain, model: ModelPath, call: Annotated[OfferRequest, _OFFERS_BODY]
+) -> Response:
+    """The largest value of one feature, such as a loan's amount, that would be approved."""
     return await _answer(service, principal, model, call)
 
 

@@ -1,0 +1,1 @@
+"""Offers: the largest value of one feature that would be approved."""
