@@ -14,8 +14,6 @@ from onnxplain.contract.results import Quantity, Result
 from onnxplain.contract.spec import Cutoff
 from onnxplain.errors import InvalidRequest, NotApplicable
 
-MAX_REASONS = 4
-
 Side = Literal["high", "low", "missing", "special", "category"]
 
 
@@ -49,14 +47,16 @@ def _strictness(cutoff: Cutoff) -> tuple[float, bool]:
 class Reason(Output):
     kind: Literal["knockout", "model"] = "model"
     side: Side | None = Field(None, description="What is adverse about the value. Null for a knock-out.")
-    code: str = Field(description="The spec's code, or else the name of the group or feature.")
+    code: str = Field(description="The spec's code, or else the name of the group or feature, perhaps with its side.")
     text: str = Field(description="For the applicant.")
     features: list[str]
     attribution: float | None = Field(
         description="Its push toward decline, in the unit of the result's `attribution`. Null for a knock-out."
     )
     near_tie: bool = Field(description="Its place is close: it is within 5% of a neighbour, or `in_doubt`.")
-    in_doubt: bool = Field(description="An estimate's error could change its place, or make it not adverse.")
+    in_doubt: bool = Field(
+        description="Another sample of baseline rows, or an estimate's error, could change its place or sign."
+    )
     protected: bool
 
 
@@ -71,7 +71,7 @@ class Decision(Result):
     tier: str | None = Field(None, description="An approval's, where the policy has tiers.")
     output: Quantity
     cutoff: Cutoff
-    reasons: list[Reason] = Field(description="Strongest first.")
+    reasons: list[Reason] = Field(description="Knock-outs, and then the strongest first.")
     needs_review: bool = Field(description="A person should look at this before it is sent.")
     review: list[str] = Field([], description="The codes that say why `needs_review` is set.")
     baseline: ComparedWith

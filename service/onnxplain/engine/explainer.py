@@ -24,6 +24,7 @@ from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.background.baselines import sound_baseline_rows
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
 from onnxplain.engine.decision.task import Decisions, decide
+from onnxplain.engine.decision.wording import unworded_sides
 from onnxplain.engine.model.features.columns import settled
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.features.encoder import Encoded, Encoder
@@ -96,6 +97,7 @@ class Explainer:
         background_table = python_inputs.as_background(background, file, weights, parsed)
         check_table = None if check is None else python_inputs.as_named_table(check, "check file")
         self.model = load_model(file, weights, parsed, background_table, check_table)
+        self.model.info.warnings += unworded_sides(self.model)
         self.info = self.model.info
 
     @classmethod

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnxplain.contract.base import parse
 from onnxplain.contract.spec import Spec
+from onnxplain.engine.decision.wording import unworded_sides
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.evidence import Vetting
 from onnxplain.engine.model.load import load_model
@@ -35,6 +36,8 @@ class WarmModels:
     def add(self, files: ModelFiles, vetting: Vetting) -> Explainer:
         """Load a model that may not be stored yet, and hold it against its check file."""
         explainer = self._load(files, None if vetting == "skip" else files.check, vetting)
+        if vetting != "skip":
+            explainer.info.warnings += unworded_sides(explainer.model)
         self._loaded.setdefault(explainer.info.id, explainer)
         return explainer
 

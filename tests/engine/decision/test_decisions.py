@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from onnxplain import Explainer, demo
-from onnxplain.engine.decision.ranking import rank_reasons
+from onnxplain.engine.decision.ranking import closeness
 from onnxplain.errors import Conflict, InvalidRequest, NotApplicable
 from tests import graphs
 from tests.server.api.samples import call, problem, result
@@ -94,12 +94,13 @@ def test_reasons_are_adverse_strongest_first_and_never_padded(approve_if, sign):
 
 
 def test_a_group_is_one_reason_and_a_protected_member_needs_review():
-    groups = {"pair": {"features": ["x1", "x2"], "code": "G", "reason": "Both"}}
+    groups = {"pair": {"features": ["x1", "x2"], "reasons": {"high": {"code": "G", "text": "Both"}}}}
     explainer = scorecard([-1] * 3, groups=groups, features={"x2": {"protected": True}})
     decision = decide(explainer, [2, 2, 3])
     assert (pushes(decision), decision.needs_review) == ([("G", 4), ("x3", 3)], True)
     assert (decision.reasons[0].features, decision.reasons[0].protected) == (["x1", "x2"], True)
-    assert not decide(explainer, [2, -3, 3]).needs_review
+    assert "protected_reason" in decision.review
+    assert "protected_reason" not in decide(explainer, [2, -3, 3]).review
 
 
 def test_a_near_tie_is_flagged_even_with_a_reason_that_was_left_out():
@@ -109,8 +110,11 @@ def test_a_near_tie_is_flagged_even_with_a_reason_that_was_left_out():
 
 
 def test_an_error_puts_a_place_or_a_sign_in_doubt():
-    ranking = rank_reasons(np.array([[9, 6, 5, 0.1, -4]]), np.array([[0.1, 0.3, 0.3, 0.1, 0.1]]), np.zeros(1))
-    assert ranking.in_doubt.tolist() == ranking.near_tie.tolist() == [[False, True, True, True]]
+    values = np.tile([9, 6, 5, 0.1, -4], (4, 1))
+    errors = np.tile([0.1, 0.4, 0.4, 0.1, 0.1], (4, 1))
+    for estimate_errors, baseline_errors in [(errors, 0 * errors), (0 * errors, errors)]:
+        close = closeness(np.arange(4), values, estimate_errors, baseline_errors)
+        assert close.in_doubt.tolist() == close.near_tie.tolist() == [False, True, True, True]
 
 
 def test_an_estimated_reason_carries_its_doubt():
@@ -121,15 +125,6 @@ def test_an_estimated_reason_carries_its_doubt():
     decision = explainer.decide(np.ones((1, 20)), baseline=baseline)[0]
     assert not decision.attribution.exact
     assert [reason.in_doubt for reason in decision.reasons] == [True] * 4
-
-
-def test_a_reason_without_words_shows_no_column_name():
-    features = {"x1": {"label": "Debt"}, "x2": {"label": "Rent"}, "x3": {"label": "Fees"}}
-    explainer = scorecard([-1] * 4, features=features, groups={"costs": {"features": ["x2", "x3"]}})
-    decision = decide(explainer, [5, 2, 2, 1])
-    assert [reason.text for reason in decision.reasons][:2] == ["Debt", "Rent and Fees"]
-    assert "x4" not in decision.alt_text
-    assert [notice.feature for notice in decision.warnings if notice.code == "reason_not_worded"] == ["x4"]
 
 
 def test_what_is_adverse_among_three_classes_follows_the_probability():

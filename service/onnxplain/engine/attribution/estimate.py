@@ -31,6 +31,8 @@ class Estimate:
     exact: Bools
     algorithms: Sequence[str]
     model_rows: Ints
+    # (records, players): standard errors from the baseline's being a sample, where the method saw each row's part.
+    baseline_errors: Floats | None = None
     details: Mapping[str, Floats] = field(default_factory=dict)  # (records, players), by PlayerDetails' or Probe's name
     diagnostics: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by Diagnostics' name
     flags: Sequence[Flag] = ()

@@ -1,5 +1,7 @@
 """Run a request's method from one baseline."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -65,14 +67,19 @@ def attribute_from_baseline(
 def _run_on_scale(
     model: Model, options: AttributionOptions, rows: Rows, baseline: Baseline | None, scale: Scale
 ) -> _Run:
-    """Use the game that the model keeps, and with it whatever earlier requests worked out."""
+    with kept_game(model, options, baseline, scale) as game:
+        return _run(game, options, rows, scale)
+
+
+@contextmanager
+def kept_game(model: Model, options: AttributionOptions, baseline: Baseline | None, scale: Scale) -> Iterator[Game]:
+    """Lend the game that the model keeps, and with it whatever earlier requests worked out."""
     key = (scale, options.class_, baseline, options.grouped)
     game = model.cached(_game_on_scale, *key)
     kept_before = len(game.kept)
-    run = _run(game, options, rows, scale)
+    yield game
     if len(game.kept) > kept_before:
         model.update_size(_game_on_scale, *key)
-    return run
 
 
 def _run_on_losses(model: Model, options: AttributionOptions, rows: Rows, baseline: Baseline | None) -> _Run:

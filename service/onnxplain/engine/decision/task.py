@@ -1,5 +1,6 @@
 """Decisions for a batch of records, as arrays, as a flat table and as results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from onnxplain.contract.attributions import AttributionOptions
-from onnxplain.contract.base import Locale, Scale
+from onnxplain.contract.base import Scale, Value, in_locale
 from onnxplain.contract.columns import ATTRIBUTION, OUTCOME, OUTPUT, REASON_CODE, REASON_TEXT, reason_column
 from onnxplain.contract.counterfactuals import AdviceOptions, CounterfactualOptions, has_actions
 from onnxplain.contract.decisions import ComparedWith, Decision, DecisionOptions, Reason
@@ -18,8 +18,10 @@ from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
-from onnxplain.engine.decision.ranking import Ranking, rank_reasons
-from onnxplain.engine.decision.wording import Wording, word_reason
+from onnxplain.engine.decision.policy import Verdicts, judge
+from onnxplain.engine.decision.pushes import Pushes, reason_options
+from onnxplain.engine.decision.reasons import NO_REASON, Ground, Reasons, choose_reasons
+from onnxplain.engine.decision.wording import plain_sentence, unworded_notice
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch, merge_codes
@@ -27,41 +29,58 @@ from onnxplain.errors import Conflict, Fault
 
 # Room for another runtime's float32 sums, and for a score stored to four decimals. Relative, above 1.
 _SCORE_TOLERANCE = 1e-4
-# A push under this share of the numbers that it was worked out from is float32 rounding, and no reason.
-_ROUNDING = 1e-6
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Decisions(Batch[DecisionOptions, Decision]):
     """`outputs`, `approved` and `needs_review` have an entry for each record, and `attributions` a result for each.
 
-    `counterfactuals` holds the declined records alone, in order, or is None where no advice is given.
+    `counterfactuals` holds the records that were not approved, in order, or is None where no advice is given.
     """
 
     cutoff: Cutoff
     scale: Scale
     outputs: Floats
-    approved: Bools
-    needs_review: Bools
+    verdicts: Verdicts
     attributions: Attributions
     counterfactuals: Counterfactuals | None
-    wordings: list[Wording]  # for each player
-    ranking: Ranking
+    choice: Reasons
+
+    @property
+    def approved(self) -> Bools:
+        return self.verdicts.approved
+
+    @cached_property
+    def needs_review(self) -> Bools:
+        return np.asarray(np.any(list(self._review.values()), axis=0))
+
+    @cached_property
+    def _review(self) -> dict[str, Bools]:
+        """The records that each review code is raised for."""
+        return self.verdicts.review | {
+            "protected_reason": self.choice.is_protected,
+            "reason_not_worded": self.choice.is_unworded.any(axis=1),
+            "no_reason": ~self.approved & (self.choice.chosen[:, 0] == NO_REASON),
+        }
 
     @cached_property
     def _among_declined(self) -> Ints:
         return np.cumsum(~self.approved) - 1
 
     def reasons(self, index: int) -> list[Reason]:
-        ranking = self.ranking
+        choice = self.choice
         reasons = []
-        for place in np.flatnonzero(ranking.given[index]).tolist():
-            wording = self.wordings[ranking.players[index, place]]
+        for place, ground in enumerate(choice.grounds_of(index)):
             reason = Reason(
-                **wording._asdict(),
-                attribution=ranking.pushes[index, place].item(),
-                near_tie=ranking.near_tie[index, place].item(),
-                in_doubt=ranking.in_doubt[index, place].item(),
+                kind=ground.kind,
+                side=ground.side,
+                code=ground.wording.code,
+                text=self._text(ground) or self._plain_sentence(ground, index),
+                features=ground.features,
+                attribution=choice.pushes[index, place].item() if ground.cause else None,
+                near_tie=choice.near_tie[index, place].item(),
+                in_doubt=choice.in_doubt[index, place].item(),
+                protected=ground.protected,
             )
             reasons.append(reason)
         return reasons
@@ -71,57 +90,99 @@ class Decisions(Batch[DecisionOptions, Decision]):
         advice = None
         if self.counterfactuals is not None and not self.approved[index]:
             advice = self.counterfactuals[self._among_declined[index]]
-        model_rows = 1 + attribution.provenance.model_rows + (advice.provenance.model_rows if advice else 0)
+        model_rows = 1 + attribution.provenance.model_rows + int(self.choice.model_rows[index])
+        model_rows += advice.provenance.model_rows if advice else 0
         unit = self.unit(self.scale, self.model.spec.output.class_)
+        review = [code for code, is_raised in self._review.items() if is_raised[index]]
         return Decision(
-            outcome="approve" if self.approved[index] else "decline",
+            outcome=self.verdicts.outcome(index),
+            tier=self.verdicts.tiers[index],
             output=Quantity(value=self.outputs[index], scale=self.scale, unit=unit),
             cutoff=self.cutoff,
             reasons=self.reasons(index),
-            needs_review=self.needs_review[index],
+            needs_review=bool(review),
+            review=review,
             baseline=self._compared_with,
             attribution=attribution,
             counterfactual=advice,
-            warnings=attribution.warnings + self._notices(index),
+            warnings=attribution.warnings + self._wording_notices(index) + self._advice_notices(index),
             provenance=self.provenance(index, model_rows=model_rows, seed=self.options.seed),
         )
 
     def columns(self) -> dict[str, Any]:
-        outcomes = pl.Series(["decline", "approve"]).gather(self.approved.astype(int))
-        columns: dict[str, Any] = {OUTPUT: self.outputs, OUTCOME: outcomes, "needs_review": self.needs_review}
-        for place in range(self.ranking.players.shape[1]):
+        columns: dict[str, Any] = {OUTPUT: self.outputs, OUTCOME: self.verdicts.outcome_column()}
+        if self.model.spec.policy.tiers:
+            columns["tier"] = pl.Series(self.verdicts.tiers, dtype=pl.String)
+        columns |= {"needs_review": self.needs_review, "review": self._review_column()}
+        for place in range(self.choice.chosen.shape[1]):
             columns |= self._reason_columns(place)
+        attributed = self.attributions.columns()
+        codes = attributed["warnings"]
+        for index in np.flatnonzero(self._review["reason_not_worded"]).tolist():
+            codes[index] = f"{codes[index]} reason_not_worded".lstrip()
         if self.counterfactuals is not None:
             places = pl.Series(self._among_declined).set(pl.Series(self.approved), None)
             columns |= {name: part.gather(places) for name, part in self.counterfactuals.advice_columns().items()}
-        attributed = self.attributions.columns()
-        codes = attributed["warnings"]
-        for index in np.flatnonzero(~self.approved).tolist():
-            codes[index] = merge_codes(codes[index], self._notices(index))
+            for index in np.flatnonzero(~self.approved).tolist():
+                codes[index] = merge_codes(codes[index], self._advice_notices(index))
         values = {name: column for name, column in attributed.items() if name.startswith(f"{ATTRIBUTION}.")}
         return columns | {"warnings": codes} | values
 
-    def _reason_columns(self, place: int) -> dict[str, pl.Series]:
-        players = self.ranking.players[:, place]
-        is_given = pl.Series(self.ranking.given[:, place])
-        parts = {
-            REASON_CODE: pl.Series([wording.code for wording in self.wordings]).gather(players),
-            REASON_TEXT: pl.Series([wording.text for wording in self.wordings]).gather(players),
-            "attribution": pl.Series(self.ranking.pushes[:, place]),
-            "near_tie": pl.Series(self.ranking.near_tie[:, place]),
-        }
-        return {reason_column(place + 1, name): part.set(~is_given, None) for name, part in parts.items()}
+    def _review_column(self) -> pl.Series:
+        codes = [pl.when(pl.col(code)).then(pl.lit(code)) for code in self._review]
+        return pl.DataFrame(self._review).select(pl.concat_str(codes, separator=" ", ignore_nulls=True)).to_series()
 
-    def _notices(self, index: int) -> list[Notice]:
-        notices = []
-        for player in self.ranking.players[index][self.ranking.given[index]].tolist():
-            if self.wordings[player].is_vague:
-                name = self.attributions.players[player]
-                message = f"The spec has no words for {name}, so its text says nothing specific. Give it a `reason`."
-                notices.append(Notice(code="reason_not_worded", message=message, feature=name))
-        if self.counterfactuals is not None and not self.approved[index]:
-            notices += self.counterfactuals.notices(self._among_declined[index])
-        return notices
+    def _reason_columns(self, place: int) -> dict[str, pl.Series]:
+        choice = self.choice
+        chosen = choice.chosen[:, place]
+        is_empty = pl.Series(chosen == NO_REASON)
+
+        def of_grounds(read: Callable[[Ground], str | None]) -> pl.Series:
+            # NO_REASON picks the last.
+            return pl.Series([*map(read, choice.grounds), None], dtype=pl.String).gather(chosen)
+
+        texts = of_grounds(self._text)
+        if len(unworded := np.flatnonzero(choice.is_unworded[:, place])):
+            sentences = [self._plain_sentence(choice.grounds[chosen[index]], index) for index in unworded.tolist()]
+            texts = texts.scatter(unworded, sentences)
+        parts = {
+            REASON_CODE: of_grounds(lambda ground: ground.wording.code),
+            REASON_TEXT: texts,
+            "kind": of_grounds(lambda ground: ground.kind),
+            "side": of_grounds(lambda ground: ground.side),
+            "attribution": pl.Series(choice.pushes[:, place], nan_to_null=True),
+            "near_tie": pl.Series(choice.near_tie[:, place]).set(is_empty, None),
+            "in_doubt": pl.Series(choice.in_doubt[:, place]).set(is_empty, None),
+        }
+        return {reason_column(place + 1, name): part for name, part in parts.items()}
+
+    def _text(self, ground: Ground) -> str | None:
+        return in_locale(ground.wording.text, self.options.locale) if ground.wording.text else None
+
+    def _plain_sentence(self, ground: Ground, index: int) -> str:
+        if ground.cause is None:  # a knock-out whose `reason` is blank
+            return ground.wording.code
+        feature = self.model.features[ground.cause.feature]
+        value = self.context.written_in(index).get(feature.name)
+        if value is None:
+            value = feature.value(self.rows[index, ground.cause.feature].item())
+        key = (feature.name, value)
+        if key not in self._sentences:
+            self._sentences[key] = plain_sentence(self.model, feature.name, value, self.options.locale)
+        return self._sentences[key]
+
+    @cached_property
+    def _sentences(self) -> dict[tuple[str, Value], str]:
+        return {}
+
+    def _wording_notices(self, index: int) -> list[Notice]:
+        grounds = self.choice.grounds_of(index)
+        return [unworded_notice(self.model, one.cause) for one in grounds if one.cause and not one.wording.text]
+
+    def _advice_notices(self, index: int) -> list[Notice]:
+        if self.counterfactuals is None or self.approved[index]:
+            return []
+        return self.counterfactuals.notices(self._among_declined[index])
 
     @cached_property
     def _compared_with(self) -> ComparedWith:
@@ -135,22 +196,17 @@ def _describe_baseline(model: Model, baseline: Baseline) -> ComparedWith:
     return ComparedWith(kind=baseline.kind, rows=len(outputs), output_range=(outputs.min(), outputs.max()))
 
 
-def _word_reasons(model: Model, players: tuple[str, ...], locale: Locale) -> list[Wording]:
-    return [word_reason(model.spec, player, locale) for player in players]
-
-
 def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context) -> Decisions:
     cutoff = model.spec.decision
     assert cutoff
     outputs = model.decision_outputs(rows)
-    approved = cutoff.approves(outputs)
     _check_scores(model, options, cutoff, outputs)
-    found = attribute(model, _attribution_options(model, options), rows, context)
-    wordings = model.cached(_word_reasons, tuple(found.players), options.locale)
-    sizes = np.abs(found.outputs) + np.abs(found.baseline_values) + np.abs(found.values).sum(axis=1)
-    floors = np.where(approved, np.inf, _ROUNDING * sizes)
-    ranking = rank_reasons(-cutoff.sign * found.values, found.std_errors, floors)
-    protected = np.array([wording.protected for wording in wordings])[ranking.players] & ranking.given
+    verdicts = judge(model, rows, context, outputs)
+    approved = verdicts.approved
+    asked_of_model = reason_options(model, options.baseline).replace(locale=options.locale, seed=options.seed)
+    found = attribute(model, asked_of_model, rows, context)
+    pushes = Pushes(model, asked_of_model, rows, found.main, context.unseen(model.features))
+    choice = choose_reasons(pushes, verdicts.knocked_out, misses_threshold=~cutoff.approves(outputs))
     counterfactuals = None
     if options.count and has_actions(model.info):
         asked = CounterfactualOptions(**{name: getattr(options, name) for name in AdviceOptions.model_fields})
@@ -163,12 +219,10 @@ def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context)
         cutoff=cutoff,
         scale=model.decision_scale,
         outputs=outputs,
-        approved=approved,
-        needs_review=protected.any(axis=1) | ~(approved | ranking.given[:, 0]),
+        verdicts=verdicts,
         attributions=found,
         counterfactuals=counterfactuals,
-        wordings=wordings,
-        ranking=ranking,
+        choice=choice,
     )
 
 
@@ -188,12 +242,3 @@ def _check_scores(model: Model, options: DecisionOptions, cutoff: Cutoff, output
     if faults:
         detail = "This model disagrees with the scores sent, so its reasons would not be those of your decision."
         raise Conflict(f"{detail} Check the model's version and the record.", faults, code="score_mismatch")
-
-
-def _attribution_options(model: Model, options: DecisionOptions) -> AttributionOptions:
-    info = model.info
-    # A class's raw score can rise while its probability falls, so it would not say what is adverse.
-    scale: Scale = "logit" if model.decision_scale == "probability" and info.scales[0] == "score" else info.scales[0]
-    return AttributionOptions(
-        locale=options.locale, scale=scale, baseline=options.baseline, grouped=True, seed=options.seed
-    ).resolve(info)

@@ -1,42 +1,181 @@
-"""What the lender calls each reason."""
+"""Which of the lender's words are true of a value.
+
+The spec's `reasons` and `special` say what they describe. A plain `reason` does not, so that is worked out from the
+feature's action or from the background, and its words and code are withheld from everyone else.
+"""
 
 from typing import NamedTuple
 
-from onnxplain.contract.base import Locale, in_locale
-from onnxplain.contract.spec import FeatureSpec, Group, Spec
+import numpy as np
+
+from onnxplain.contract.base import Locale, Text, Value
+from onnxplain.contract.results import Notice
+from onnxplain.contract.spec import FeatureSpec, Group, ReasonWords
+from onnxplain.engine.decision.pushes import players_of
+from onnxplain.engine.decision.sides import SideCode
+from onnxplain.engine.decision.survey import nine_in_ten, survey_of
+from onnxplain.engine.model.model import Model
+from onnxplain.errors import listing
 from onnxplain.present.language import language
+from onnxplain.present.values import feature_value, label_of
+
+_SIDE_LEFT_BY = {"decrease": SideCode.HIGH, "increase": SideCode.LOW}
+_QUANTITIES = (SideCode.HIGH, SideCode.LOW)
+
+
+class Cause(NamedTuple):
+    """All that a reason's code and words depend on."""
+
+    feature: int
+    side: SideCode
+    is_clear: bool
+    value: float | None  # of a category or a special number
+
+    @classmethod
+    def of(cls, feature: int, side: int, is_clear: bool, value: float) -> "Cause":
+        is_named = is_clear and side in (SideCode.CATEGORY, SideCode.SPECIAL)
+        return cls(feature, SideCode(side), is_clear, value if is_named else None)
 
 
 class Wording(NamedTuple):
     code: str
-    text: str
-    features: list[str]
-    protected: bool
-    is_vague: bool  # the spec has no words for it
+    text: Text | None  # None where the spec has no words that are known to be true
 
 
-def word_reason(spec: Spec, player: str, locale: Locale) -> Wording:
-    """Use the spec's `reason`, or else its labels, and never a column's name."""
+class Wordings(dict[Cause, Wording]):
+    """A model's wordings, each worked out when it is first asked for."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def __missing__(self, cause: Cause) -> Wording:
+        self[cause] = _word(self.model, cause)
+        return self[cause]
+
+
+def plain_sentence(model: Model, name: str, value: Value, locale: Locale) -> str:
+    """State a feature's label and value, and claim nothing about either."""
     words = language(locale)
-    part = spec.groups.get(player) or spec.features[player]
-    features = part.features if isinstance(part, Group) else [player]
-    label = _label(part, player, locale)
-    members = [_label(spec.features[name], name, locale) for name in features]
-    if not label and all(members):
-        label = words.listed(members)
-    text = in_locale(part.reason or "", locale)
-    if label and not text:
-        text = words.say("reason.fallback", label=label)
-    protected = any(spec.features[name].protected for name in features)
-    return Wording(
-        code=part.code or player,
-        text=text or words.say("reason.unnamed"),
-        features=features,
-        protected=protected,
-        is_vague=not text,
-    )
+    spec = model.spec.features[name]
+    return words.say("reason.plain", label=label_of(name, spec.label, words), value=feature_value(value, spec, words))
 
 
-def _label(part: Group | FeatureSpec, name: str, locale: Locale) -> str:
-    """A label that the spec left out has been filled in with the name."""
-    return "" if part.label == name else in_locale(part.label or "", locale)
+def unworded_sides(model: Model) -> list[Notice]:
+    """Return a warning for each feature that gives the background's declined rows a reason with no words."""
+    survey = survey_of(model)
+    wordings = model.cached(Wordings)
+    counts: dict[int, dict[str, int]] = {}
+    for feature, side, value in zip(
+        survey.features.tolist(), survey.sides.tolist(), survey.values.tolist(), strict=True
+    ):
+        cause = Cause.of(feature, side, True, value)
+        if wordings[cause].text is None:
+            place = cause.side.side
+            named = place if cause.value is None else f"{place} {model.features[feature].value(value)}"
+            own = counts.setdefault(feature, {})
+            own[named] = own.get(named, 0) + 1
+    notices = []
+    for feature, sides in sorted(counts.items()):
+        name = model.features.names[feature]
+        message = (
+            f"The spec has no words that are known to be true of {name} where it is {listing(sorted(sides))}. "
+            f"Of {len(survey.rows):,} declined background rows, {sum(sides.values()):,} would get a plain sentence "
+            f"for it, and need review. {_remedy(model, feature)}"
+        )
+        notices.append(Notice(code="reason_not_worded", message=message, feature=name))
+    return notices
+
+
+def unworded_notice(model: Model, cause: Cause) -> Notice:
+    name = model.features.names[cause.feature]
+    if cause.is_clear:
+        message = f"The spec has no words that are known to be true of {name} on the side {cause.side.side!r}. "
+        message += _remedy(model, cause.feature)
+    else:
+        message = f"The model does not bear out a side for this value of {name}, so its reason claims none."
+    return Notice(code="reason_not_worded", message=message, feature=name)
+
+
+def _remedy(model: Model, feature: int) -> str:
+    if model.features.is_category[feature]:
+        return "A category takes `reasons.missing`, and a plain `reason` for those outside its action's `to`."
+    return "Word each side in `reasons`, and each special value in `special`."
+
+
+def _word(model: Model, cause: Cause) -> Wording:
+    """Take the first that is true: a special value's words, the group's, and the feature's."""
+    name = model.features.names[cause.feature]
+    feature = model.spec.features[name]
+    players = model.cached(players_of)
+    player = players.names[players.of_feature[cause.feature]]
+    group = model.spec.groups.get(player)
+    parts: list[Group | FeatureSpec] = [group, feature] if group else [feature]
+    # The bare name is the code of a plain `reason` that has none of its own, so another side must not share it.
+    own_code = f"{player}:{cause.side.side}" if any(part.reason or part.code for part in parts) else player
+    if cause.side == SideCode.SPECIAL:
+        assert cause.value is not None
+        special = feature.special_values[cause.value]
+        return Wording(special.code or f"{player}:{model.features[cause.feature].value(cause.value)}", special.reason)
+    if not cause.is_clear:
+        return Wording(own_code, None)
+    plain_code = None
+    for part in parts:
+        if words := _side_words(model, part, cause):
+            shares_code = not words.code and (not part.reason or _plain_describes(model, part, cause))
+            return Wording(words.code or (part.code if shares_code else None) or own_code, words.text)
+        if (part.reason or part.code) and _plain_describes(model, part, cause):
+            plain_code = plain_code or part.code
+            if part.reason:
+                return Wording(plain_code or player, part.reason)
+    return Wording(plain_code or own_code, None)
+
+
+def _side_words(model: Model, part: Group | FeatureSpec, cause: Cause) -> ReasonWords | None:
+    words: ReasonWords | None = getattr(part.reasons, cause.side.side, None)
+    if words and isinstance(part, Group) and cause.side in _QUANTITIES:
+        # Where members point different ways, "high" was written for those that are usually high.
+        members = [model.features.position.get(name) for name in part.features]
+        usual = {_described_side(model, member) for member in members if member is not None}
+        if usual.issuperset(_QUANTITIES) and _described_side(model, cause.feature) != cause.side:
+            return None
+    return words
+
+
+def _plain_describes(model: Model, part: Group | FeatureSpec, cause: Cause) -> bool:
+    """Is the plain `reason` of a feature, or of its group, about this?"""
+    if cause.side == SideCode.CATEGORY:
+        return _describes_category(model, cause)
+    if cause.side != _described_side(model, cause.feature):
+        return False
+    if isinstance(part, Group) and _side_left(model, cause.feature) is None:
+        survey = survey_of(model)
+        return cause.side == survey.usual_side(survey.players == model.cached(players_of).of_feature[cause.feature])
+    return True
+
+
+def _side_left(model: Model, feature: int) -> SideCode | None:
+    """Return the side that a number's action moves away from."""
+    action = model.spec.features[model.features.names[feature]].action
+    return _SIDE_LEFT_BY.get(action.direction or "any") if action else None
+
+
+def _described_side(model: Model, feature: int) -> SideCode | None:
+    if (side := _side_left(model, feature)) is not None:
+        return side
+    survey = survey_of(model)
+    return survey.usual_side(survey.features == feature)
+
+
+def _describes_category(model: Model, cause: Cause) -> bool:
+    """The words may name one category ("No guarantor") or the subject ("Type of occupation")."""
+    feature = model.features[cause.feature]
+    action = model.spec.features[feature.name].action
+    advised = {feature.codes[str(name)] for name in action.to or []} if action else set()
+    if 0 < len(advised) < len(feature.codes):
+        return cause.value not in advised
+    survey = survey_of(model)
+    usual = nine_in_ten(survey.values[survey.features == cause.feature])
+    if usual is not None or len(feature.codes) <= 2:
+        return cause.value == usual
+    player = model.cached(players_of).of_feature[cause.feature]
+    return bool(np.sum(survey.pushes[survey.rows[:, cause.feature] == cause.value, player]) > 0)

@@ -37,13 +37,16 @@ class Contributions(NamedTuple):
 
 
 def new_contributions(
-    trees: Trees, splits: Splits, background: BackgroundMaskCounts, weights: MethodWeights, records: int
+    trees: Trees, splits: Splits, background: BackgroundMaskCounts, weights: MethodWeights, records: int, share: float
 ) -> Contributions:
-    """Make room for the contributions, with scratch for so many records. Pages cost nothing until they are written."""
+    """Make room for the contributions, with scratch for so many records. Pages cost nothing until they are written.
+
+    `share` is how much of the usual limit on memory they may take.
+    """
     vectors_per_mask = (splits["width"].astype(np.int64) + LANES - 1) // LANES
     # A contribution may be kept twice: by its mask, and in a table.
     wanted = 2 * int((cached_mask_counts(splits) * vectors_per_mask).sum())
-    cache = new_cache(splits, scratch=records * SLOTS // LANES, kept=min(_MAX_VECTORS, wanted))
+    cache = new_cache(splits, scratch=records * SLOTS // LANES, kept=min(int(share * _MAX_VECTORS), wanted))
     tree_of_split = np.searchsorted(trees.roots, splits["node"], side="right") - 1
     return Contributions(
         background=background,

@@ -132,11 +132,18 @@ class TreeExplainer:
 
 
 def build_explainer(
-    trees: Trees, column_players: Ints, players: int, background: Columns, weights: Callable[[int], MethodWeights]
+    trees: Trees,
+    column_players: Ints,
+    players: int,
+    background: Columns,
+    weights: Callable[[int], MethodWeights],
+    *,
+    cache_share: float = 1.0,
 ) -> TreeExplainer:
     """Count the background's masks. `weights` says whose values these are: Shapley's or occlusion's.
 
     A tree is walked instead if a path has more players than a mask has bits, or if its masks do not fit in memory.
+    Explainers that are kept together divide the cache's memory, each by its `cache_share`.
     """
     rows = np.ascontiguousarray(background, np.float64)
     splits = lay_out_splits(trees, column_players)
@@ -157,7 +164,7 @@ def build_explainer(
         weights=weights,
         splits=splits,
         levels=stack_levels(splits),
-        contributions=new_contributions(trees, splits, mask_counts, weights(SLOTS), _BLOCK),
+        contributions=new_contributions(trees, splits, mask_counts, weights(SLOTS), _BLOCK, cache_share),
         walked_roots=trees.roots[~uses_masks],
     )
 

@@ -34,6 +34,7 @@ class Solution(NamedTuple):
     variances: Floats
     is_exact: bool
     model_rows: int
+    baseline_variances: Floats  # from the baseline's being a sample
 
 
 class _Allocation(NamedTuple):
@@ -49,11 +50,11 @@ class _Estimator(NamedTuple):
 def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: bool) -> Estimate:
     game = inputs.game
     count = len(inputs.rows)
-    values, variances = np.zeros((2, count, len(game.players)))
+    values, variances, baseline_variances = np.zeros((3, count, len(game.players)))
     exact = np.zeros(count, bool)
     model_rows = np.zeros(count, int)
     for index, record in enumerate(inputs.columns()):
-        values[index], variances[index], exact[index], model_rows[index] = solve(
+        solution = solve(
             partial(play_games, game, record),
             differing_players(game, record),
             game.baseline_outputs,
@@ -62,10 +63,16 @@ def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: b
             may_enumerate=may_enumerate,
             random=inputs.random(),
         )
+        values[index] = solution.values
+        variances[index] = solution.variances
+        baseline_variances[index] = solution.baseline_variances
+        exact[index] = solution.is_exact
+        model_rows[index] = solution.model_rows
     require_finite(values + variances)
     return Estimate(
         values=values,
         std_errors=np.sqrt(variances),
+        baseline_errors=np.sqrt(baseline_variances),
         exact=exact,
         algorithms=["enumeration" if is_exact else "sampling" for is_exact in exact],
         model_rows=model_rows,
@@ -112,7 +119,15 @@ def solve(
         mean = _mean_of_sample(values, empty[rows], empty.mean())
     else:
         mean = _mean_of_all(values, variances)
-    return Solution(values=mean.values, variances=mean.variances, is_exact=is_exact, model_rows=model_rows)
+    with np.errstate(invalid="ignore"):
+        baseline_variances = values.var(axis=0) / (len(active) - 1) if len(active) > 1 else np.zeros(active.shape[1])
+    return Solution(
+        values=mean.values,
+        variances=mean.variances,
+        is_exact=is_exact,
+        model_rows=model_rows,
+        baseline_variances=baseline_variances,
+    )
 
 
 def rows_to_enumerate(sizes: Ints) -> float:

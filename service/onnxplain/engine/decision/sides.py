@@ -1,0 +1,175 @@
+"""What is adverse about a value: that it is missing, special, a category, high or low.
+
+A number is high if the baseline's values that would help the applicant lie mostly below it, weighed by how much each
+would help. The model is asked, one applicant at a time, since neither its shape nor the median says so.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxplain.contract.decisions import Side
+from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
+from onnxplain.engine.attribution.game import Game
+from onnxplain.engine.model.function import Additive, Ensemble, predict_or_nan
+from onnxplain.engine.model.mixing import predict_mixtures
+from onnxplain.engine.model.model import Model
+from onnxplain.engine.trees.profiles import Cuts, find_cuts, tree_profiles
+
+Item = TypeVar("Item", bound=np.generic)
+
+_MAX_ROWS = 512  # of the baseline, evenly spread by the feature's value
+_MAX_DERIVED_ROWS = 32  # of those, for which derived features are worked out again
+_CHUNK_CELLS = 1 << 22
+# Help under this share of the output's size is float32 rounding.
+_ROUNDING = 1e-6
+
+
+class SideCode(IntEnum):
+    """A side, as arrays hold it."""
+
+    HIGH = 0
+    LOW = 1
+    MISSING = 2
+    SPECIAL = 3
+    CATEGORY = 4
+
+    @property
+    def side(self) -> Side:
+        return cast(Side, self.name.lower())
+
+
+class Sides(NamedTuple):
+    codes: Ints
+    is_clear: Bools  # false where the model does not bear out a number's side, so that no words may claim it
+    model_rows: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class _Alternatives:
+    """The baseline's distinct values of one number, in order, leaving out missing and special ones."""
+
+    values: Floats
+    shares: Floats
+    rows: Rows  # the baseline rows that hold them, in the same order
+    columns: Columns  # of one such row for each value
+    is_varied: Bools  # which columns are the feature's
+    cuts: Cuts | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.columns.nbytes + (self.cuts.starts.nbytes if self.cuts else 0)
+
+
+def find_sides(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
+    """Return the side of one feature in each row."""
+    values = rows[:, feature]
+    codes = np.full(len(rows), SideCode.CATEGORY)
+    codes[_is_special(model, feature, values)] = SideCode.SPECIAL
+    codes[np.isnan(values)] = SideCode.MISSING
+    is_clear = np.ones(len(rows), bool)
+    model_rows = np.zeros(len(rows), int)
+    if not model.features.is_category[feature]:
+        numbers = np.flatnonzero(codes == SideCode.CATEGORY)
+        chunk_size = max(1, _CHUNK_CELLS // (_MAX_ROWS * game.baseline_columns.shape[1]))
+        for start in range(0, len(numbers), chunk_size):
+            chunk = numbers[start : start + chunk_size]
+            codes[chunk], is_clear[chunk], model_rows[chunk] = _high_or_low(model, game, feature, rows[chunk])
+    return Sides(codes, is_clear, model_rows)
+
+
+def _evenly_spread(items: NDArray[Item], most: int) -> NDArray[Item]:
+    """Thin an array to at most so many items, keeping its first and its last."""
+    return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
+
+
+def _is_special(model: Model, feature: int, values: Floats) -> Bools:
+    specials = model.spec.features[model.features.names[feature]].special_values
+    return np.isin(values, list(specials)) if specials else np.zeros(len(values), bool)
+
+
+def _list_alternatives(model: Model, game: Game, feature: int) -> _Alternatives | None:
+    seen = game.baseline[:, feature]
+    ordinary = np.flatnonzero(~np.isnan(seen) & ~_is_special(model, feature, seen))
+    if not len(ordinary):
+        return None
+    ordinary = _evenly_spread(ordinary[np.argsort(seen[ordinary], kind="stable")], _MAX_ROWS)
+    values, first, counts = np.unique(seen[ordinary], return_index=True, return_counts=True)
+    columns = game.baseline_columns[ordinary[first]]
+    is_varied = game.function.feature_of_column == feature
+    body = game.function.body
+    return _Alternatives(
+        values=values,
+        shares=counts / len(ordinary),
+        rows=game.baseline[ordinary],
+        columns=columns,
+        is_varied=is_varied,
+        cuts=find_cuts(body.trees, is_varied, columns) if isinstance(body, Ensemble) else None,
+    )
+
+
+def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
+    alternatives = game.cached((_list_alternatives, feature), lambda: _list_alternatives(model, game, feature))
+    if alternatives is None:
+        return Sides(np.full(len(rows), SideCode.HIGH), np.zeros(len(rows), bool), np.zeros(len(rows), int))
+    assert model.spec.decision
+    sign = model.spec.decision.sign
+    own = rows[:, feature]
+    columns = game.function.preprocess(rows)
+    outputs, profiles = _profiles(game, alternatives, columns)
+    noise = _ROUNDING * (np.abs(outputs) + np.abs(game.baseline_outputs).max())
+    lean = _lean(own, alternatives.values, alternatives.shares, sign * (profiles - outputs[:, None]), noise)
+    model_rows = np.full(len(rows), 0 if game.function.body else 1 + len(alternatives.values))
+
+    # Where the feature only helps together with others, ask what it does to the baseline's own rows.
+    unmoved = np.flatnonzero(lean == 0)
+    if len(unmoved):
+        others = game.function.preprocess(alternatives.rows)
+        predict = game.function.predict_preprocessed
+        with_own = predict_mixtures(predict, others, columns[unmoved, None], alternatives.is_varied)
+        gains = sign * (predict(others) - with_own)
+        lean[unmoved] = _lean(own[unmoved], alternatives.rows[:, feature], np.ones(len(others)), gains, noise[unmoved])
+        model_rows[unmoved] += 2 * len(others)
+
+    is_clear = lean != 0
+    # What is derived from the number moves with it, and may undo the help.
+    formulas = model.formulas.without_context()
+    if any(feature in formula.reads for formula in formulas.derived.values()):
+        values = _evenly_spread(alternatives.rows[:, feature], _MAX_DERIVED_ROWS)
+        moved = rows.repeat(len(values), axis=0)
+        moved[:, feature] = np.tile(values, len(rows))
+        formulas.derive(moved, rows.repeat(len(values), axis=0))
+        gains = sign * (predict_or_nan(game.function.predict, moved).reshape(len(rows), -1) - outputs[:, None])
+        is_clear &= lean * _lean(own, values, np.ones(len(values)), gains, noise) >= 0
+        model_rows += len(values)
+
+    median = alternatives.rows[len(alternatives.rows) // 2, feature]
+    is_high = np.where(lean == 0, own >= median, lean < 0)
+    return Sides(np.where(is_high, SideCode.HIGH, SideCode.LOW), is_clear, model_rows)
+
+
+def _lean(own: Floats, values: Floats, shares: Floats, gains: Floats, noise: Floats) -> Floats:
+    """Return the help from values above each record's own, less that from below. `gains` is (records, values)."""
+    helps = np.where(gains > noise[:, None], gains, 0)
+    return np.asarray((helps * np.sign(values - own[:, None]) * shares).sum(axis=1))
+
+
+def _profiles(game: Game, alternatives: _Alternatives, columns: Columns) -> tuple[Floats, Floats]:
+    """Return each record's output, and its outputs with each of the alternatives: (records, values)."""
+    body = game.function.body
+    is_varied = alternatives.is_varied
+    if isinstance(body, Ensemble):
+        assert alternatives.cuts
+        roots = game.cached("roots", lambda: body.trees.roots)
+        sums = tree_profiles(body.trees, roots, alternatives.cuts, is_varied, alternatives.columns, columns)
+        return body.predict(columns), body.offset + sums
+    if isinstance(body, Additive):
+        weights = body.weights * is_varied
+        outputs = body.predict(columns)
+        without = outputs - (columns * weights).sum(axis=1)
+        return outputs, without[:, None] + (alternatives.columns * weights).sum(axis=1)
+    predict = game.function.predict_preprocessed
+    return predict(columns), predict_mixtures(predict, columns[:, None], alternatives.columns, is_varied)
