@@ -76,7 +76,7 @@ class _Candidates:
         is_named = np.isin(causes.sides, [SideCode.SPECIAL, SideCode.CATEGORY]) & causes.is_clear
         values = np.where(is_named, self.pushes.rows[records, causes.features], 0)
         # One whole number for each distinct cause, since sorting those is far quicker than sorting rows.
-        keys = np.unique(values, return_inverse=True)[1] * len(model.features) + causes.features
+        keys: Ints = np.unique(values, return_inverse=True)[1] * len(model.features) + causes.features
         keys = (keys * len(SideCode) + causes.sides) * 2 + causes.is_clear
         _, first, back = np.unique(keys, return_index=True, return_inverse=True)
         self.ground_at[records, self.knockouts + ranks] = len(self.grounds) + back

@@ -83,7 +83,7 @@ def find_sides(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
 
 def _evenly_spread(items: NDArray[Item], most: int) -> NDArray[Item]:
     """Thin an array to at most so many items, keeping its first and its last."""
-    return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
+    return items.take(np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(np.intp))
 
 
 def _is_special(model: Model, feature: int, values: Floats) -> Bools:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxplain.contract.attributions import BaselineKind
+from onnxplain.contract.attributions import BaselineChoice
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.attribution.from_baseline import attribute_from_baseline
 from onnxplain.engine.decision.pushes import Pushes, always_given, players_of, reason_options
@@ -15,7 +15,7 @@ from onnxplain.errors import InvalidRecords, NotApplicable
 _MAX_ROWS = 2_000
 _MAX_BLACK_BOX_ROWS = 100
 _BLACK_BOX_BUDGET_PER_FEATURE = 128  # twice the least that gives a trustworthy standard error
-_BASELINES: tuple[BaselineKind, ...] = ("near_cutoff", "background")
+_BASELINES: tuple[BaselineChoice, ...] = ("near_cutoff", "background")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,7 +60,7 @@ def _empty_survey(model: Model) -> Survey:
     return Survey(rows=model.probes[:0], pushes=pushes, players=none, features=none, sides=none, values=np.zeros(0))
 
 
-def _survey_against(model: Model, baseline: BaselineKind) -> Survey:
+def _survey_against(model: Model, baseline: BaselineChoice) -> Survey:
     cutoff = model.spec.decision
     if cutoff is None or model.background is None:
         return _empty_survey(model)

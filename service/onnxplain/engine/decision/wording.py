@@ -149,7 +149,8 @@ def _plain_describes(model: Model, part: Group | FeatureSpec, cause: Cause) -> b
         return False
     if isinstance(part, Group) and _side_left(model, cause.feature) is None:
         survey = survey_of(model)
-        return cause.side == survey.usual_side(survey.players == model.cached(players_of).of_feature[cause.feature])
+        of_group = survey.players == model.cached(players_of).of_feature[cause.feature]
+        return cause.side == survey.usual_side(of_group & ~model.features.is_category[survey.features])
     return True
 
 

@@ -139,7 +139,11 @@ def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
         )
         for rank in ranks
     ).drop_nulls("text")
-    counts = given.group_by("code", "text").agg(count=pl.col("index").n_unique(), first=(pl.col("rank") == 1).sum())
+    # A plain sentence holds its applicant's value, so a code with many texts goes by the code.
+    shared = pl.when(pl.col("text").n_unique() == 1).then(pl.col("text").first()).otherwise(pl.col("code").first())
+    counts = given.group_by("code").agg(
+        text=shared, count=pl.col("index").n_unique(), first=(pl.col("rank") == 1).sum()
+    )
     return [
         ReasonCount(code=code, text=text, first=first, **dict(_share(count, declined.height)))
         for code, text, count, first in counts.sort("count", "text", descending=[True, False]).iter_rows()
