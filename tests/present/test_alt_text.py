@@ -69,7 +69,8 @@ def test_a_decline_gives_the_lenders_reasons_and_an_approval_none():
     declined, approved = loan().decide([APPLICANT | {"debt_10k": 7}, APPLICANT | {"debt_10k": 0}], **DECIDE)
     assert declined.alt_text.startswith(
         "The model declines this application. The model gives −0.75 (points). Approval needs at least 0. "
-        "The principal reasons, strongest first, are: Debt is high; Income. "
+        "The principal reasons, strongest first, are: Debt is high; "
+        "Income (4 × 10k CNY) counted against the application. "
     )
     assert approved.alt_text == (
         "The model approves this application. The model gives 1 (points). Approval needs at least 0."

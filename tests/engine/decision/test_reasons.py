@@ -1,9 +1,7 @@
 """Reasons are true of the applicant."""
 
-import json
-
 import numpy as np
-import onnx
+import onnxruntime
 import polars as pl
 import pytest
 
@@ -235,7 +233,7 @@ def test_reasons_that_another_baseline_would_move_are_in_doubt(kind):
         baseline = {"records": graphs.records(random.uniform(0, 5, (size, 4)))}
         return [decision.reasons for decision in explainer.decide(rows, baseline=baseline)]
 
-    truth = against(1500)
+    truth = against(1000)
     moved = {True: [], False: []}
     for _ in range(4):
         for reasons, true in zip(against(40), truth, strict=True):
@@ -247,13 +245,13 @@ def test_reasons_that_another_baseline_would_move_are_in_doubt(kind):
 
 def test_no_reason_contradicts_its_value_on_a_real_model(zoo):
     case = zoo.parent / "cases" / "hmeq_champion"
-    spec = json.loads((case / "spec.json").read_text())
-    explainer = Explainer(case / "model.onnx", case / "background.csv", spec)
+    explainer = Explainer(case / "model.onnx", case / "background.csv", case / "spec.json")
     batch = explainer.decide(pl.read_csv(case / "records.csv"), count=0)
-    risk = graphs.onnxruntime_function(onnx.load(case / "model.onnx"))
+    session = onnxruntime.InferenceSession(case / "model.onnx")
 
     def goodness(rows):
-        return np.log(1 / risk(rows).astype(float).clip(1e-9, 1 - 1e-9) - 1)
+        probabilities = session.run(None, {session.get_inputs()[0].name: rows.astype(np.float32)})[-1]
+        return np.log([np.float64(row[0]) / row[1] for row in probabilities])
 
     # What each of the lender's sentences says, as read from its English.
     says = {"A01": "high", "C01": "high", "C02": "high", "C04": "high", "I01": "high"}

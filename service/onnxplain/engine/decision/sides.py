@@ -54,14 +54,14 @@ class _Alternatives:
 
     values: Floats
     shares: Floats
-    rows: Rows  # the baseline rows that hold them, in the same order
-    columns: Columns  # of one such row for each value
+    holders: Ints  # the baseline rows that hold them, in the same order
+    examples: Ints  # one such row for each value
     is_varied: Bools  # which columns are the feature's
     cuts: Cuts | None
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.columns.nbytes + (self.cuts.starts.nbytes if self.cuts else 0)
+        return sum(array.nbytes for array in self.cuts or ())
 
 
 def find_sides(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
@@ -104,8 +104,8 @@ def _list_alternatives(model: Model, game: Game, feature: int) -> _Alternatives 
     return _Alternatives(
         values=values,
         shares=counts / len(ordinary),
-        rows=game.baseline[ordinary],
-        columns=columns,
+        holders=ordinary,
+        examples=ordinary[first],
         is_varied=is_varied,
         cuts=find_cuts(body.trees, is_varied, columns) if isinstance(body, Ensemble) else None,
     )
@@ -118,6 +118,7 @@ def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
     assert model.spec.decision
     sign = model.spec.decision.sign
     own = rows[:, feature]
+    seen = game.baseline[alternatives.holders, feature]
     columns = game.function.preprocess(rows)
     outputs, profiles = _profiles(game, alternatives, columns)
     noise = _ROUNDING * (np.abs(outputs) + np.abs(game.baseline_outputs).max())
@@ -127,18 +128,18 @@ def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
     # Where the feature only helps together with others, ask what it does to the baseline's own rows.
     unmoved = np.flatnonzero(lean == 0)
     if len(unmoved):
-        others = game.function.preprocess(alternatives.rows)
+        others = game.baseline_columns[alternatives.holders]
         predict = game.function.predict_preprocessed
         with_own = predict_mixtures(predict, others, columns[unmoved, None], alternatives.is_varied)
         gains = sign * (predict(others) - with_own)
-        lean[unmoved] = _lean(own[unmoved], alternatives.rows[:, feature], np.ones(len(others)), gains, noise[unmoved])
+        lean[unmoved] = _lean(own[unmoved], seen, np.ones(len(others)), gains, noise[unmoved])
         model_rows[unmoved] += 2 * len(others)
 
     is_clear = lean != 0
     # What is derived from the number moves with it, and may undo the help.
     formulas = model.formulas.without_context()
     if any(feature in formula.reads for formula in formulas.derived.values()):
-        values = _evenly_spread(alternatives.rows[:, feature], _MAX_DERIVED_ROWS)
+        values = _evenly_spread(seen, _MAX_DERIVED_ROWS)
         moved = rows.repeat(len(values), axis=0)
         moved[:, feature] = np.tile(values, len(rows))
         formulas.derive(moved, rows.repeat(len(values), axis=0))
@@ -146,7 +147,7 @@ def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
         is_clear &= lean * _lean(own, values, np.ones(len(values)), gains, noise) >= 0
         model_rows += len(values)
 
-    median = alternatives.rows[len(alternatives.rows) // 2, feature]
+    median = seen[len(seen) // 2]
     is_high = np.where(lean == 0, own >= median, lean < 0)
     return Sides(np.where(is_high, SideCode.HIGH, SideCode.LOW), is_clear, model_rows)
 
@@ -161,15 +162,16 @@ def _profiles(game: Game, alternatives: _Alternatives, columns: Columns) -> tupl
     """Return each record's output, and its outputs with each of the alternatives: (records, values)."""
     body = game.function.body
     is_varied = alternatives.is_varied
+    examples = game.baseline_columns[alternatives.examples]
     if isinstance(body, Ensemble):
         assert alternatives.cuts
         roots = game.cached("roots", lambda: body.trees.roots)
-        sums = tree_profiles(body.trees, roots, alternatives.cuts, is_varied, alternatives.columns, columns)
+        sums = tree_profiles(body.trees, roots, alternatives.cuts, is_varied, examples, columns)
         return body.predict(columns), body.offset + sums
     if isinstance(body, Additive):
         weights = body.weights * is_varied
         outputs = body.predict(columns)
         without = outputs - (columns * weights).sum(axis=1)
-        return outputs, without[:, None] + (alternatives.columns * weights).sum(axis=1)
+        return outputs, without[:, None] + (examples * weights).sum(axis=1)
     predict = game.function.predict_preprocessed
-    return predict(columns), predict_mixtures(predict, columns[:, None], alternatives.columns, is_varied)
+    return predict(columns), predict_mixtures(predict, columns[:, None], examples, is_varied)
