@@ -113,7 +113,7 @@ def test_an_error_puts_a_place_or_a_sign_in_doubt():
     values = np.tile([9, 6, 5, 0.1, -4], (4, 1))
     errors = np.tile([0.1, 0.4, 0.4, 0.1, 0.1], (4, 1))
     for estimate_errors, baseline_errors in [(errors, 0 * errors), (0 * errors, errors)]:
-        close = closeness(np.arange(4), values, estimate_errors, baseline_errors)
+        close = closeness(np.arange(4), values, estimate_errors, baseline_errors, floors=np.zeros(4))
         assert close.in_doubt.tolist() == close.near_tie.tolist() == [False, True, True, True]
 
 

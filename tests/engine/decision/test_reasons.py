@@ -225,17 +225,17 @@ def test_the_policy_shapes_the_decision_and_its_flat_table():
 def test_reasons_that_another_baseline_would_move_are_in_doubt(kind):
     random = np.random.default_rng(1)
     graph = random_model(kind, random)
-    rows = random.uniform(0, 5, (150, 4))
+    rows = random.uniform(0, 5, (60, 4))
     threshold = float(np.quantile(graphs.onnxruntime_function(graph)(rows), 0.7))
     explainer = Explainer(graph, spec=graphs.spec(4, decision={"approve_if": ">", "threshold": threshold}))
 
     def against(size):
         baseline = {"records": graphs.records(random.uniform(0, 5, (size, 4)))}
-        return [decision.reasons for decision in explainer.decide(rows, baseline=baseline)]
+        return list(map(explainer.decide(rows, baseline=baseline).reasons, range(len(rows))))
 
     truth = against(1000)
     moved = {True: [], False: []}
-    for _ in range(4):
+    for _ in range(150):  # All applicants share a baseline's luck, so it takes many.
         for reasons, true in zip(against(40), truth, strict=True):
             for place, reason in enumerate(reasons):
                 moved[reason.in_doubt].append([other.code for other in true[place : place + 1]] != [reason.code])
@@ -269,6 +269,5 @@ def test_no_reason_contradicts_its_value_on_a_real_model(zoo):
                 assert side in (reason.side, None)
                 assert says.get(reason.code, reason.side) == reason.side
                 sides.append(side)
-    print(len(sides), sides.count(None))
     assert sides.count(None) < 0.05 * len(sides)
     assert min(map(sides.count, ("high", "low", "missing"))) > 200

@@ -68,10 +68,14 @@ class Pushes:
 
     @cached_property
     def is_substantial(self) -> Bools:
-        """Is it adverse, and either the strongest or at least the policy's `min_share` of all that is adverse?"""
-        adverse = np.where(self.is_adverse, self.values, 0)
-        least = np.minimum(self.model.spec.policy.min_share * adverse.sum(axis=1), adverse.max(axis=1))
-        return np.asarray(self.is_adverse & (adverse >= least[:, None]))
+        """Is it adverse, and either the strongest or at least `least_share`?"""
+        least = np.minimum(self.least_share, self.values.max(axis=1))
+        return np.asarray(self.is_adverse & (self.values >= least[:, None]))
+
+    @cached_property
+    def least_share(self) -> Floats:
+        """By record: the policy's `min_share` of all that is adverse."""
+        return np.asarray(self.model.spec.policy.min_share * self.values.sum(axis=1, where=self.is_adverse))
 
     @cached_property
     def order(self) -> Ints:

@@ -15,8 +15,13 @@ class Closeness(NamedTuple):
     in_doubt: Bools
 
 
-def closeness(players: Ints, pushes: Floats, estimate_errors: Floats, baseline_errors: Floats) -> Closeness:
-    """Judge one player in each row. The other arrays are (rows, players), and the errors are standard errors."""
+def closeness(
+    players: Ints, pushes: Floats, estimate_errors: Floats, baseline_errors: Floats, floors: Floats
+) -> Closeness:
+    """Judge one player in each row. It would be no reason under its row's floor.
+
+    `pushes` and their two kinds of standard error are (rows, players).
+    """
     own = (np.arange(len(players))[:, None], players[:, None])
     # Each is compared with every other player, including those that were left out.
     gaps = np.abs(pushes[own] - pushes)
@@ -25,6 +30,8 @@ def closeness(players: Ints, pushes: Floats, estimate_errors: Floats, baseline_e
     # Estimates share one sum, so their errors oppose each other: they add, and not in quadrature.
     gap_errors = np.hypot(estimate_errors[own] + estimate_errors, np.hypot(baseline_errors[own], baseline_errors))
     could_swap = (gaps < _STANDARD_ERRORS * gap_errors).any(axis=1)
-    could_vanish = pushes[own] < _STANDARD_ERRORS * np.hypot(estimate_errors[own], baseline_errors[own])
+    could_vanish = pushes[own] - floors[:, None] < _STANDARD_ERRORS * np.hypot(
+        estimate_errors[own], baseline_errors[own]
+    )
     in_doubt = could_swap | could_vanish[:, 0]
     return Closeness(near_tie=is_near | in_doubt, in_doubt=in_doubt)

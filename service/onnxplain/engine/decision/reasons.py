@@ -149,7 +149,9 @@ def _tabulate(candidates: _Candidates, is_wanted: Bools, is_given: Bools, width:
         estimate_errors = pushes.found.estimate.std_errors
         assert estimate_errors is not None
         baseline_errors = pushes.baseline_errors(distinct)[back]
-        close = closeness(players, pushes.values[records], estimate_errors[records], baseline_errors)
+        is_exempt = pushes.model.cached(always_given)[players] | (players == pushes.order[records, 0])
+        floors = np.where(is_exempt, 0, pushes.least_share[records])
+        close = closeness(players, pushes.values[records], estimate_errors[records], baseline_errors, floors)
         reasons.pushes[records, places] = pushes.values[records, players]
         reasons.near_tie[records, places] = close.near_tie
         reasons.in_doubt[records, places] = close.in_doubt
