@@ -33,7 +33,7 @@ _is_web = pl.col("channel") != "branch"
 EXPECTED = RECORDS.with_columns(K1=pl.col("x1") > pl.col("cap"), K2=_is_web & (pl.col("x2") > 7)).with_columns(
     band=pl.when(pl.col("K1") | pl.col("K2"))
     .then(pl.lit("decline"))
-    .otherwise(_score.cut([5, 10, 13], labels=["A", "B", "refer", "decline"], left_closed=True).cast(pl.String))
+    .otherwise(_score.replace_strict(dict(enumerate(["A"] * 5 + ["B"] * 5 + ["refer"] * 3)), default="decline"))
 )
 
 

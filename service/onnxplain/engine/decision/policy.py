@@ -70,7 +70,7 @@ def judge(model: Model, rows: Rows, context: Context, outputs: Floats, original:
         tiers=tiers_of(spec, outputs, approved),
         knocked_out=knocked_out,
         undecided=undecided,
-        review={"knockout_undecided": undecided.any(axis=1)} | _unusual_values(model, rows, context),
+        review={"knockout_undecided": _in_any_column(undecided)} | _unusual_values(model, rows, context),
     )
 
 
@@ -105,7 +105,11 @@ def _unusual_values(model: Model, rows: Rows, context: Context) -> dict[str, Boo
     """Mark, by review code, the records that the model's score is a poor guide to."""
     unseen = context.unseen(model.features)
     return {
-        "unknown_category": unseen.any(axis=1),
-        "unexpected_missing": (model.ranges.outside(rows) & np.isnan(rows) & ~unseen).any(axis=1),
-        "far_outside_data": model.ranges.far_outside(rows).any(axis=1),
+        "unknown_category": _in_any_column(unseen),
+        "unexpected_missing": _in_any_column(model.ranges.outside(rows) & np.isnan(rows) & ~unseen),
+        "far_outside_data": _in_any_column(model.ranges.far_outside(rows)),
     }
+
+
+def _in_any_column(marks: Bools) -> Bools:
+    return cast(Bools, marks.any(axis=1))
