@@ -84,6 +84,14 @@ def test_an_imputer_fills_in_a_blank_but_not_an_unseen_category():
     np.testing.assert_allclose(outputs, fitted.predict_proba(records)[:, 1], atol=1e-5)
 
 
+def test_advice_names_the_unseen_category_that_it_switches_from():
+    frame = frame_of(LEVELS)
+    features = {"housing": {"unknown": "missing", "action": {"to": ["rent"]}}}
+    graph = pipeline(frame, OneHotEncoder(handle_unknown="ignore"))[1]
+    advice = Explainer(graph, frame, SPEC | {"features": features}).counterfactuals({"income": 1, "housing": "boat"})
+    assert [(change.from_, change.to) for change in advice[0].options[0].changes] == [("boat", "rent")]
+
+
 @pytest.mark.parametrize("value", ["Rent", 2, ["boat"]])
 def test_a_known_category_in_the_wrong_form_is_not_taken_for_a_new_one(value):
     frame = frame_of(LEVELS)

@@ -109,7 +109,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
                 Change(
                     feature=feature.name,
                     label=self._localised(spec.label) or feature.name,
-                    from_=feature.value(record[at].item()),
+                    from_=self.context.written_in(index).get(feature.name, feature.value(record[at].item())),
                     to=feature.value(candidate.row[at].item()),
                     unit=self._localised(spec.unit),
                     takes=self._localised(spec.action.takes) if spec.action else None,
