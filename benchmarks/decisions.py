@@ -14,11 +14,13 @@ import shapiq
 from benchmarks import harness
 from benchmarks.harness import Page, duration, median_seconds, timed, verdict
 from benchmarks.shapley import native_model
+from onnxplain import Explainer
 from onnxplain.engine.background.baselines import choose_baseline
 from tests.servers import serve
 
 MODEL = "taiwan_xgb"
 FRESH_APPLICANTS = 300
+MEDIAN_TARGETS = {"spec.json": 0.03, "spec-wide.json": 0.1}  # seconds
 
 
 def round_trips(server, spec, records, **options):
@@ -44,6 +46,26 @@ def with_options(page, server, records):
         table.append([spec, *map(duration, (median, p95, slowest)), verdict(p95 < 0.25)])
     page.text("## Reasons and three options")
     page.table(["Spec", "Median", "p95", "Slowest", "Target: p95 under 250 ms"], table)
+
+
+def proved_advice(page, records):
+    folder = harness.zoo() / MODEL
+    table = []
+    for spec, target in MEDIAN_TARGETS.items():
+        explainer = Explainer(folder / "model.onnx", folder / "background.csv", folder / spec)
+
+        def status(record, explainer=explainer):
+            return explainer.decide(record)[0].counterfactual.status
+
+        status(records[0])
+        seconds, statuses = zip(*(timed(status, record) for record in records), strict=True)
+        proved = np.isin(statuses, ["optimal", "infeasible"]).mean()
+        median, p95 = np.quantile(seconds, [0.5, 0.95])
+        outcome = f"{duration(target)}, {verdict(proved >= 0.95 and median <= target)}"
+        table.append([spec, f"{proved:.1%}", statuses.count("infeasible"), duration(median), duration(p95), outcome])
+    page.text("## Advice that holds if exceeded")
+    page.text(f"Default decisions in Python, for the {len(records)} applicants of `declined.csv`.")
+    page.table(["Spec", "Proved", "Infeasible", "Median", "p95", "Target: 95% proved, at this median"], table)
 
 
 def reasons_alone(page, server, explainer, records):
@@ -84,6 +106,7 @@ def main():
     )
     with harness.one_core(), tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as server:
         with_options(page, server, records)
+        proved_advice(page, declined.to_dicts())
         reasons_alone(page, server, explainer, records)
     page.save()
 

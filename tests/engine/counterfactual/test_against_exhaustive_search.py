@@ -21,17 +21,23 @@ NAMES = graphs.names(6)  # x1 to x4 are numbers, x5 is a category, and x6 may be
 SEEDS = range(int(os.environ.get("ONNXPLAIN_SEEDS", "12")))
 KINDS = ["trees", "boosting", "linear", "logistic", "network"]
 CODES = {"a": 0, "b": 1, "c": 2, "d": 3}
-# Each formula (a rule with the columns that it reads) and its twin, a function of the changed rows and the record.
+# Each formula (a rule with where it is NULL) and its twin, a function of the changed rows and the record.
 DERIVED = [
     ("x1 + x2 / 2", lambda x, own: x[:, 0] + x[:, 1] / 2),
     ("x3 * x4 / 4", lambda x, own: x[:, 2] * x[:, 3] / 4),
     ("original.x6 + 2 * (x1 - original.x1)", lambda x, own: own[5] + 2 * (x[:, 0] - own[0])),
 ]
+
+
+def lacks(*columns):
+    return lambda x: np.isnan(x[:, columns]).any(axis=1)
+
+
 RULES = [
-    ("x1 + x2 <= 6", [0, 1], lambda x, own: x[:, 0] + x[:, 1] <= 6 + 1e-9),
-    ("x3 - original.x3 >= x4 - original.x4", [2, 3], lambda x, own: x[:, 2] - own[2] >= x[:, 3] - own[3] - 1e-9),
-    ("x5 != 'b' OR x2 > 1", [1, 4], lambda x, own: (x[:, 4] != 1) | (x[:, 1] > 1)),
-    ("x6 < 4", [5], lambda x, own: x[:, 5] < 4 - 1e-9),
+    ("x1 + x2 <= 6", lacks(0, 1), lambda x, own: x[:, 0] + x[:, 1] <= 6 + 1e-9),
+    ("x3 - original.x3 >= x4 - original.x4", lacks(2, 3), lambda x, own: x[:, 2] - own[2] >= x[:, 3] - own[3] - 1e-9),
+    ("x5 != 'b' OR x2 > 1", lacks(1), lambda x, own: (x[:, 4] != 1) | (x[:, 1] > 1)),
+    ("x6 < 4", lacks(5), lambda x, own: x[:, 5] < 4 - 1e-9),
 ]
 
 
@@ -98,9 +104,8 @@ def every_allowed_record(features, derive, rules, record, frozen, max_changes):
     if derive:
         rows[:, 5] = derive(rows, record).round(10)
     kept = changed.sum(axis=1) <= max_changes
-    for _, reads, holds in rules:
-        if holds(record[None], record)[0] and not np.isnan(record[reads]).any():
-            kept &= holds(rows, record)
+    for _, is_null, holds in rules:
+        kept &= holds(rows, record) | is_null(rows)
     return rows[kept], costs[kept], changed[kept]
 
 
@@ -128,10 +133,11 @@ class Ball:
 
 
 class Case(NamedTuple):
-    """A result, and every allowed record. The first of those is the applicant's own."""
+    """A result, and every allowed record."""
 
     result: object
     record: np.ndarray
+    own_output: float
     target: Cutoff
     within_support: bool
     rows: np.ndarray
@@ -168,8 +174,10 @@ def declined_cases(kind, seed, monkeypatch):
         frozen = [name for name in NAMES[:5] if random.random() < 0.1]
         max_changes = int(random.integers(1, 6))
         rows, costs, changed = every_allowed_record(features, derive, rules, record, frozen, max_changes)
-        outputs = predict(np.vstack([rows, record]))[:-1]
+        outputs = predict(np.vstack([rows, record]))
         target = random_target(random, outputs)
+        own_output = outputs[-1]
+        outputs = outputs[:-1]
         within_support = bool(random.random() < 0.3)
         near = np.ones(len(rows), bool)
         if within_support:
@@ -178,12 +186,13 @@ def declined_cases(kind, seed, monkeypatch):
             near = support.relative_distance(rows) <= support.relative_distance(record[None])
         options = {"frozen": frozen, "max_changes": max_changes, "within_support": within_support}
         result = explainer.counterfactuals(record[None], target=target, **options)[0]
-        if target.approves(outputs[0]):
+        if target.approves(own_output):
             assert (result.status, result.options) == ("already_met", [])
             continue
         yield Case(
             result=result,
             record=record,
+            own_output=own_output,
             target=target,
             within_support=within_support,
             rows=rows[near],
@@ -222,9 +231,10 @@ def test_status_and_costs_equal_those_of_exhaustive_search(kind, seed, monkeypat
             assert_each_option_is_the_cheapest_left(case)
         else:
             closest = case.result.closest
+            own_score = case.target.sign * case.own_output
             scores = case.target.sign * case.outputs
-            place = place_of(closest, case.record, case.rows) if closest else 0
-            assert scores[place] == pytest.approx(scores.max(), abs=1e-5)
+            reached = scores[place_of(closest, case.record, case.rows)] if closest else own_score
+            assert reached == pytest.approx(scores.max(initial=own_score), abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -9,7 +9,7 @@ import pytest
 from onnxplain import Explainer, demo
 from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS
 from onnxplain.engine.model.function import Additive, Ensemble
-from onnxplain.errors import NotApplicable
+from onnxplain.errors import InvalidRequest, NotApplicable
 from tests import graphs
 from tests.server.api.samples import call, problem, result
 
@@ -158,11 +158,63 @@ def test_schooling_raises_income_at_no_further_cost():
     assert [change.derived for change in answer.options[0].changes] == [False, True]
 
 
-def test_a_rule_that_the_record_breaks_is_waived_with_a_warning():
+def test_a_rule_binds_even_if_the_record_breaks_it():
     explainer = movable(graphs.linear([1, 0]), 2, 7, rules=["x1 <= x2"])
-    kept, waived = explainer.counterfactuals([{"x1": 4, "x2": 5}, {"x1": 6, "x2": 5}])
-    assert (ways(kept), kept.warnings) == ([({"x1": 7, "x2": 7}, 5)], [])
-    assert (ways(waived), waived.warnings[0].code) == ([({"x1": 7}, 1)], "rule_waived")
+    kept, broken = explainer.counterfactuals([{"x1": 4, "x2": 5}, {"x1": 6, "x2": 5}])
+    assert ways(kept) == [({"x1": 7, "x2": 7}, 5)]
+    assert ways(broken) == [({"x1": 7, "x2": 7}, 3)]
+
+
+def test_a_broken_rule_that_no_change_can_mend_leaves_no_option_and_a_null_one_binds_nothing():
+    explainer = movable(graphs.linear([1]), 1, 7, rules=["age >= 21"], context={"age": {"type": "number"}})
+    young, unknown = explainer.counterfactuals([{"x1": 4, "age": 19}, {"x1": 4, "age": None}])
+    assert (young.status, young.closest) == ("infeasible", None)
+    assert ways(unknown) == [({"x1": 7}, 3)]
+
+
+def knocking_out(when):
+    policy = {"knockouts": [{"when": when, "code": "K1", "reason": "Against policy"}]}
+    return movable(graphs.linear([1, 0]), 2, 7, policy=policy, context={"age": {"type": "number"}})
+
+
+@pytest.mark.parametrize(
+    ("when", "age", "status", "expected"),
+    [
+        ("x2 > 3", 30, "optimal", [({"x2": 3}, 2)]),
+        ("age < 21", 19, "infeasible", []),
+        ("age < 21", None, "already_met", []),
+        ("x2 > 3 OR age < 21", None, "optimal", [({"x2": 3}, 2)]),
+        ("1 / (x2 - 4) > 0", 30, "optimal", [({"x2": 3}, 2)]),  # at 4 it is NULL, by dividing by zero
+    ],
+)
+def test_an_applicant_whose_score_passes_must_still_clear_the_knockouts(when, age, status, expected):
+    answer = knocking_out(when).counterfactuals({"x1": 8, "x2": 5, "age": age})[0]
+    assert (answer.status, ways(answer)) == (status, expected)
+
+
+def test_a_knockout_further_on_makes_an_option_fail_if_exceeded():
+    explainer = knocking_out("x1 = 9")
+    record = {"x1": 4, "x2": 0, "age": 30}
+    (plain,) = explainer.counterfactuals(record)[0].options
+    assert (plain.changes[0].to, plain.holds_if_exceeded) == (7, False)
+    assert ways(explainer.counterfactuals(record, robust=True)[0]) == [({"x1": 10}, 6)]
+
+
+def test_only_names_the_features_that_may_change():
+    explainer = movable(graphs.linear([2, 1]), 2, 4)
+    assert ways(explainer.counterfactuals({"x1": 0, "x2": 0}, only=["x2"])[0]) == [({"x2": 4}, 4)]
+    assert explainer.counterfactuals({"x1": 0, "x2": 0}, only=[])[0].status == "infeasible"
+    with pytest.raises(InvalidRequest, match="`only` names"):
+        explainer.counterfactuals({"x1": 0, "x2": 0}, only=["x3"])
+
+
+def test_advice_neither_starts_from_nor_ends_at_a_suspected_value():
+    values = np.append(np.arange(400) % 40, [-999] * 40)
+    features = {"x1": {"action": {"step": 1, "cost": 1}}}
+    spec = graphs.spec(1, features=features, decision={"approve_if": ">=", "threshold": 5})
+    background = pl.DataFrame({"x1": values.astype(float)})
+    assert Explainer(graphs.linear([1]), background, spec).counterfactuals({"x1": -999})[0].status == "infeasible"
+    assert Explainer(graphs.linear([-1]), background, spec).counterfactuals({"x1": 3})[0].status == "infeasible"
 
 
 def test_any_class_can_be_the_target():

@@ -1,11 +1,13 @@
 """On real exported models, every option passes as displayed and breaks no constraint."""
 
+import itertools
 import os
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import polars as pl
 import pytest
 
 from onnxplain import Explainer
@@ -77,3 +79,39 @@ def test_every_option_is_valid(zoo, name):
             earlier.append((option.cost, names))
             for change in own:
                 assert not spec.decision.approves(score(changed | {change.feature: change.from_}))
+
+
+def further_values(change, feature):
+    """Return the advised value and every allowed one beyond it."""
+    action = feature.action
+    reach = action.max_change or np.inf
+    if change.to > change.from_:
+        return np.arange(change.to, min(feature.max, change.from_ + reach) + 1e-9, action.step)
+    return np.arange(change.to, max(feature.min, change.from_ - reach) - 1e-9, -action.step)
+
+
+def test_no_option_in_a_decision_fails_at_any_further_step(zoo):
+    folder = zoo.parent / "cases" / "hmeq_champion"
+    if not folder.is_dir():
+        pytest.skip("There is no cases/hmeq_champion beside the zoo.")
+    explainer = Explainer(folder / "model.onnx", folder / "background.csv", folder / "spec.json")
+    spec = explainer.info.spec
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    ((port, names),) = spec.inputs.items()
+    records = pl.read_csv(folder / "records.csv", infer_schema_length=None)
+    decisions = explainer.decide(records.filter(~explainer.predict(records).approved))
+    checked = 0
+    for row, decision in zip(decisions.rows, decisions, strict=True):
+        assert decision.counterfactual.closest is None
+        for option in decision.counterfactual.options:
+            own = [change for change in option.changes if not change.derived]
+            grid = list(itertools.product(*(further_values(change, spec.features[change.feature]) for change in own)))
+            rows = np.tile(row, (len(grid), 1))
+            rows[:, [names.index(change.feature) for change in own]] = grid
+            loan, mortgage, value = (rows[:, names.index(name)] for name in ("LOAN", "MORTDUE", "VALUE"))
+            rows[:, names.index("CLTV")] = (loan + mortgage) / value
+            outputs = np.array([each[1] for each in session.run(None, {port: rows.astype(np.float32)})[-1]])
+            assert option.holds_if_exceeded
+            assert spec.decision.approves(outputs).all()
+            checked += 1
+    assert checked > 100

@@ -158,12 +158,6 @@ def test_rules(rule, holds):
     assert explainer.model.formulas.rules[0](rows, original).tolist() == [holds]
 
 
-def test_a_rule_that_reads_a_missing_value_is_waived_unless_it_tests_for_one():
-    rules = ["debt < 5 OR income > 0", "debt IS NULL OR debt < 5", "income > 0", "income < 0"]
-    binding = explainer_with(rules=rules).model.formulas.rules_binding(np.array([4, np.nan, 0, 0, 0]))
-    assert [rule.text for rule in binding] == rules[1:3]
-
-
 @pytest.mark.parametrize("rule", ["housing = guarantor", "housing > 1", "housing = 1", "housing + 1 > 0"])
 def test_a_text_category_is_never_taken_for_its_number(rule):
     model, background, spec = DEMO

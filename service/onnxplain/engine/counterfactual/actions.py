@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.contract.spec import Action, FeatureSpec, as_written
-from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.counterfactual.steps import largest_multiple, multiples_of
 from onnxplain.engine.model.features.features import Feature
 from onnxplain.engine.model.model import Model
 
 Actions = Ints  # (actions, levers)
+Steps = Ints  # the same shape. It counts the allowed values, listed or not, where an offset counts the listed ones
 
 # Every step is listed this far each way. Beyond, only a sample is, until a proof needs more (see gaps.py).
 _LISTED_STEPS = 100_000
@@ -64,6 +65,16 @@ class Lever:
         return order - self.own, self.costs[order]
 
 
+class Region(NamedTuple):
+    """The actions whose steps lie between two ends, for every lever."""
+
+    least: Steps
+    most: Steps
+
+    def holds(self, steps: Steps) -> Bools:
+        return np.asarray(((steps >= self.least) & (steps <= self.most)).all(axis=-1))
+
+
 class ActionSet:
     """Every listed action of one record."""
 
@@ -71,6 +82,7 @@ class ActionSet:
         self.listing = listing
         # A lever with no other value listed cannot move, but what it leaves unlisted still limits a proof.
         self.levers = [lever for lever in levers if len(lever.values) > 1]
+        self.has_every_lever = all(len(lever.values) > 1 or lever.proof_limit == np.inf for lever in levers)
         self.features = [lever.feature for lever in self.levers]
         self.proof_limit = min((lever.proof_limit for lever in levers), default=np.inf)
         self.solver_proof_limit = min(
@@ -85,6 +97,8 @@ class ActionSet:
         self._own = np.cumsum(sizes) - sizes - self.lowest
         self._values = np.concatenate([[], *(lever.values for lever in self.levers)])
         self._costs = np.concatenate([[], *(lever.costs for lever in self.levers)])
+        self._steps = np.concatenate([np.zeros(0, int), *(lever.steps for lever in self.levers)])
+        self._is_category = np.array([lever.is_category for lever in self.levers], bool)
 
     def no_change(self, count: int) -> Actions:
         return np.zeros((count, len(self.levers)), int)
@@ -94,6 +108,25 @@ class ActionSet:
 
     def costs(self, actions: Actions) -> Floats:
         return np.asarray(self._costs[actions + self._own].sum(axis=-1))
+
+    def steps(self, actions: Actions) -> Steps:
+        return np.asarray(self._steps[actions + self._own])
+
+    def everything(self) -> Region:
+        return Region(self.steps(self.lowest), self.steps(self.highest))
+
+    def behind(self, point: Steps) -> Region:
+        """Return the actions that a point lies beyond: they make the same changes the same way, and go no further."""
+        nearest = np.where(self._is_category, point, np.sign(point))
+        return Region(np.minimum(nearest, point), np.maximum(nearest, point))
+
+    def same_way(self, point: Steps) -> Region:
+        """Return the actions that make the same changes as a point, by any amount."""
+        ends = np.where(point > 0, self.steps(self.highest), self.steps(self.lowest))
+        return self.behind(np.where(self._is_category | (point == 0), point, ends))
+
+    def least_cost_same_way(self, point: Steps) -> float:
+        return float(self.costs(np.where(self._is_category, point, np.sign(point))))
 
     def proof_limit_above(self, bound: float) -> float:
         """Return a cost that no unlisted action is under, leaving aside a lone lever's that cost less than `bound`."""
@@ -122,10 +155,10 @@ def list_actions(model: Model, record: Floats, may_change: Callable[[str], bool]
 
 
 def lever_of(model: Model, index: int, value: float, listing: Listing = _USUAL) -> Lever | None:
-    """List where a feature may go from a value. A missing value stays missing."""
+    """List where a feature may go from a value. A missing or special value stays as it is."""
     feature = model.features[index]
     spec = model.spec.features[feature.name]
-    if spec.action is None or math.isnan(value):
+    if spec.action is None or math.isnan(value) or value in feature.special_or_suspected:
         return None
     if feature.codes:
         return _category_lever(index, feature, spec.action, value)
@@ -192,6 +225,14 @@ class _Side(NamedTuple):
     first: int
     allowed: int
     distinct: int  # of those, how many a float can tell apart
+    skipped: list[int]  # the multiples that are special values, ascending
+
+    def multiple(self, steps: Ints) -> Floats:
+        """Return the multiple that each of some steps, counted from 1, leads to."""
+        multiples: Floats = steps - 1 + float(self.first)
+        for special in self.skipped:
+            multiples = multiples + (multiples >= special)
+        return multiples
 
 
 def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Action, value: float, more: Ints) -> Lever:
@@ -203,12 +244,12 @@ def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Actio
     up = _side(1, feature, spec, action, own, step)
 
     def value_at(steps: Ints) -> Floats:
-        multiples = np.where(steps < 0, steps + 1 - float(down.first), steps - 1 + float(up.first))
+        multiples = np.where(steps < 0, -down.multiple(-steps), up.multiple(steps))
         return np.where(steps == 0, value, multiples_of(step, multiples))
 
     def cost_after(side: _Side, taken: int) -> float:
         """Return the cost of the next allowed value after so many."""
-        distance = (side.first + taken) * step - side.sign * own
+        distance = int(side.multiple(np.array([taken + 1]))[0]) * step - side.sign * own
         return rate * float(distance) + action.fixed_cost if taken < side.allowed else np.inf
 
     below = _listed(down.distinct, -more)
@@ -239,10 +280,13 @@ def _side(sign: int, feature: Feature, spec: FeatureSpec, action: Action, own: F
     if near is not None:
         first = max(first, math.ceil(sign * as_written(near) / step))
     is_barred = action.direction == ("decrease" if sign > 0 else "increase")
-    allowed = 0 if is_barred else max(0, math.floor(min(ends) / step) - first + 1)
+    last = math.floor(min(ends) / step)
+    multiples = {sign * as_written(number) / step for number in feature.special_or_suspected}
+    skipped = sorted(int(multiple) for multiple in multiples if multiple.denominator == 1 and first <= multiple <= last)
+    allowed = 0 if is_barred else max(0, last - first + 1 - len(skipped))
     largest = largest_multiple(step)
     distinct = min(allowed, largest - first + 1) if abs(first) <= largest else 0
-    return _Side(sign=sign, first=first, allowed=allowed, distinct=distinct)
+    return _Side(sign=sign, first=first, allowed=allowed, distinct=distinct, skipped=skipped)
 
 
 def _listed(count: int, more: Ints) -> Ints:

@@ -1,15 +1,16 @@
 """One record's answer, with all that is reported of each option."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from onnxplain.contract.counterfactuals import CounterfactualOptions, Status
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Floats
 from onnxplain.engine.background.support import support_of
+from onnxplain.engine.counterfactual.actions import Listing
+from onnxplain.engine.counterfactual.constraints import is_knocked_out
 from onnxplain.engine.counterfactual.gaps import search_across_gaps
-from onnxplain.engine.counterfactual.overshoot import holds_if_exceeded
+from onnxplain.engine.counterfactual.overshoot import Overshoot
 from onnxplain.engine.counterfactual.problem import Candidate, Problem
 from onnxplain.engine.model.model import Model
 
@@ -29,20 +30,25 @@ class Advice:
     model_rows: int
     options: list[VerifiedCandidate] = field(default_factory=list)
     closest: VerifiedCandidate | None = None
-    waived_rules: list[str] = field(default_factory=list)
     algorithm: str | None = None
     solver_error: str | None = None  # where one may have cost the proof
 
 
 def advise(model: Model, options: CounterfactualOptions, target: Cutoff, original: Floats, output: float) -> Advice:
     """`original` holds the record's features, and then its context."""
-    if target.approves(output):
+    if target.approves(output) and not is_knocked_out(model, original):
         return Advice(status="already_met", lower_bound=0, model_rows=1)
-    pose = partial(Problem, model, options, target, original, output)
+
+    def pose(listing: Listing) -> Problem:
+        problem = Problem(model, options, target, original, output, listing)
+        if options.robust:
+            problem.screen = Overshoot(problem)
+        return problem
+
     conclusion, problem, other_model_rows = search_across_gaps(pose, options.count)
     verified = [_verify(problem, candidate) for candidate in conclusion.options]
     closest = None
-    if not verified and problem.closest.action.any():
+    if not verified and not options.robust and problem.closest.action.any():
         closest = _verify(problem, problem.closest)
     return Advice(
         status=conclusion.status,
@@ -50,7 +56,6 @@ def advise(model: Model, options: CounterfactualOptions, target: Cutoff, origina
         model_rows=problem.model_rows + other_model_rows,
         options=verified,
         closest=closest,
-        waived_rules=problem.constraints.waived_rules,
         algorithm=conclusion.algorithm,
         solver_error=None if conclusion.is_proved else conclusion.solver_error,
     )
@@ -59,12 +64,13 @@ def advise(model: Model, options: CounterfactualOptions, target: Cutoff, origina
 def _verify(problem: Problem, candidate: Candidate) -> VerifiedCandidate:
     rows = problem.rows(candidate.action[None])
     support = support_of(problem.model)
+    screen = problem.screen or Overshoot(problem)
     return VerifiedCandidate(
         row=rows[0],
         cost=_tidy(candidate.cost),
         output=candidate.output,
         in_support=None if support is None else not support.outside(rows)[0],
-        holds_if_exceeded=bool(problem.target.approves(candidate.output)) and holds_if_exceeded(problem, rows[0]),
+        holds_if_exceeded=screen.first_holding(problem.action_set.steps(candidate.action[None])) is not None,
     )
 
 

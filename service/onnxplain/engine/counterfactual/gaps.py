@@ -16,6 +16,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.counterfactual.actions import Lever, Listing
+from onnxplain.engine.counterfactual.bridges import is_seen_in_order, steps_beside_cuts
 from onnxplain.engine.counterfactual.problem import SAME_COST, Problem
 from onnxplain.engine.counterfactual.search import MAX_EXHAUSTED, Conclusion, search
 from onnxplain.engine.counterfactual.solvers.catalogue import relaxation_of
@@ -65,7 +66,7 @@ def _list_more(problem: Problem, conclusion: Conclusion, cost_limit: float) -> L
     relaxation = relaxation_of(problem)
     unbridged = [lever for lever in long if lever.feature not in listing.bridged]
     if relaxation and (bridgeable := [lever for lever in unbridged if _can_bridge(problem, relaxation, lever)]):
-        bridges = {lever.feature: _bridge(problem, relaxation, lever) for lever in bridgeable}
+        bridges = {lever.feature: steps_beside_cuts(problem, relaxation, lever, lever.steps) for lever in bridgeable}
         return listing.adding(bridges, bridged=frozenset(bridges))
     if (conclusion.lower_bound or 0) * (1 + 4 * SAME_COST) < problem.action_set.proof_limit:
         return None  # the proof ended for another reason, before any gap
@@ -76,39 +77,9 @@ def _list_more(problem: Problem, conclusion: Conclusion, cost_limit: float) -> L
 
 
 def _can_bridge(problem: Problem, relaxation: Relaxation, lever: Lever) -> bool:
-    feeds_a_formula = any(lever.feature in formula.reads for formula in problem.model.formulas.derived.values())
     is_a_block = [problem.action_set.levers.index(lever)] in relaxation.blocks
     sees_across_gaps = relaxation.traits.cuts is not None or relaxation.traits.credits_gaps
-    return sees_across_gaps and lever.feature in relaxation.function.monotone and is_a_block and not feeds_a_formula
-
-
-def _bridge(problem: Problem, relaxation: Relaxation, lever: Lever) -> Ints:
-    """Find, by bisection, the steps on either side of each cut in a lever's gaps."""
-    found = [np.zeros(0, int)]
-    cuts = relaxation.traits.cuts
-    if cuts is None:
-        return found[0]
-    columns = np.flatnonzero(relaxation.function.feature_of_column == lever.feature).tolist()
-
-    def cells(steps: Ints) -> Ints:
-        rows = np.tile(problem.record, (len(steps), 1))
-        rows[:, lever.feature] = lever.value_at(steps)
-        preprocessed = relaxation.function.preprocess(rows).astype(np.float64)
-        return np.array([cuts.cell(column, preprocessed[:, column]) for column in columns]).reshape(-1, len(steps))
-
-    low = lever.steps[:-1]
-    high = lever.steps[1:]
-    while (is_gap := high - low > 1).any():
-        low = low[is_gap]
-        high = high[is_gap]
-        holds_a_split = (cells(low) != cells(high)).any(axis=0)
-        low = low[holds_a_split]
-        high = high[holds_a_split]
-        middle = (low + high) // 2
-        found.append(middle)
-        low = np.concatenate([low, middle])
-        high = np.concatenate([middle, high])
-    return np.concatenate(found)
+    return sees_across_gaps and is_a_block and is_seen_in_order(problem, relaxation, lever)
 
 
 def _across(near: int, far: int) -> Ints:

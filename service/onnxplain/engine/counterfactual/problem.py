@@ -1,6 +1,6 @@
 """One record's question, and the one test of every answer to it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.background.support import support_of
-from onnxplain.engine.counterfactual.actions import Actions, Listing, list_actions
+from onnxplain.engine.counterfactual.actions import Actions, Listing, Region, Steps, list_actions
 from onnxplain.engine.counterfactual.constraints import constraints_on
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
@@ -29,10 +29,20 @@ class _Answers(NamedTuple):
     outputs: Floats
 
 
+class Screen(Protocol):
+    """Tells which actions hold if exceeded (see overshoot.py)."""
+
+    ruled_out: list[Region]
+    unsettled_cost: float
+
+    def first_holding(self, candidates: Steps) -> int | None: ...
+
+
 class Problem:
     """Searches propose actions to `evaluate`, which runs the uploaded graph. Nothing else can accept an answer.
 
-    An answer is an action that is allowed and reaches `aim`, the threshold moved by its margin. The searches share
+    An answer is an action that is allowed and reaches `aim`, the threshold moved by its margin. With a `screen`, it
+    must also hold if exceeded, which is checked only for the actions that could become the best. The searches share
     two incumbents, which only `evaluate` and `exclude` change: `best` is the cheapest answer so far, and `closest` is
     the allowed action that came nearest.
     """
@@ -63,6 +73,8 @@ class Problem:
         # An answer changes at most limits[i] of the levers in limited_levers[i].
         self.limited_levers = np.ones((1, len(self.action_set.levers)), int)
         self.limits = np.array([self.max_changes])
+        self.screen: Screen | None = None
+        self.lower_bound = 0.0  # no answer costs less, so the screen is spared such actions
         self.best: Candidate | None = None
         self.closest = Candidate(self.action_set.no_change(1)[0], 0, output)
         self.model_rows = 1  # the record itself
@@ -73,6 +85,17 @@ class Problem:
         """The most that an action may cost, to improve on `best`."""
         return self.best.cost * (1 - SAME_COST) if self.best else np.inf
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Does the record break a condition that no lever can affect?"""
+        is_complete = self.action_set.has_every_lever
+        return is_complete and any(not condition.levers for condition in self.constraints.broken)
+
+    @property
+    def unsettled_cost(self) -> float:
+        """An answer that the screen may have turned away costs at least this, so no proof goes beyond it."""
+        return self.screen.unsettled_cost if self.screen else np.inf
+
     def rows(self, actions: Actions) -> Rows:
         """Return the changed records, with the very numbers that are displayed."""
         rows = np.tile(self.record, (len(actions), 1))
@@ -82,13 +105,13 @@ class Problem:
     def outputs(self, rows: Rows) -> Floats:
         """Return the outputs of changed records, with NaN where there is none."""
         self.model_rows += len(rows)
-        outputs = predict_or_nan(self._predict, np.where(np.isnan(rows), self.record, rows))
+        outputs = predict_or_nan(self._predict, rows)
         return np.where(np.isfinite(outputs), outputs, np.nan)
 
     def evaluate(self, actions: Actions) -> tuple[Floats, Bools]:
         """Return each action's output, and whether it is an answer. The actions must be `within_limits`."""
         rows = self.rows(actions)
-        outputs = self.outputs(rows)
+        outputs = self.outputs(np.where(np.isnan(rows), self.record, rows))
         costs = self.action_set.costs(actions)
         passes = self.aim.approves(outputs)
         gains = self.aim.sign * (outputs - self.closest.output)
@@ -99,6 +122,8 @@ class Problem:
         if self._support and kept.any():
             kept[kept] = self._support.relative_distance(rows[kept]) <= self._own_distance
         is_answer = kept & passes
+        if self.screen:
+            is_answer = self._screened(self.screen, actions, costs, is_answer)
         if is_answer.any():
             self._answers.append(_Answers(actions[is_answer], costs[is_answer], outputs[is_answer]))
             self.best = _preferred(self.best, self._answers[-1])
@@ -106,6 +131,20 @@ class Problem:
             at = np.lexsort((costs, -gains, ~kept))[0]
             self.closest = Candidate(actions[at], costs[at], outputs[at])
         return outputs, is_answer
+
+    def _screened(self, screen: Screen, actions: Actions, costs: Floats, passes: Bools) -> Bools:
+        """Mark the most preferred of the passing actions that holds if exceeded, unless it is dearer than `best`."""
+        dearest = self.best.cost * (1 + SAME_COST) if self.best else np.inf
+        places = np.flatnonzero(passes & (costs <= dearest) & (costs >= self.lower_bound * (1 - 4 * SAME_COST)))
+        by_cost = places[np.argsort(costs[places])]
+        ranks = np.cumsum(np.diff(costs[by_cost], prepend=0) > SAME_COST * costs[by_cost])
+        sizes = np.abs(actions[by_cost])
+        places = by_cost[np.lexsort((sizes.sum(axis=1), np.count_nonzero(sizes, axis=1), ranks))]
+        first = screen.first_holding(self.action_set.steps(actions[places]))
+        holds = np.zeros(len(actions), bool)
+        if first is not None:
+            holds[places[first]] = True
+        return holds
 
     def within_limits(self, actions: Actions) -> Bools:
         return np.asarray(((actions != 0) @ self.limited_levers.T <= self.limits).all(axis=1))

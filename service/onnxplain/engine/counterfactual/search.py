@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.contract.counterfactuals import Status
-from onnxplain.engine.arrays import Ints
+from onnxplain.engine.arrays import Bools, Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST, Candidate, Problem
 from onnxplain.engine.counterfactual.solvers.beam import beam_search, local_search
 from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS, relaxation_of
@@ -23,6 +23,7 @@ from onnxplain.errors import ModelFailed
 
 class Effort(NamedTuple):
     solves: int
+    further_solves: int  # more, each after a solution that does not hold if exceeded
     work: float  # as a share of a solver's `full_work`
     actions_per_solve: int
     actions: int  # in an exhaustive search
@@ -30,8 +31,8 @@ class Effort(NamedTuple):
 
 MAX_EXHAUSTED = 200_000
 # Only the first option carries a claim, so only it gets the full effort.
-_FULL_EFFORT = Effort(solves=40, work=1, actions_per_solve=5_000, actions=MAX_EXHAUSTED)
-_LIGHT_EFFORT = Effort(solves=8, work=0.2, actions_per_solve=1_000, actions=5_000)
+_FULL_EFFORT = Effort(solves=40, further_solves=200, work=1, actions_per_solve=5_000, actions=MAX_EXHAUSTED)
+_LIGHT_EFFORT = Effort(solves=8, further_solves=40, work=0.2, actions_per_solve=1_000, actions=5_000)
 _CHUNK = 2_048
 
 
@@ -65,11 +66,13 @@ class Conclusion(NamedTuple):
 def search(problem: Problem, count: int) -> Conclusion:
     """Find up to `count` options, none of which changes all that a cheaper one does."""
     least_cost = problem.action_set.least_cost
+    if problem.is_hopeless:
+        return _conclude([], Proof(np.inf), _EXHAUSTIVE)
     if not problem.action_set.levers:
         return _conclude([], Proof(least_cost), _EXHAUSTIVE)
     plan = _plan(problem)
     proof, prover = _find_cheapest(problem, plan, least_cost, _FULL_EFFORT)
-    if problem.best is None and prover is not _EXHAUSTIVE:
+    if problem.best is None and prover is not _EXHAUSTIVE and not problem.screen:
         _find_closest(problem, plan)
     options = []
     solver_error = proof.solver_error
@@ -110,6 +113,7 @@ def _find_cheapest(problem: Problem, plan: list[Step], lower_bound: float, effor
         if _at_least(lower_bound, problem.best.cost if problem.best else np.inf):
             prover = prover or step
             break
+    problem.lower_bound = lower_bound
     if problem.best:
         local_search(problem, levers_at_once=1)
     return Proof(lower_bound, open_gaps, solver_error), prover or _BEAM
@@ -172,7 +176,7 @@ def _exhaust(problem: Problem, lower_bound: float, effort: Effort) -> Proof:
         _, is_answer = problem.evaluate(actions[start : start + _CHUNK])
         if is_answer.any():
             break
-    return Proof(min(problem.cost_limit, action_set.proof_limit_above(lower_bound)))
+    return Proof(min(problem.cost_limit, problem.unsettled_cost, action_set.proof_limit_above(lower_bound)))
 
 
 _BEAM = Step("beam", _beam)
@@ -193,7 +197,8 @@ class _SolverStep:
                 blocks = build_blocks(problem, self._relaxation, problem.cost_limit)
             except ModelFailed:
                 return Proof(lower_bound, solver_error="the graph fails on a value that the actions allow")
-            self._built = blocks, self.solver_type.build(blocks, self._relaxation.function.body)
+            build = self.solver_type.build_robust if problem.screen else self.solver_type.build
+            self._built = blocks, build(blocks, self._relaxation.function.body)
         blocks, solver = self._built
         return _solve_and_test(blocks, solver, lower_bound, effort, int(effort.work * self.solver_type.full_work))
 
@@ -206,27 +211,42 @@ def _solve_and_test(blocks: Blocks, solver: Solver, lower_bound: float, effort: 
     """
     problem = blocks.problem
     proof_limit = blocks.proof_limit
-    failed: list[Ints] = []
+    cuts: list[Bools] = []
+    no_goods = 0
     open_gaps: Gaps = {}
     solver_error = None
-    for _ in range(effort.solves):
-        solution = solver.solve(blocks.choices(failed), lower_bound, problem.cost_limit, work)
+    while no_goods < effort.solves and len(cuts) - no_goods < effort.further_solves:
+        solution = solver.solve(blocks.choices(cuts), lower_bound, problem.cost_limit, work)
         work = solution.work_left
-        lower_bound = max(lower_bound, solution.lower_bound)
+        lower_bound = max(lower_bound, min(solution.lower_bound, problem.unsettled_cost))
         solver_error = solution.error or solver_error
         if solution.chosen is None:
             break
         outputs, is_answer = problem.evaluate(blocks.cheapest_action(solution.chosen))
         if is_answer[0]:
             break
+        if (cut := _cut_behind_a_failure(blocks, solution.chosen)) is not None:
+            cuts.append(cut)
+            continue
         open_gaps = blocks.gaps_after(solution.chosen)
         if open_gaps:
             break
-        # The solution's other actions have the same output, so they help only if a rule or the support was at fault.
+        # The solution's other actions have the same output, so they help only if something else was at fault.
         if problem.aim.approves(outputs[0]):
             proof_limit = min(proof_limit, _test_alike(blocks, solution.chosen, effort))
-        failed.append(solution.chosen)
+        cuts.append(blocks.no_good(solution.chosen))
+        no_goods += 1
     return Proof(min(lower_bound, proof_limit, problem.cost_limit), open_gaps, solver_error)
+
+
+def _cut_behind_a_failure(blocks: Blocks, chosen: Ints) -> Bools | None:
+    """Return a cut that rules out a solution, with all else in a region where no action was shown to hold."""
+    problem = blocks.problem
+    if problem.screen is None:
+        return None
+    steps = problem.action_set.steps(blocks.cheapest_action(chosen)[0])
+    cuts = (blocks.within(region) for region in reversed(problem.screen.ruled_out) if region.holds(steps))
+    return next((cut for cut in cuts if cut[chosen].all()), None)
 
 
 def _test_alike(blocks: Blocks, chosen: Ints, effort: Effort) -> float:

@@ -62,11 +62,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
     def notices(self, index: int) -> list[Notice]:
         """Return the warnings that come of the search."""
         advice = self.advice[index]
-        messages = (
-            f"The rule {rule!r} was waived: the record breaks it, or lacks a value for it."
-            for rule in advice.waived_rules
-        )
-        notices = [Notice(code="rule_waived", message=message) for message in messages]
+        notices = []
         if advice.closest and self.target.approves(advice.closest.output):
             message = "No option was found that reaches the margin, but `closest` passes the threshold itself."
             notices.append(Notice(code="margin_not_reached", message=message))

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.counterfactual.actions import Actions, geometric_steps
+from onnxplain.engine.counterfactual.constraints import count_broken
 from onnxplain.engine.counterfactual.problem import SAME_COST, Problem
 
 _MIN_SPREAD = 10
@@ -39,6 +40,9 @@ def beam_search(problem: Problem) -> None:
         live = ~is_answer & ~np.isnan(outputs) & (costs <= problem.cost_limit)
         if not live.any():
             break
+        if broken := problem.constraints.broken:  # mending what the record breaks comes before any score
+            counts = count_broken(broken, problem.rows(actions))
+            live &= counts == counts[live].min()
         parents = actions[live][_promising(actions[live], costs[live], problem.aim.sign * outputs[live])]
     local_search(problem, levers_at_once=2)
 

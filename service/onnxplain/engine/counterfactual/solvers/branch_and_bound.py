@@ -87,27 +87,14 @@ class TreeSolver:
 
 def tree_solver(blocks: Blocks, ensemble: Ensemble) -> TreeSolver:
     relaxation = blocks.relaxation
-    leaves = list_leaves(ensemble.trees, _column_values(blocks), blocks.problem.max_changes)
+    columns = ColumnValues.of(
+        own=relaxation.own_columns[0].astype(np.float64),
+        columns=[block.columns for block in blocks.blocks],
+        values=[block.column_values for block in blocks.blocks],
+    )
+    leaves = list_leaves(ensemble.trees, columns, blocks.problem.max_changes)
     signed = leaves._replace(value=relaxation.sign * leaves.value)
     return TreeSolver(signed, relaxation.required_score - relaxation.sign * ensemble.offset)
-
-
-def _column_values(blocks: Blocks) -> ColumnValues:
-    own = blocks.relaxation.own_columns[0].astype(np.float64)
-    block_of_column = np.full(len(own), _NONE)
-    values_from = np.zeros(len(own), int)
-    filled = 0
-    for index, block in enumerate(blocks.blocks):
-        block_of_column[block.columns] = index
-        values_from[block.columns] = filled + len(block.choices) * np.arange(len(block.columns))
-        filled += block.column_values.size
-    return ColumnValues(
-        own=own,
-        block=block_of_column,
-        values_from=values_from,
-        values=np.concatenate([block.column_values.ravel() for block in blocks.blocks]),
-        block_sizes=np.diff(blocks.starts),
-    )
 
 
 class _Node(NamedTuple):

@@ -7,6 +7,7 @@ from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.branch_and_bound import tree_solver
 from onnxplain.engine.counterfactual.solvers.choices import Blocks
 from onnxplain.engine.counterfactual.solvers.milp import milp_solver
+from onnxplain.engine.counterfactual.solvers.patterns import robust_tree_solver
 from onnxplain.engine.counterfactual.solvers.protocol import Solver
 from onnxplain.engine.counterfactual.solvers.relaxation import (
     BodyTraits,
@@ -21,11 +22,12 @@ from onnxplain.engine.model.model import Model
 
 
 class SolverType(NamedTuple):
-    """Both functions take a body of the row's own type last."""
+    """The functions take a body of the row's own type last."""
 
     algorithm: str  # as the provenance names it
     traits: Callable[[Model, Function, Any], BodyTraits]
     build: Callable[[Blocks, Any], Solver]
+    build_robust: Callable[[Blocks, Any], Solver]  # for options that must hold if exceeded
     full_work: int  # about two seconds, in the solver's own unit
     # Up to this many actions in a block, the solver takes less time than a beam search, and so goes first.
     first_up_to: int
@@ -33,10 +35,20 @@ class SolverType(NamedTuple):
 
 SOLVERS: dict[type, SolverType] = {
     Ensemble: SolverType(
-        algorithm="tree", traits=tree_traits, build=tree_solver, full_work=100_000_000, first_up_to=20_000
+        algorithm="tree",
+        traits=tree_traits,
+        build=tree_solver,
+        build_robust=robust_tree_solver,
+        full_work=100_000_000,
+        first_up_to=20_000,
     ),
     Additive: SolverType(
-        algorithm="additive", traits=additive_traits, build=milp_solver, full_work=20_000, first_up_to=0
+        algorithm="additive",
+        traits=additive_traits,
+        build=milp_solver,
+        build_robust=milp_solver,
+        full_work=20_000,
+        first_up_to=0,
     ),
 }
 

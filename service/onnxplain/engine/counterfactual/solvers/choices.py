@@ -4,6 +4,9 @@ A block is a group of levers that a derived feature or a rule ties together, so 
 blocks. A block's actions that the model cannot tell apart are one choice, at the cost of the cheapest. Support, and
 rules too large to fold into a block, are left out. That only adds solutions, so no real answer is cheaper than a
 solver's, which `Problem.evaluate` then tests.
+
+Where options must hold if exceeded, a block's choices also form chains. Along a chain one number goes further the same
+way, and the block's other levers stay where they are. Only neighbours on a chain are then merged.
 """
 
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints
-from onnxplain.engine.counterfactual.actions import Actions, Lever, combinations_within
+from onnxplain.engine.counterfactual.actions import Actions, Lever, Region, combinations_within
 from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 
@@ -33,12 +36,20 @@ class Choices(NamedTuple):
     costs: Floats
     uses: Ints  # (limits, choices): the chosen ones' sum in each row is at most its limit. Row 0 counts changes.
     limits: Ints
+    cuts: int = 0  # how many of the limits rule out solutions that have been tried
 
 
 class _Listed(NamedTuple):
     levers: list[int]
     actions: Actions  # for those levers alone, cheapest first
     proof_limit: float  # an action that was left out for want of room costs at least this
+    may_stay: bool = True
+
+
+class _Chained(NamedTuple):
+    order: Ints  # a block's actions, chain by chain and each from near to far. No change is first
+    chain: Ints  # for each action
+    run: Ints  # for each action: neighbours on a chain that look the same to the body share one
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +63,9 @@ class Block:
     column_values: Floats  # (columns, choices)
     across_gap: Ints  # for each choice, the next one if a bridged gap lies between them, and otherwise itself
     proof_limit: float
+    outward: Ints  # its choices, chain by chain and each from near to far. Empty unless options must hold if exceeded
+    chain_starts: Ints  # in `outward`
+    may_stay: bool  # whether no change keeps its conditions. It is the first choice even if not
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +90,36 @@ class Blocks:
         """An action that the solver does not know costs at least this, so no proof goes beyond it."""
         return min(self.problem.action_set.solver_proof_limit, *(block.proof_limit for block in self.blocks))
 
-    def choices(self, failed: list[Ints]) -> Choices:
-        """State the problem's limits on the choices, and rule out each failed solution by a no-good cut."""
+    def choices(self, cuts: list[Bools]) -> Choices:
+        """State the problem's limits on the choices. A cut marks choices, and rules out the solutions made of them."""
         limited = self.problem.limited_levers
         uses = np.hstack([limited[:, block.levers] @ (block.actions[block.choices] != 0).T for block in self.blocks])
-        no_goods = np.zeros((len(failed), len(self.costs)), np.int8)
-        for no_good, chosen in zip(no_goods, failed, strict=True):
-            no_good[chosen] = 1
+        is_barred = np.zeros(len(self.costs), bool)
+        is_barred[self.starts[:-1]] = [not block.may_stay for block in self.blocks]
         return Choices(
             starts=self.starts,
             costs=self.costs,
-            uses=np.ascontiguousarray(np.vstack([uses.astype(np.int8), no_goods])),
-            limits=np.append(self.problem.limits, np.full(len(failed), len(self.blocks) - 1)),
+            uses=np.ascontiguousarray(np.vstack([uses.astype(np.int8), is_barred, *cuts])),
+            limits=np.append(self.problem.limits, [0] + [len(self.blocks) - 1] * len(cuts)),
+            cuts=len(cuts),
         )
+
+    def no_good(self, chosen: Ints) -> Bools:
+        """Return the cut that rules out one solution."""
+        return np.isin(np.arange(len(self.costs)), chosen)
+
+    def within(self, region: Region) -> Bools:
+        """Return the cut that rules out a region: the choices whose every action keeps to it."""
+        cut = []
+        for block in self.blocks:
+            is_outside = np.zeros(len(block.actions), bool)
+            for at, offsets in zip(block.levers, block.actions.T, strict=True):
+                lever = self.problem.action_set.levers[at]
+                steps = lever.steps[lever.own + offsets]
+                is_outside |= (steps < region.least[at]) | (steps > region.most[at])
+            is_inside = ~np.isin(block.choices, block.cheapest_alike[is_outside])
+            cut.append(is_inside & is_inside[block.across_gap])
+        return np.concatenate(cut)
 
     def cheapest_action(self, chosen: Ints) -> Actions:
         return self._join([block.choices[[choice]] for block, choice in self._by_block(chosen)])
@@ -157,7 +188,8 @@ def _list_actions(problem: Problem, levers: list[int], cost_limit: float) -> _Li
 
 def _keeping_rules(problem: Problem, listed: _Listed) -> _Listed:
     """Drop the actions that break a condition which depends on their block alone."""
-    conditions = [condition for condition in problem.constraints.conditions if condition.levers <= set(listed.levers)]
+    own = set(listed.levers)
+    conditions = [each for each in problem.constraints.conditions if each.levers and each.levers <= own]
     if not conditions:
         return listed
     actions = problem.action_set.no_change(len(listed.actions))
@@ -167,7 +199,9 @@ def _keeping_rules(problem: Problem, listed: _Listed) -> _Listed:
     if bridged := _bridged_lever(problem, listed.levers):
         # The values in a gap may keep a rule that its ends break.
         kept |= _borders_a_gap(bridged)[bridged.own + listed.actions[:, 0]]
-    return listed._replace(actions=listed.actions[kept])
+    may_stay = bool(kept[0])
+    kept[0] = True
+    return listed._replace(actions=listed.actions[kept], may_stay=may_stay)
 
 
 def _preprocess(problem: Problem, relaxation: Relaxation, lists: list[_Listed]) -> dict[int, Columns]:
@@ -188,15 +222,16 @@ def _preprocess(problem: Problem, relaxation: Relaxation, lists: list[_Listed]) 
 
 def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dict[int, Columns]) -> Block:
     """Merge a block's actions into choices: those that change the same levers, and look the same to the body."""
-    levers, actions, proof_limit = listed
+    levers, actions, proof_limit, may_stay = listed
     cuts = relaxation.traits.cuts
     features = relaxation.function.feature_of_column
     columns = [column for column in moved if problem.constraints.levers_by_feature[features[column]].issubset(levers)]
     values = np.array([moved[column][: len(actions)] for column in columns], float).reshape(-1, len(actions))
     seen = [cuts.cell(*pair) for pair in zip(columns, values, strict=True)] if cuts else values
-    cheapest_alike = first_alike([*(actions != 0).T, *seen])
-    choices = np.flatnonzero(cheapest_alike == np.arange(len(actions)))
     own_levers = [problem.action_set.levers[lever] for lever in levers]
+    chained = _chain(own_levers, actions, list(seen)) if problem.screen else None
+    cheapest_alike = first_alike([chained.run] if chained else [*(actions != 0).T, *seen])
+    choices = np.flatnonzero(cheapest_alike == np.arange(len(actions)))
     costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(own_levers, actions.T, strict=True)], axis=0)
     if cuts:
         max_choices = _MAX_BITS // (cuts.split_counts[columns].sum() + 1)
@@ -207,6 +242,12 @@ def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dic
     bridged = _bridged_lever(problem, levers)
     if bridged and relaxation.traits.credits_gaps:
         across_gap = _across_gaps(bridged, actions[choices, 0])
+    outward = chain_starts = np.zeros(0, int)
+    if chained:
+        place = np.full(len(actions), -1)
+        place[choices] = np.arange(len(choices))
+        outward = place[chained.order[place[chained.order] >= 0]]
+        chain_starts = np.flatnonzero(np.diff(chained.chain[choices[outward]], prepend=-1))
     return Block(
         levers=levers,
         actions=actions,
@@ -217,7 +258,29 @@ def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dic
         column_values=values[:, choices],
         across_gap=across_gap,
         proof_limit=proof_limit,
+        outward=outward,
+        chain_starts=chain_starts,
+        may_stay=may_stay,
     )
+
+
+def _chain(levers: list[Lever], actions: Actions, seen: list[Floats | Ints]) -> _Chained:
+    """An action's chain runs along the longest of the numbers that it changes."""
+    lengths = np.array([0 if lever.is_category else len(lever.values) for lever in levers])
+    changed_lengths = (actions != 0) * lengths
+    is_along = (changed_lengths.argmax(axis=1)[:, None] == np.arange(len(levers))) & (changed_lengths > 0)
+    distance = np.abs(actions * is_along).sum(axis=1)
+    names = np.where(is_along, np.sign(actions), actions)
+    order = np.lexsort([distance, *names.T, actions.any(axis=1)])
+    starts_chain = (names[order[1:]] != names[order[:-1]]).any(axis=1)
+    starts_run = starts_chain | (np.diff(distance[order]) != 1)
+    for key in seen:
+        starts_run |= key[order[1:]] != key[order[:-1]]
+    chain = np.zeros(len(actions), int)
+    chain[order[1:]] = np.cumsum(starts_chain)
+    run = np.zeros(len(actions), int)
+    run[order[1:]] = np.cumsum(starts_run)
+    return _Chained(order, chain, run)
 
 
 def _bridged_lever(problem: Problem, levers: list[int]) -> Lever | None:

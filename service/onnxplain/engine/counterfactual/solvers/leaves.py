@@ -24,6 +24,24 @@ class ColumnValues(NamedTuple):
     values: Floats
     block_sizes: Ints  # in choices
 
+    @staticmethod
+    def of(own: Floats, columns: list[Ints], values: list[Floats]) -> "ColumnValues":
+        """Each block has the columns that it moves, and their values as (columns, choices)."""
+        block_of_column = np.full(len(own), -1)
+        values_from = np.zeros(len(own), int)
+        filled = 0
+        for block, (moved, held) in enumerate(zip(columns, values, strict=True)):
+            block_of_column[moved] = block
+            values_from[moved] = filled + held.shape[1] * np.arange(len(moved))
+            filled += held.size
+        return ColumnValues(
+            own=own,
+            block=block_of_column,
+            values_from=values_from,
+            values=np.concatenate([held.ravel() for held in values]),
+            block_sizes=np.array([held.shape[1] for held in values]),
+        )
+
 
 class Leaves(NamedTuple):
     """Leaves, tree by tree. A leaf has one test for each block that decides it.

@@ -210,7 +210,13 @@ def _gains(relaxation: Relaxation, body: Additive, block: Block) -> Floats:
     moves = block.column_values - block.column_values[:, :1]
     terms = relaxation.sign * body.weights[block.columns, None] * moves
     terms = np.maximum(terms, terms[:, block.across_gap])
-    return np.asarray((terms * (1 + relaxation.traits.float_tolerance * np.sign(terms))).sum(axis=0))
+    gains: Floats = (terms * (1 + relaxation.traits.float_tolerance * np.sign(terms))).sum(axis=0)
+    # An option that holds if exceeded gains no more than the worst choice further along its chain, plus the margin.
+    margin = relaxation.required_score - relaxation.further_score
+    for chain in np.split(block.outward, block.chain_starts[1:]):
+        worst_further = np.fmin.accumulate(gains[chain][::-1])[::-1]
+        gains[chain] = np.minimum(gains[chain], worst_further + margin)
+    return gains
 
 
 def _run_on_own_thread(highs: highspy.Highs) -> highspy.HighsModelStatus:

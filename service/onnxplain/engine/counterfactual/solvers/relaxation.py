@@ -42,6 +42,8 @@ class Relaxation:
     own_columns: Columns  # the record's
     sign: int
     required_score: float  # no record passes unless the body's output, times `sign`, reaches this
+    further_score: float  # nor does one pass the threshold itself, without the margin, unless it reaches this
+    sure_score: float  # every record that reaches this passes the threshold itself
     blocks: list[list[int]]  # each block's levers: those that a derived feature or a rule ties together
     largest_block: int  # in actions
 
@@ -73,9 +75,19 @@ def relax(problem: Problem, target: BodyTarget, traits: BodyTraits) -> Relaxatio
         own_columns=own_columns,
         sign=problem.aim.sign,
         required_score=problem.aim.sign * target.threshold - slack,
+        further_score=_score_at(problem, -1) - slack,
+        sure_score=_score_at(problem, 1) + slack,
         blocks=blocks,
         largest_block=max(_count_actions(problem, set(levers)) for levers in blocks),
     )
+
+
+def _score_at(problem: Problem, side: int) -> float:
+    """Return the signed score at the threshold itself, moved by the link's error to its better (1) or worse side."""
+    _, link = problem.model.head.body_and_link(problem.model.decision_scale)
+    sign = problem.target.sign
+    threshold = link.inverse(problem.target.threshold + side * sign * link.runtime_error)
+    return side * np.inf if threshold is None else float(sign * threshold)
 
 
 def tree_traits(model: Model, function: Function, body: Ensemble) -> BodyTraits:
@@ -92,16 +104,32 @@ def additive_traits(model: Model, function: Function, body: Additive) -> BodyTra
     return BodyTraits(float(2.0**-23 * (len(body.weights) + 4) + 8 * seen.max()), credits_gaps=True)
 
 
+def merge_ties(ties: list[set[int]]) -> list[list[int]]:
+    """Merge the sets of levers that overlap."""
+    groups: list[set[int]] = []
+    for tied in filter(None, ties):
+        groups = _tie(groups, tied)
+    return [sorted(group) for group in groups]
+
+
+def _tie(groups: list[set[int]], tied: set[int]) -> list[set[int]]:
+    """The merged group comes last."""
+    merged = tied.union(*(group for group in groups if group & tied))
+    return [group for group in groups if not group & tied] + [merged]
+
+
 def _tied_levers(problem: Problem) -> list[list[int]]:
-    """Group the levers that feed one derived feature, and those of one rule if that leaves the group small enough."""
+    """Group the levers of one derived feature, and those of a condition that the record breaks.
+
+    Those of any other condition are grouped too, if that leaves the group small enough.
+    """
     constraints = problem.constraints
-    groups = [{lever} for lever in range(len(problem.action_set.levers))]
-    ties = [(tied, np.inf) for tied in constraints.levers_by_feature.values() if len(tied) > 1]
-    ties += [(condition.levers, _MAX_ACTIONS_FOR_A_RULE) for condition in constraints.conditions]
-    for tied, limit in ties:
-        merged = set().union(*(group for group in groups if group & tied))
-        if _count_actions(problem, merged) <= limit:
-            groups = [group for group in groups if not group & tied] + [merged]
+    ties = [*constraints.levers_by_feature.values(), *(condition.levers for condition in constraints.broken)]
+    groups = [set(levers) for levers in merge_ties(ties)]
+    for condition in constraints.conditions:
+        merged = _tie(groups, condition.levers)
+        if condition.levers and _count_actions(problem, merged[-1]) <= _MAX_ACTIONS_FOR_A_RULE:
+            groups = merged
     return [sorted(group) for group in groups]
 
 

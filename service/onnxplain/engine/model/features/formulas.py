@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from onnxplain.contract.spec import Spec
-from onnxplain.engine.arrays import Floats, Rows
+from onnxplain.engine.arrays import Rows
 from onnxplain.engine.model.features.context import context_field
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.features.formula import Formula
@@ -39,11 +39,6 @@ class Formulas:
         formulas.knockouts = []
         formulas.derived = {index: formula for index, formula in self.derived.items() if not formula.reads_context}
         return formulas
-
-    def rules_binding(self, original: Floats) -> list[Formula]:
-        """Return the rules that advice must keep: those that the record obeys, and has the values for."""
-        rows = original[None]
-        return [rule for rule in self.rules if rule(rows, rows)[0] == 1 and not rule.lacks_a_value(rows)[0]]
 
     def derive(self, rows: Rows, original: Rows) -> None:
         """Recompute, in place, the derived features of rows that were changed from `original`."""

@@ -73,7 +73,7 @@ def _is_valid(model: Model, options: CounterfactualOptions, fields: Floats, opti
     record = model.features.record(row)
     specs = model.spec.features
     chosen = {change.feature: change.to for change in option.changes if change.feature not in model.spec.derived}
-    if len(chosen) > options.max_changes or chosen.keys() & options.frozen:
+    if len(chosen) > options.max_changes or not all(map(options.may_change, chosen)):
         return False
     if not all(name in specs and _is_allowed(specs[name], record[name], value) for name, value in chosen.items()):
         return False
@@ -87,7 +87,7 @@ def _is_valid(model: Model, options: CounterfactualOptions, fields: Floats, opti
         if moved.intersection(formula.reads):  # the others stay as the record gave them
             changed[:, at] = formula(changed, original)
             moved.add(at)
-    breaks = any(rule(changed, original)[0] != 1 for rule in model.formulas.rules_binding(fields))
+    breaks = any(rule(changed, original)[0] == 0 for rule in model.formulas.rules)
     breaks = breaks or _is_knocked_out(model, changed, original)[0]
     return not breaks and not model.features.invalid(changed).any() and bool(_meets_target(model, options, changed)[0])
 

@@ -1,0 +1,144 @@
+"""Use a model's body to find the only records beyond an option that could fail.
+
+A suspect is a record whose body scores under `Relaxation.sure_score`. Any other passes in onnxruntime, whatever float32
+does. Levers that feed one derived feature form a group. No column depends on two groups, so each is listed alone.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.counterfactual.actions import Steps, combinations_within
+from onnxplain.engine.counterfactual.bridges import is_seen_in_order, steps_beside_cuts
+from onnxplain.engine.counterfactual.further import Further
+from onnxplain.engine.counterfactual.solvers.choices import first_alike
+from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, list_leaves
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge_ties
+from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
+from onnxplain.engine.model.function import Additive, Ensemble
+
+_NEAR_STEPS = 20_000
+_MAX_SUSPECTS = 20_000
+_MAX_BITS = 2**30
+_TREE_WORK = 100_000_000
+
+
+class UnsettledError(Exception):
+    """There are too many records beyond an option to check."""
+
+
+class _Group(NamedTuple):
+    """Those of a group's further points that the body can tell apart. Of alike ones, the furthest is kept."""
+
+    levers: list[int]
+    points: Steps
+    columns: Ints
+    values: Floats  # (columns, points)
+
+
+def suspects(further: Further, relaxation: Relaxation, spend: Callable[[int], None]) -> Iterator[Steps]:
+    """Yield every suspect, or one that the graph cannot tell from it. `spend` is told of the rows to be listed."""
+    movable = set(further.movable)
+    ties = [tied & movable for tied in further.problem.constraints.levers_by_feature.values()]
+    groups = [_group(further, relaxation, levers, spend) for levers in merge_ties(ties)]
+    own = relaxation.function.preprocess(further.rows(further.start[None]))[0].astype(np.float64)
+    body = relaxation.function.body
+    if isinstance(body, Ensemble):
+        found = _in_trees(body, relaxation, own, groups)
+    else:
+        assert isinstance(body, Additive)
+        found = _in_sum(body, relaxation, own, groups)
+    for picks in found:
+        points = np.tile(further.start, (len(picks), 1))
+        for group, picked in zip(groups, picks.T, strict=True):
+            points[:, group.levers] = group.points[picked][:, group.levers]
+        yield points
+
+
+def _group(further: Further, relaxation: Relaxation, levers: list[int], spend: Callable[[int], None]) -> _Group:
+    function = relaxation.function
+    feeds = further.problem.constraints.levers_by_feature
+    moved = [feature for feature, tied in feeds.items() if tied.intersection(levers)]
+    columns = np.flatnonzero(np.isin(function.feature_of_column, moved))
+    axes = _across_gaps(further, relaxation, levers, len(columns))
+    spend(math.prod(map(len, axes.values())) if axes else further.size(levers))
+    points = []
+    values = []
+    for chunk in further.grid(axes or further.every_step(levers)):
+        chunk_values = function.preprocess(further.rows(chunk))[:, columns].T.astype(np.float64)
+        kept = _distinct(relaxation, columns, chunk_values)
+        points.append(chunk[kept])
+        values.append(chunk_values[:, kept])
+    all_values = np.hstack(values)
+    kept = _distinct(relaxation, columns, all_values)[::-1]
+    return _Group(levers, np.vstack(points)[kept], columns, all_values[:, kept])
+
+
+def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], columns: int) -> dict[int, Ints] | None:
+    """Return the few steps of a long lever that stand for all, if the body sees it in order."""
+    problem = further.problem
+    at = levers[0]
+    lever = problem.action_set.levers[at]
+    if len(levers) > 1 or further.left(at) <= _NEAR_STEPS or not is_seen_in_order(problem, relaxation, lever):
+        return None
+    if relaxation.traits.cuts is None and columns > 1:  # two columns of a sum may pull opposite ways
+        return None
+    steps = further.at(at, np.append(np.arange(_NEAR_STEPS), further.left(at)))
+    steps = np.union1d(steps, steps_beside_cuts(problem, relaxation, lever, np.sort(steps[-2:])))
+    return {at: steps[np.argsort(np.abs(steps))]}
+
+
+def _distinct(relaxation: Relaxation, columns: Ints, values: Floats) -> Ints:
+    """Return the first place of each set of values that the body can tell from the others."""
+    cuts = relaxation.traits.cuts
+    seen = [cuts.cell(*pair) for pair in zip(columns.tolist(), values, strict=True)] if cuts else list(values)
+    places = np.arange(values.shape[1])
+    return places[first_alike(seen) == places] if seen else places[:1]
+
+
+def _in_trees(body: Ensemble, relaxation: Relaxation, own: Floats, groups: list[_Group]) -> Iterator[Ints]:
+    """Yield the groups' picks for one suspect, which will most likely fail, and then for all."""
+    sizes = np.array([len(group.points) for group in groups])
+    starts = np.append(0, np.cumsum(sizes))
+    columns = ColumnValues.of(own, [group.columns for group in groups], [group.values for group in groups])
+    leaves = list_leaves(body.trees, columns, len(groups))
+    if len(leaves.tree) * starts[-1] > _MAX_BITS:
+        raise UnsettledError
+    sets = leaf_sets(leaves._replace(value=relaxation.sign * leaves.value), starts, np.arange(starts[-1]))
+    every_leaf = np.full(sets.rows.shape[1], -1)
+    required = relaxation.sure_score - relaxation.sign * body.offset
+    for limit in (1, _MAX_SUSPECTS):
+        points, work = low_points(sets, every_leaf, Box(starts[:-1], starts[1:] - 1), required, limit, _TREE_WORK)
+        if len(points):
+            yield points - starts[:-1]
+        if len(points) < limit and work >= 0:
+            return
+    raise UnsettledError
+
+
+def _in_sum(body: Additive, relaxation: Relaxation, own: Floats, groups: list[_Group]) -> Iterator[Ints]:
+    """Yield the groups' picks for the worst point, and then for all the suspects."""
+    tolerance = relaxation.traits.float_tolerance
+
+    def least_terms(columns: Ints, values: Floats) -> Floats:
+        terms = relaxation.sign * body.weights[columns, None] * values
+        return np.asarray((terms - tolerance * np.abs(terms)).sum(axis=0))
+
+    fixed = np.setdiff1d(np.arange(len(own)), np.concatenate([group.columns for group in groups]))
+    with np.errstate(all="ignore"):
+        terms = [least_terms(group.columns, group.values) for group in groups]
+    yield np.array([[each.argmin() for each in terms]])
+    worst = relaxation.sign * body.offset + least_terms(fixed, own[fixed, None])[0] + sum(each.min() for each in terms)
+    if not np.isfinite(worst):
+        raise UnsettledError
+    if worst >= relaxation.sure_score:
+        return
+    orders = [each.argsort() for each in terms]
+    excesses = [each[order] - each.min() for each, order in zip(terms, orders, strict=True)]
+    picks = combinations_within(excesses, relaxation.sure_score - worst, len(groups), _MAX_SUSPECTS)
+    if picks is None:
+        raise UnsettledError
+    yield np.column_stack([order[picked] for order, picked in zip(orders, picks, strict=True)])
