@@ -4,6 +4,7 @@ import json
 
 from tests import graphs
 
+BACKGROUND = "debt,home\n" + "".join(f"{debt},{home}\n" for debt in range(60) for home in "RO")
 SPEC = graphs.spec(
     ["debt", "home"],
     features={
@@ -21,7 +22,7 @@ SPEC = graphs.spec(
 
 
 def test_an_analyst_gives_context_and_reads_tiers_referrals_knock_outs_and_review_codes(demo_server, visit):
-    files = {"model": graphs.linear([-7, 20], 800), "background": b"debt,home\n0,O\n10,R\n50,R\n"}
+    files = {"model": graphs.linear([-7, 20], 800), "background": BACKGROUND.encode()}
     demo_server.upload("policy", spec=json.dumps(SPEC).encode(), **files).raise_for_status()
     overview = visit(demo_server, "/console/models/policy")
     for shown in ("Tier A: at least 700", "age < 18", "rented, owned", "-999 = no credit file"):
