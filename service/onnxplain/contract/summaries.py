@@ -42,7 +42,7 @@ class Share(Output):
 
 
 class ReasonCount(Share):
-    """How many of the declined rows were given this reason."""
+    """How many of the declined or referred rows were given this reason."""
 
     code: str | None
     text: str
@@ -56,6 +56,15 @@ class Recourse(Output):
     cost: Distribution | None = Field(description="Of the cheapest option, among the rows that have one.")
 
 
+class OfferFigures(Output):
+    """One combination of `over`."""
+
+    with_: str | None = Field(alias="with", description="As in the flat table. Null without `over`.")
+    offered: Share = Field(description="The rows that have an offer.")
+    holds_below: Share = Field(description="Those of them for which every smaller value is approved too.")
+    value: Distribution | None = Field(description="Among the rows that have an offer.")
+
+
 class Figures(Output):
     """A part is null where the task does not give it."""
 
@@ -63,8 +72,10 @@ class Figures(Output):
     output: Distribution | None = None
     features: list[FeatureSummary] | None = Field(None, description="The largest mean magnitude first.")
     outcomes: dict[str, Share] | None = None
+    tiers: dict[str, Share] | None = Field(None, description="The approvals in each, as a share of `rows`.")
     reasons: list[ReasonCount] | None = Field(None, description="The commonest first.")
     recourse: Recourse | None = None
+    offers: list[OfferFigures] | None = None
 
 
 class Slice(Figures):

@@ -8,21 +8,24 @@ from onnxplain.contract.predictions import Outcome, Prediction
 from onnxplain.contract.results import Quantity
 from onnxplain.contract.spec import Cutoff, FeatureSpec, Spec
 from onnxplain.present.language import Language
-from onnxplain.present.standing import goal_sentence, output_value, standing
-from onnxplain.present.values import feature_value, label_of, sensible
+from onnxplain.present.standing import Goal, goal_sentence, output_value, standing
+from onnxplain.present.values import feature_value, label_of, policy_limits, sensible
 
 
 def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
     if result.decision:
-        yield from _verdict(result.decision, None, result.output, result.cutoff, spec, words)
+        yield from _verdict(result, result.decision, spec, words, is_knocked_out=bool(result.knockouts))
+        if result.knockouts:
+            yield _reasons("decision.policy_reasons", [knockout.text for knockout in result.knockouts], words)
     else:
         yield from list(standing(result.output, result.cutoff, spec, words)) or [words.say("standing.withheld")]
 
 
 def decision_sentences(result: Decision, spec: Spec, words: Language) -> Iterator[str]:
-    yield from _verdict(result.outcome, result.tier, result.output, result.cutoff, spec, words)
-    if texts := [reason.text.rstrip(".。") for reason in result.reasons]:
-        yield words.say("decision.reasons", count=len(texts), reasons=words.clauses(texts))
+    is_knocked_out = any(reason.kind == "knockout" for reason in result.reasons)
+    yield from _verdict(result, result.outcome, spec, words, is_knocked_out=is_knocked_out)
+    if result.reasons:
+        yield _reasons("decision.reasons", [reason.text for reason in result.reasons], words)
     elif result.outcome == "decline":
         yield words.say("decision.no_reasons")
     advice = result.counterfactual
@@ -43,22 +46,25 @@ def counterfactual_sentences(result: Counterfactual, spec: Spec, words: Language
 
 
 def _verdict(
-    outcome: Outcome, tier: str | None, output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language
+    result: Prediction | Decision, outcome: Outcome, spec: Spec, words: Language, *, is_knocked_out: bool
 ) -> Iterator[str]:
     """A decline is put down to the model only where its output alone would decline."""
-    if outcome != "decline" or not spec.policy.knockouts or (cutoff and _declines(output, cutoff, spec)):
-        yield words.say(f"decision.{outcome}")
-    elif cutoff:
+    if is_knocked_out and not (result.cutoff and is_declined_by_output(result.output, result.cutoff, spec)):
         yield words.say("decision.knockout")
         return
-    else:
-        yield words.say("decision.declined")
-    if tier:
-        yield words.say("decision.tier", tier=tier)
-    yield from standing(output, cutoff, spec, words, "automatic_approval" if outcome == "refer" else "approval")
+    yield words.say(f"decision.{outcome}")
+    if result.tier:
+        yield words.say("decision.tier", tier=result.tier)
+    goal: Goal = "automatic_approval" if outcome == "refer" else "approval"
+    yield from standing(result.output, result.cutoff, spec, words, goal)
 
 
-def _declines(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
+def _reasons(key: str, texts: list[str], words: Language) -> str:
+    return words.say(key, count=len(texts), reasons=words.clauses(text.strip().rstrip(".。") for text in texts))
+
+
+def is_declined_by_output(output: Quantity, cutoff: Cutoff, spec: Spec) -> bool:
+    """Whether the output misses the threshold, and the refer band too."""
     refer_threshold = spec.policy.refer_threshold
     return not cutoff.meets(output.value, cutoff.threshold if refer_threshold is None else refer_threshold)
 
@@ -91,27 +97,27 @@ def cautions(option: Option, words: Language) -> Iterator[str]:
 
 
 def instruction(change: Change, spec: Spec, words: Language) -> str:
-    feature = spec.features[change.feature]
     kind = "switch"
     if change.derived:
         kind = "derived"
-    elif numbers := _numbers(change, feature):
+    elif numbers := _numbers(change, spec.features[change.feature]):
         kind = "raise" if numbers[1] > numbers[0] else "lower"
-    text = _say_change(kind, change, feature, words)
+    text = _say_change(kind, change, spec, words)
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
 def short_change(change: Change, spec: Spec, words: Language) -> str:
-    return _say_change("short", change, spec.features[change.feature], words)
+    return _say_change("short", change, spec, words)
 
 
-def _say_change(kind: str, change: Change, feature: FeatureSpec, words: Language) -> str:
+def _say_change(kind: str, change: Change, spec: Spec, words: Language) -> str:
     """An advised value is written in full, since that very number was checked. Rounding never hides a change."""
+    feature = spec.features[change.feature]
     after = change.to
-    marks = []
+    marks = policy_limits(change.feature, spec)
     if numbers := _numbers(change, feature):
-        after = sensible(numbers[1], numbers[0]) if change.derived else numbers[1]
-        marks = [after]
+        after = sensible(numbers[1], numbers[0], *marks) if change.derived else numbers[1]
+        marks.append(after)
     return words.say(
         f"change.{kind}",
         label=label_of(change.feature, feature.label, words),

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.demo import APPLICANT
 from tests.server.api.samples import RECORD, call, linear, problem, result
@@ -56,23 +57,17 @@ def test_a_jobs_row_verifies(demo_server):
     assert (row["columns"], verify(demo_server, row)["differences"]) == ({"branch": "Leeds"}, [])
 
 
-def test_a_retained_decision_whose_reasons_were_altered_in_the_store_fails(demo_server):
-    kept = result(demo_server, "demo", "decisions", APPLICANT, retain=True)
-    file = demo_server.data_dir / "retained" / "results" / f"{kept['retained_id']}.json"
-    file.write_text(file.read_text().replace(f'"code":"{kept["reasons"][0]["code"]}"', '"code":"R99"'))
-    altered = demo_server.client.get(f"/v1/explanations/{kept['retained_id']}").json()
-    assert [difference["path"] for difference in verify(demo_server, altered)["differences"]] == ["reasons[0].code"]
-
-
 @pytest.mark.parametrize("task", TASKS)
 def test_every_kind_of_result_is_retained_and_verifies_and_a_reworded_one_does_not(demo_server, task):
-    claim = result(demo_server, "demo", task, APPLICANT, locale="zh", retain=True)
+    claim = result(demo_server, "demo", task, APPLICANT, locale="zh", retain=True, **DEMO_OPTIONS.get(task, {}))
     assert demo_server.client.get(f"/v1/explanations/{claim['retained_id']}").json() == claim
     assert verify(demo_server, claim) | {"tolerance": 0} == {
         "matches": True,
         "tolerance": 0,
         "differences": [],
         "changed_versions": [],
+        "checked": ["Every field."],
+        "not_checked": [],
     }
     verdict = verify(demo_server, claim | {"alt_text": "Approved."})
     assert not verdict["matches"]

@@ -45,7 +45,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
         )
 
     def columns(self) -> dict[str, Any]:
-        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.ranges.codes(self.rows))]
+        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.warning_codes())]
         return {OUTPUT: self.outputs, **self.advice_columns(), "warnings": warnings}
 
     def advice_columns(self) -> dict[str, pl.Series]:
@@ -62,11 +62,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
     def notices(self, index: int) -> list[Notice]:
         """Return the warnings that come of the search."""
         advice = self.advice[index]
-        messages = (
-            f"The rule {rule!r} was waived: the record breaks it, or lacks a value for it."
-            for rule in advice.waived_rules
-        )
-        notices = [Notice(code="rule_waived", message=message) for message in messages]
+        notices = []
         if advice.closest and self.target.approves(advice.closest.output):
             message = "No option was found that reaches the margin, but `closest` passes the threshold itself."
             notices.append(Notice(code="margin_not_reached", message=message))
@@ -109,7 +105,7 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
                 Change(
                     feature=feature.name,
                     label=self._localised(spec.label) or feature.name,
-                    from_=feature.value(record[at].item()),
+                    from_=self.context.written_in(index).get(feature.name, feature.value(record[at].item())),
                     to=feature.value(candidate.row[at].item()),
                     unit=self._localised(spec.unit),
                     takes=self._localised(spec.action.takes) if spec.action else None,

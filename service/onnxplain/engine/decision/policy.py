@@ -46,12 +46,16 @@ class Verdicts:
         return cast(Bools, np.any(list(self.review.values()), axis=0))
 
 
-def judge(model: Model, rows: Rows, context: Context, outputs: Floats) -> Verdicts:
-    """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused."""
+def judge(model: Model, rows: Rows, context: Context, outputs: Floats, original: Rows | None = None) -> Verdicts:
+    """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused.
+
+    `original` holds the records as they were sent, with their context, where these are changed ones.
+    """
     spec = model.spec
     assert spec.decision
     refuse_blank(model, rows, context)
-    truths = knockout_truths(model, rows, context.beside(rows))
+    records = context.beside(rows)
+    truths = knockout_truths(model, records, records if original is None else original)
     knocked_out = truths == 1
     undecided = np.isnan(truths)
     is_clear = ~knocked_out.any(axis=1)
@@ -66,7 +70,7 @@ def judge(model: Model, rows: Rows, context: Context, outputs: Floats) -> Verdic
         tiers=tiers_of(spec, outputs, approved),
         knocked_out=knocked_out,
         undecided=undecided,
-        review={"knockout_undecided": undecided.any(axis=1)} | _unusual_values(model, rows, context),
+        review={"knockout_undecided": _in_any_column(undecided)} | _unusual_values(model, rows, context),
     )
 
 
@@ -89,11 +93,10 @@ def tiers_of(spec: Spec, outputs: Floats, approved: Bools) -> list[str | None]:
 
 def refuse_blank(model: Model, rows: Rows, context: Context) -> None:
     """A model that takes missing values scores an empty record too, but there is nobody to decide on."""
-    derived = model.formulas.derived
+    given = model.encoder.is_required[: len(model.features)]  # the others are derived
     is_lacking = np.isnan(rows) & ~context.unseen(model.features)
-    is_lacking[:, [index for index in derived if model.features.names[index] not in model.encoder.required]] = True
-    blank = np.flatnonzero(is_lacking.all(axis=1)).tolist()
-    if blank and any(feature.takes_missing and index not in derived for index, feature in enumerate(model.features)):
+    blank = np.flatnonzero(is_lacking[:, given].all(axis=1)).tolist()
+    if blank and given.any():
         message = "Every feature is missing, so there is nothing to decide on. Give the applicant's values."
         raise InvalidRecords([Fault(message, index) for index in blank])
 
@@ -102,7 +105,11 @@ def _unusual_values(model: Model, rows: Rows, context: Context) -> dict[str, Boo
     """Mark, by review code, the records that the model's score is a poor guide to."""
     unseen = context.unseen(model.features)
     return {
-        "unknown_category": unseen.any(axis=1),
-        "unexpected_missing": (model.ranges.outside(rows) & np.isnan(rows) & ~unseen).any(axis=1),
-        "far_outside_data": model.ranges.far_outside(rows).any(axis=1),
+        "unknown_category": _in_any_column(unseen),
+        "unexpected_missing": _in_any_column(model.ranges.outside(rows) & np.isnan(rows) & ~unseen),
+        "far_outside_data": _in_any_column(model.ranges.far_outside(rows)),
     }
+
+
+def _in_any_column(marks: Bools) -> Bools:
+    return cast(Bools, marks.any(axis=1))

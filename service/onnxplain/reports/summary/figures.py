@@ -10,15 +10,29 @@ import polars as pl
 from onnxplain.contract.columns import (
     COST,
     DECISION,
+    OFFER_HOLDS_BELOW,
+    OFFER_VALUE,
+    OFFER_WITH,
     OUTCOME,
     OUTPUT,
     REASON_CODE,
     REASON_TEXT,
     STATUS,
+    TIER,
     attribution_column,
+    offer_column,
     reason_column,
 )
-from onnxplain.contract.summaries import Distribution, FeatureSummary, Figures, Quantiles, ReasonCount, Recourse, Share
+from onnxplain.contract.summaries import (
+    Distribution,
+    FeatureSummary,
+    Figures,
+    OfferFigures,
+    Quantiles,
+    ReasonCount,
+    Recourse,
+    Share,
+)
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.reports.statistics import mean_interval, share_interval
 
@@ -43,16 +57,19 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
             part.output = _distribution(_known(frame[OUTPUT]))
     for part, features in zip(figures, _features(results, parts, players), strict=True):
         part.features = features if players else None
-    for outcome in {OUTCOME, DECISION}.intersection(names):
-        for part, frame in split(outcome):
-            part.outcomes = {name: _share(count, part.rows) for name, count in _counts(frame[outcome]).items()}
+    outcome = OUTCOME if OUTCOME in names else DECISION
+    if counted := [name for name in (outcome, TIER) if name in names]:
+        for part, frame in split(*counted):
+            part.outcomes = _shares(frame, outcome)
+            part.tiers = _shares(frame, TIER)
     if ranks := [rank for rank in range(1, len(names)) if reason_column(rank, REASON_CODE) in names]:
         reasons = [reason_column(rank, field) for rank in ranks for field in (REASON_CODE, REASON_TEXT)]
-        for part, frame in split(OUTCOME, *reasons):
-            part.reasons = _reasons(frame.filter(pl.col(OUTCOME) == "decline"), ranks)
+        for part, frame in split(outcome, *reasons):
+            part.reasons = _reasons(frame.filter(pl.col(outcome) != "approve"), ranks)
     if STATUS in names:
         for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
+    _add_offers(results, figures, parts)
     return figures
 
 
@@ -90,6 +107,12 @@ def _share(count: int, rows: int) -> Share:
     return Share(count=count, share=count / max(rows, 1), interval=share_interval(count, rows))
 
 
+def _shares(frame: pl.DataFrame, column: str) -> dict[str, Share] | None:
+    if column not in frame.columns:
+        return None
+    return {name: _share(count, frame.height) for name, count in _counts(frame[column]).items()}
+
+
 def _distribution(values: Floats) -> Distribution | None:
     if not len(values):
         return None
@@ -116,11 +139,33 @@ def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
         )
         for rank in ranks
     ).drop_nulls("text")
-    counts = given.group_by("code", "text").agg(count=pl.col("index").n_unique(), first=(pl.col("rank") == 1).sum())
+    # A plain sentence holds its applicant's value, so a code with many texts goes by the code.
+    shared = pl.when(pl.col("text").n_unique() == 1).then(pl.col("text").first()).otherwise(pl.col("code").first())
+    counts = given.group_by("code").agg(
+        text=shared, count=pl.col("index").n_unique(), first=(pl.col("rank") == 1).sum()
+    )
     return [
         ReasonCount(code=code, text=text, first=first, **dict(_share(count, declined.height)))
         for code, text, count, first in counts.sort("count", "text", descending=[True, False]).iter_rows()
     ]
+
+
+def _add_offers(results: pl.LazyFrame, figures: Sequence[Figures], parts: Sequence[Ints]) -> None:
+    names = results.collect_schema()
+    for place in range(1, len(names)):
+        columns = [offer_column(place, part) for part in (OFFER_WITH, OFFER_VALUE, OFFER_HOLDS_BELOW)]
+        if columns[0] not in names:
+            return
+        for part, frame in _split(results, figures, parts, *columns):
+            combination, value, holds_below = frame.get_columns()
+            values = _known(value)
+            offer = OfferFigures(
+                with_=combination.first(),
+                offered=_share(len(values), part.rows),
+                holds_below=_share(int(holds_below.sum()), len(values)),
+                value=_distribution(values),
+            )
+            part.offers = [*(part.offers or []), offer]
 
 
 def _recourse(frame: pl.DataFrame) -> Recourse:

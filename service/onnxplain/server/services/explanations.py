@@ -15,8 +15,9 @@ from pydantic_core import to_json
 from onnxplain.contract import limits
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
-from onnxplain.contract.messages import CheckRecords, Explain, Explained
+from onnxplain.contract.messages import CheckRecords, Explain, Verify
 from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.packets import Message, Reply
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import Forbidden, NotFound, OnnxplainError, OverLimit
@@ -24,7 +25,6 @@ from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.batcher import Batcher, Computation
 from onnxplain.server.pool.pool import Pool
-from onnxplain.server.services import verification
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.server.services.records import NewResult, Records
@@ -134,7 +134,7 @@ class Explanations:
             with self._pool.admitted():
                 if len(keys) > 1:
                     # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
-                    await shield(self._run(CheckRecords(model_id=request.model_id, records=call.records)))
+                    await shield(self._run(info.id, CheckRecords(model_id=request.model_id, records=call.records)))
                 computed = await self._compute_missing(request, keys, bodies)
         if marks and not all(found):
             await self._cache.put(dict.fromkeys(marks, b"1"))
@@ -165,12 +165,11 @@ class Explanations:
         return results
 
     async def verify(self, principal: Principal, claim: Claim) -> Verification:
-        """Compute a result afresh, neither reading the cache nor writing it, and name what differs."""
+        """Check a result afresh, neither reading the cache nor writing it, and name what differs."""
         model = await self._model_to_verify(principal, claim)
-        request = CacheableRequest.of(model, verification.original_call(claim))
         with self._pool.admitted():
-            (recomputed,) = await self._explain(request, request.inputs)
-        return verification.compare(claim, orjson.loads(recomputed))
+            verified = await self._run(model.id, Verify(model_id=model.id, claim=to_json(claim)))
+        return Verification.model_validate_json(verified.verification)
 
     async def _model_to_verify(self, principal: Principal, claim: Claim) -> ModelInfo:
         """A key keeps no hold on the models that its name has left, but may verify the results that it reaches."""
@@ -186,11 +185,11 @@ class Explanations:
                     return await self._models.info(made.model_id)
             raise
 
-    async def _run(self, message: CheckRecords | Explain) -> Any:
+    async def _run(self, model_id: str, message: Message[Reply]) -> Reply:
         try:
             return await self._pool.run(message)
         except NotFound:
-            raise await self._models.absence(message.model_id) from None
+            raise await self._models.absence(model_id) from None
 
     async def _compute_missing(self, request: CacheableRequest, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
         """Add the missing bodies. Return the keys that were computed for this call, and not for one that it joined."""
@@ -206,7 +205,7 @@ class Explanations:
         return set(computation.own_keys)
 
     async def _explain(self, request: CacheableRequest, inputs: list[RecordInput]) -> list[bytes]:
-        explained: Explained = await self._run(request.worker_message(inputs))
+        explained = await self._run(request.model_id, request.worker_message(inputs))
         for residual in explained.residuals:
             metrics.RESIDUALS.observe(abs(residual))
         return explained.results
