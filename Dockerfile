@@ -14,7 +14,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY service service
 RUN python -m venv --without-pip /opt/onnxplain \
-    && /usr/local/bin/pip --python /opt/onnxplain/bin/python install --no-cache-dir .
+    && /usr/local/bin/pip --python /opt/onnxplain/bin/python install --no-cache-dir '.[postgres]'
 RUN onnxplain compile
 
 FROM base-${TARGETARCH}

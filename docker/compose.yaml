@@ -1,4 +1,4 @@
-# The API, job workers and Redis. docs/operations.md says how to start it.
+# The API, job workers, PostgreSQL and Redis. docs/operations.md says how to start it.
 name: onnxplain
 
 x-onnxplain: &onnxplain
@@ -8,22 +8,25 @@ x-onnxplain: &onnxplain
   stop_grace_period: 30s # longer than ONNXPLAIN_DRAIN_SECONDS
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  depends_on:
-    redis:
-      condition: service_healthy
 
 services:
   api:
     <<: *onnxplain
     command: [serve]
     environment:
+      ONNXPLAIN_DATABASE_URL: postgresql://onnxplain@/onnxplain?host=/run/postgresql
       ONNXPLAIN_REDIS_URL: redis://redis:6379/0
       ONNXPLAIN_BROKER_URL: redis://redis:6379/1
       ONNXPLAIN_WORKERS: ${ONNXPLAIN_WORKERS:-2}
       ONNXPLAIN_DEMO: ${ONNXPLAIN_DEMO:-false}
+    depends_on:
+      postgres:
+        condition: service_healthy
+      redis:
+        condition: service_healthy
     ports: ["127.0.0.1:8000:8000"] # for a proxy on this host that ends TLS
     networks: [default, inner]
-    volumes: ["data:/data", "keys:/keys"]
+    volumes: ["data:/data", "keys:/keys", "database-socket:/run/postgresql"]
 
   worker:
     <<: *onnxplain
@@ -40,6 +43,23 @@ services:
       disable: true # It has no port to ask.
     networks: [inner]
     volumes: ["data:/data"]
+
+  # It has no network, and so needs no password: only the API mounts its socket.
+  postgres:
+    image: postgres:17-alpine
+    user: postgres
+    restart: unless-stopped
+    network_mode: none
+    environment:
+      POSTGRES_USER: onnxplain
+      POSTGRES_HOST_AUTH_METHOD: trust
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, onnxplain] # While it sets itself up, only its socket answers.
+      interval: 2s
+      start_period: 60s
+    volumes: ["database:/var/lib/postgresql/data", "database-socket:/var/run/postgresql"]
 
   redis:
     image: redis:8-alpine
@@ -62,4 +82,6 @@ networks:
 
 volumes:
   data:
+  database:
+  database-socket:
   keys:

@@ -36,3 +36,10 @@ def test_redis_is_out_of_reach_and_keeps_nothing():
     assert redis.keys().isdisjoint({"ports", "volumes"})
     assert all(compose["networks"][network]["internal"] for network in redis["networks"])
     assert redis["command"][1:5] == ["--save", "", "--appendonly", "no"]
+
+
+def test_only_the_api_reaches_postgresql():
+    services = yaml.safe_load(COMPOSE)["services"]
+    assert services["postgres"]["network_mode"] == "none"
+    mounting = {name for name, service in services.items() if "database-socket:" in str(service.get("volumes"))}
+    assert mounting == {"api", "postgres"}
