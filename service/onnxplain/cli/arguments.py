@@ -32,6 +32,8 @@ def parse_request(request: str, **options: Any) -> "JobRequest":
         fields = {"task": "attributions", **json.loads(request)}
     except (ValueError, TypeError):
         raise InvalidRequest('--request must be a JSON object, such as \'{"scale": "probability"}\'.') from None
+    if fields.get("retain"):
+        raise InvalidRequest("Only the service can retain results. Send the file to it as a job.")
     return JobRequest.model_validate(fields | {name: given for name, given in options.items() if given})
 
 

@@ -26,6 +26,7 @@ class JobRequest(Output):
     label: str | None  # the column of true classes or values
     per_record: PerRecord
     decimal_mark: Literal[".", ","] | None  # of the file, where the request states it
+    retain: bool  # whether each row's result, or the report, is kept past the job's expiry
 
     @model_validator(mode="before")
     @classmethod
@@ -35,11 +36,20 @@ class JobRequest(Output):
         decimal_mark = fields.pop("decimal_mark", None)
         if decimal_mark not in (None, ".", ","):
             raise InvalidRequest("`decimal_mark` must be '.' or ','.")
+        retain = fields.pop("retain", False)
+        if not isinstance(retain, bool):
+            raise InvalidRequest("`retain` must be true or false.")
         label = fields.get("label")
         if not isinstance(label, str | None):
             raise InvalidRequest("`label` must be the name of a column.")
         per_record = {} if kind.task in REPORTS else _pop_per_record(kind, fields)
-        return {"options": parse(kind, fields), "label": label, "per_record": per_record, "decimal_mark": decimal_mark}
+        return {
+            "options": parse(kind, fields),
+            "label": label,
+            "per_record": per_record,
+            "decimal_mark": decimal_mark,
+            "retain": retain,
+        }
 
     @model_serializer
     def _to_flat(self) -> dict[str, Any]:
@@ -48,6 +58,8 @@ class JobRequest(Output):
             fields["label"] = self.label
         if self.decimal_mark is not None:
             fields["decimal_mark"] = self.decimal_mark
+        if self.retain:
+            fields["retain"] = True
         return fields | self.per_record
 
     @property

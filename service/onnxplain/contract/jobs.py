@@ -19,6 +19,7 @@ class Job(Output):
     model_name: str | None = Field(description="The name that the job was sent to, if it was sent to one.")
     request: dict[str, Any] = Field(description="The task's options, with their defaults filled in.")
     columns: list[str] = Field(description="The file's columns. A summary can be sliced by any of them.")
+    key: str | None = Field(description="The name of the key that first sent it. Null if 0.1.0 took it.")
     state: State
     total: int = Field(description="Rows in the file.")
     done: int = Field(description="Rows that are finished, the failed ones included.")

@@ -113,6 +113,7 @@ class ReadLines(AboutJob[Content]):
     start: int
     stop: int
     limit: int
+    retained_rows: int | None = None  # The rows before this one show their `retained_id`.
 
 
 class Export(AboutJob[Done]):
@@ -121,6 +122,7 @@ class Export(AboutJob[Done]):
     path: str
     format: Literal["csv", "parquet"]
     bom: bool
+    retained_rows: int | None
 
 
 class ReadSummary(AboutJob[Content]):

@@ -60,6 +60,9 @@ class ReportResult(Output):
 
     failed: int = Field(0, description="The file's rows that have a fault, and were left out.")
     errors: list[Fault] = Field([], description="Their first 10,000 faults, by row from 0. A job's `results` has all.")
+    retained_id: str | None = Field(
+        None, exclude_if=lambda value: value is None, description="Present if its job retained it."
+    )
 
     if TYPE_CHECKING:  # Each result declares these itself, so that they come last in its JSON.
         by: str | None

@@ -37,6 +37,8 @@ class Manifest(Output):
     versions: dict[str, str]
     created_at: datetime
     contents: Contents
+    other_models: dict[str, list[str]] = {}  # the names that each further model was asked under, by its id
+    former_seals: dict[str, str] = {}  # of the files that store format 1 wrote
 
 
 class Plan(Output):

@@ -1,93 +1,56 @@
-"""A job as the store holds it. Its state is nothing but the files that exist.
-
-    jobs/ID.json                        the manifest, which names the run
-    job-queue/ID.RUN                    there while the job has work to do
-    job-data/RUN/records/START          the file's rows from START on, as Parquet
-    job-data/RUN/left-out/START         those of them that a report cannot use, each with its error
-    job-data/RUN/models/MODEL           the job's own copy of a model, which outlives the model's deletion
-    job-data/RUN/results/STEP/FAILED    a step's result, named for its count of failed rows; written once
-    job-data/RUN/attempts/STEP/NUMBER   the time until which an attempt holds the step
-    job-data/RUN/end.json               how it ended
-    job-data/RUN/summaries/HASH
+"""A job as the store holds it. Its progress is nothing but the files that exist: see runs.py.
 
 The steps are "plan", each of the plan's chunks by its index and, for a report, "report". A job that is sent again
-after it failed or was deleted has a new run, so nothing that comes late from the old one can reach it.
+after it failed, was cancelled or was damaged has a new run, so nothing that comes late from the old one can reach it.
 """
 
-import secrets
-import shutil
-import time
+import hmac
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.history import as_made
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, State
-from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.stored_jobs import End, Manifest, Plan
 from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import REPORTS
 from onnxplain.contract.versions import ENGINE, LIBRARIES
-from onnxplain.errors import Conflict, NotApplicable, NotFound, OnnxplainError
+from onnxplain.errors import Conflict, Damaged, NotApplicable, NotFound
+from onnxplain.storage.runs import END, MANIFEST, Run, gone
 from onnxplain.storage.store import Store
 
 PLAN = "plan"
 REPORT = "report"
 VERSIONS = {"onnxplain": ENGINE, **LIBRARIES}
+_PAGE_ROWS = 500
 
 
-def new_run() -> str:
-    """Name a run for its time, so that the files of one that never got a manifest can be told from an upload's."""
-    return f"{int(time.time())}-{secrets.token_hex(8)}"
+def result_file(step: str, failed: int = 0) -> str:
+    return f"results/{step}/{failed}"
 
 
-def job_ids(store: Store) -> list[str]:
-    return [path.removeprefix("jobs/").removesuffix(".json") for path in store.paths("jobs")]
+def page_file(page: range) -> str:
+    return f"lines/{page.start}"
 
 
-def queued_runs(store: Store) -> dict[str, str]:
-    """Return the job's id for each run that has work to do."""
-    runs = {}
-    for path in store.paths("job-queue"):
-        job_id, _, run = path.removeprefix("job-queue/").partition(".")
-        runs[run] = job_id
-    return runs
+def pages_of(chunk: range) -> list[range]:
+    """Divide a chunk into the ranges of rows that are put into words together."""
+    return [chunk[start : start + _PAGE_ROWS] for start in range(0, len(chunk), _PAGE_ROWS)]
 
 
-def queue_path(job_id: str, run: str) -> str:
-    return f"job-queue/{job_id}.{run}"
-
-
-def purge(store: Store, run: str) -> None:
-    if store.folder:
-        shutil.rmtree(store.folder / "job-data" / run, ignore_errors=True)
-    store.delete(*store.paths(f"job-data/{run}"))
-
-
-def gone(job_id: str) -> NotFound:
-    return NotFound(
-        f"There is no job {job_id[:80]!r}. It may have been deleted, or have expired.", code="job_not_found"
-    )
-
-
-class Address(TypedDict):
-    job_id: str
-    run: str
-
-
-@dataclass
-class JobFolder(ABC):
-    """Every method blocks, as the store's do. The two subclasses hold all that differs between kinds of job."""
-
-    store: Store
-    manifest: Manifest
+class JobFolder(Run, ABC):
+    """A run whose manifest is known. The two subclasses hold all that differs between kinds of job."""
 
     final_steps: ClassVar[tuple[str, ...]]  # those that follow the chunks
     has_every_row: ClassVar[bool]  # whether each of the file's rows is read back, or only some
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        super().__init__(store, manifest.id, manifest.run, manifest.former_seals)
+        self.manifest = manifest
 
     @staticmethod
     def of(store: Store, manifest: Manifest) -> "JobFolder":
@@ -95,10 +58,9 @@ class JobFolder(ABC):
         return kind(store, manifest)
 
     @staticmethod
-    def open(store: Store, job_id: str, run: str | None = None) -> "JobFolder":
-        stored = store.get(f"jobs/{job_id}.json") if job_id.isalnum() and len(job_id) <= 64 else None
-        manifest = Manifest.model_validate_json(stored) if stored else None
-        if manifest is None or run not in (None, manifest.run):
+    def open(store: Store, job_id: str, run: str) -> "JobFolder":
+        manifest = Run(store, job_id, run).document(MANIFEST, Manifest)
+        if manifest is None:
             raise gone(job_id)
         return JobFolder.of(store, manifest)
 
@@ -128,45 +90,28 @@ class JobFolder(ABC):
     def request(self) -> JobRequest:
         return JobRequest.model_validate(as_made(self.manifest.request["task"], self.manifest.request))
 
-    @property
-    def address(self) -> Address:
-        return Address(job_id=self.manifest.id, run=self.manifest.run)
-
-    def path(self, *parts: object) -> str:
-        return "/".join(map(str, ("job-data", self.manifest.run, *parts)))
-
-    def read(self, *parts: object) -> bytes:
-        if (data := self.store.get(self.path(*parts))) is None:
-            raise gone(self.manifest.id)
-        return data
-
-    def publish(self, *, replacing: bool) -> bool:
-        """Make the job known, unless another request has just done so, and say whether this one did."""
-        path = f"jobs/{self.manifest.id}.json"
-        data = self.manifest.model_dump_json().encode()
-        if replacing:
-            self.store.put(path, data)
-            return True
-        return self.store.create(path, data)
-
-    def enqueue(self) -> None:
-        self.store.create(self._marker, b"")
-
-    def is_queued(self) -> bool:
-        return self.store.exists(self._marker)
+    def save_manifest(self) -> None:
+        self.put(MANIFEST, self.manifest.model_dump_json().encode())
 
     def plan(self) -> Plan | None:
-        stored = self.store.get(self.path("results", PLAN, 0))
-        return Plan.model_validate_json(stored) if stored else None
+        return self.document(result_file(PLAN), Plan)
 
     def finish(self, step: str, result: bytes, failed: int = 0) -> None:
         """Store a step's result, unless another worker already has."""
-        self.store.create(self.path("results", step, failed), result)
+        self.create(result_file(step, failed), result)
 
     def finished(self, *step: str) -> dict[str, int]:
         """Return the count of failed rows for each finished step, or for the one given."""
-        found = (path.split("/")[-2:] for path in self.store.paths(self.path("results", *step)))
-        return {step: int(failed) for step, failed in found}
+        found = (file.split("/") for file in self.files("results", *step))
+        return {step: int(failed) for _, step, failed in found}
+
+    def finished_and_kept(self) -> dict[str, int]:
+        """Return what `finished` does. Raise if the job is done and has lost a step's result."""
+        ending = self.ending()
+        finished = self.finished()
+        if ending and ending.state == "done":
+            self._require_all(self.plan(), finished)
+        return finished
 
     def failed(self, finished: dict[str, int]) -> int:
         return sum(finished.values()) + sum((self.manifest.contents.left_out or {}).values())
@@ -180,30 +125,50 @@ class JobFolder(ABC):
         return chunks or [step for step in self.final_steps if step not in finished]
 
     def ending(self) -> End | None:
-        stored = self.store.get(self.path("end.json"))
-        return End.model_validate_json(stored) if stored else None
+        return self.document(END, End)
 
-    def end(self, state: State, error: OnnxplainError | None = None) -> None:
-        """End the job, unless it has ended."""
-        ending = End(state=state, error=ProblemDetails.of(error) if error else None, finished_at=datetime.now(UTC))
-        self.store.create(self.path("end.json"), ending.model_dump_json().encode())
-        self.store.delete(self._marker)
+    def unworded_pages(self) -> dict[range, str]:
+        """Return the pages of finished rows whose JSON is not stored yet, each with its part."""
+        plan = self.plan()
+        if not self.has_every_row or plan is None or plan.keeps_json:
+            return {}
+        worded = set(self.files("lines"))
+        parts = self.readable_parts().items()
+        return {page: part for part, rows in parts for page in pages_of(rows) if page_file(page) not in worded}
 
-    def delete(self) -> None:
-        self.store.delete(self._marker, f"jobs/{self.manifest.id}.json")
-        purge(self.store, self.manifest.run)
+    def retained_id(self, row: int) -> str:
+        """Return the id under which a row's result is retained. A report counts as row 0."""
+        identity = f"retained {self.job_id} {self.manifest.created_at.isoformat()} {row}"
+        return f"r-{hmac.digest(self.store.secret, identity.encode(), 'sha256')[:16].hex()}"
 
-    def purge_if_deleted(self) -> None:
-        """Call this after writing, so that what came too late does not bring applicants' data back."""
-        try:
-            self.open(self.store, **self.address)
-        except NotFound:
-            purge(self.store, self.manifest.run)
+    def check_rows(self) -> None:
+        """Raise if a file is damaged that the finished rows' JSON comes from."""
+        blocks = self._block_files() if self.unworded_pages() else []
+        for file in [*self.result_files(), *self.files("lines"), *blocks]:
+            self.read(file)
 
-    def describe(self, lifetime: timedelta) -> Job:
+    def check_all(self) -> None:
+        """Raise if any file is damaged that the job cannot do without."""
+        self.finished_and_kept()
+        models = (f"models/{model_id}" for model_id in (self.manifest.model_id, *self.manifest.other_models))
+        left_out = (f"left-out/{start}" for start in self.manifest.contents.left_out or {})
+        for file in [*self._block_files(), *models, *left_out, *self.files("results"), *self.files("lines")]:
+            self.read(file)
+
+    def take_over(self, earlier: Run) -> None:
+        """Copy what is sound of the work of the job's earlier run. Without their plan, its chunks mean nothing."""
+        with suppress(Damaged, NotFound):
+            self.put(result_file(PLAN), earlier.read(result_file(PLAN)))
+            for file in [*earlier.files("results"), *earlier.files("lines")]:
+                with suppress(Damaged):
+                    self.create(file, earlier.read(file))
+
+    def describe(self, lifetime: timedelta, key: str | None) -> Job:
         ending = self.ending()
         plan = self.plan()
         finished = self.finished()
+        if ending and ending.state == "done":
+            self._require_all(plan, finished)
         total = self.manifest.contents.total
         done = self._rows_done(plan, finished) if plan else 0
         state: State = "running" if plan else "queued"
@@ -217,6 +182,7 @@ class JobFolder(ABC):
             **self.manifest.model_dump(include={"id", "model_id", "model_name", "request", "created_at"}),
             task=self.manifest.request["task"],
             columns=self.manifest.contents.columns,
+            key=key,
             state=state,
             total=total,
             done=done,
@@ -228,9 +194,13 @@ class JobFolder(ABC):
             expires_at=ending.finished_at + lifetime if ending else None,
         )
 
-    @property
-    def _marker(self) -> str:
-        return queue_path(**self.address)
+    def _require_all(self, plan: Plan | None, finished: dict[str, int]) -> None:
+        for step in [*plan.steps, *self.final_steps] if plan else [PLAN]:
+            if step not in finished:
+                raise self.lacks(f"results/{step}")
+
+    def _block_files(self) -> list[str]:
+        return [f"records/{start}" for start in self.manifest.contents.blocks]
 
 
 class RowFolder(JobFolder):
@@ -246,12 +216,12 @@ class RowFolder(JobFolder):
         return {step: range(*chunk) for step, chunk in zip(plan.steps, chunks, strict=True)}
 
     def readable_parts(self) -> dict[str, range]:
-        finished = self.finished()
+        finished = self.finished_and_kept()
         return {step: rows for step, rows in self.rows_by_step(self.plan()).items() if step in finished}
 
     def result_files(self) -> list[str]:
-        finished = self.finished()
-        return [f"results/{step}/{finished[step]}" for step in self.rows_by_step(self.plan()) if step in finished]
+        finished = self.finished_and_kept()
+        return [result_file(step, finished[step]) for step in self.rows_by_step(self.plan()) if step in finished]
 
     def summary_type(self) -> type[Output]:
         return Summary
@@ -287,7 +257,7 @@ class ReportFolder(JobFolder):
     def ready_summary(self, by: str | None, *, is_done: bool) -> bytes | None:
         if not is_done:
             raise Conflict("This task has a report only once its job is done.", code="job_not_done")
-        return self.read("results", REPORT, 0) if by in (None, self.manifest.request["by"]) else None
+        return self.read(result_file(REPORT)) if by in (None, self.manifest.request["by"]) else None
 
     def _rows_done(self, plan: Plan, finished: dict[str, int]) -> int:
         """Return the share of the rows that matches the share of the steps after the plan."""

@@ -30,7 +30,8 @@ _SUMMARIES: Any = reduce(or_, [Summary, *(report.result for report in REPORTS.va
 _PARTS = ["records", "request"]
 _REQUEST = (
     "`task`, that task's options and, for a file with labels, `label`: the name of their column. "
-    "`decimal_mark`, '.' or ',', says how to read a number such as 1.234."
+    "`decimal_mark`, '.' or ',', says how to read a number such as 1.234. "
+    "`retain`, if true, keeps each row's result, or the report, past the job's expiry."
 )
 _BODY = {
     "multipart/form-data": {
@@ -64,7 +65,7 @@ _BODY = {
 async def send_job(
     service: Serving, principal: CanExplain, model: ModelPath, request: Request, response: Response
 ) -> Job:
-    """Start a task on a file or a list of records. The same file and request give the same job."""
+    """Start a task on a file or a list of records. The same file and request give, resume or mend the same job."""
     info = await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
     async with AsyncExitStack() as stack:
         if request.headers.get("content-type", "").startswith("multipart"):

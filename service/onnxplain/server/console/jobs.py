@@ -29,6 +29,7 @@ async def send_file(service: Serving, principal: CanExplain, request: Request, m
             task, options = asked(form, ABOUT_A_FILE)
             options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
             options["decimal_mark"] = form.get("decimal_mark") or None
+            options["retain"] = "retain" in form
             submission = await service.jobs.submit(principal, model, required_file(form, "records").file, options)
         except OnnxplainError as error:
             return await _file_form(service, principal, request, model, error)
@@ -44,7 +45,7 @@ async def show_jobs(service: Serving, principal: CanRead, request: Request, offs
 async def show_job(
     service: Serving, principal: CanRead, request: Request, job_id: str, by: str = "", label: str = ""
 ) -> Response:
-    job = await service.jobs.get(principal, job_id)
+    job = await service.jobs.get(principal, job_id, even_damaged=True)
     report = None
     error = None
     has_rows = job.task not in REPORTS

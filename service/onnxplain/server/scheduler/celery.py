@@ -12,7 +12,7 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from redis.asyncio import Redis
 
-from onnxplain.errors import NotFound
+from onnxplain.errors import Damaged, NotFound
 from onnxplain.logs import log
 from onnxplain.server.pool.pool import job_pool
 from onnxplain.server.scheduler.leases import attempt
@@ -82,7 +82,7 @@ def work(settings: Settings, url: str) -> None:
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
     def run_step(job_id: str, run: str, step: str) -> None:
-        with suppress(NotFound):
+        with suppress(NotFound, Damaged):
             asyncio.run_coroutine_threadsafe(attempt(pool, JobFolder.open(store, job_id, run), step), loop).result()
 
     app.task(name=_TASK)(run_step)

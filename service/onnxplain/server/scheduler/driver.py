@@ -8,15 +8,17 @@ import time
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
-from onnxplain.errors import InvalidTable, NotFound
+from onnxplain.errors import InvalidTable, NotFound, OnnxplainError, Unavailable
 from onnxplain.logs import log, trace
 from onnxplain.server import metrics
 from onnxplain.server.pool.pool import Pool
 from onnxplain.server.scheduler.leases import attempt, leased
-from onnxplain.storage.jobs import JobFolder, job_ids, purge, queue_path, queued_runs
-from onnxplain.storage.store import Store
+from onnxplain.server.scheduler.retaining import Retainer
+from onnxplain.server.scheduler.wording import word_rows
+from onnxplain.storage.job_archive import JobArchive
+from onnxplain.storage.job_list import JobEntry
+from onnxplain.storage.jobs import JobFolder
 
 # Hands a step to a worker, waiting first come first served until there is room. So jobs take turns, step by step.
 Send = Callable[[JobFolder, str], Awaitable[None]]
@@ -28,7 +30,7 @@ _MAX_PAUSE_SECONDS = 0.1
 _PAUSE_SHARE = 0.02
 _WATCH_SECONDS = 1
 _SWEEP_SECONDS = 600
-_ABANDONED_SECONDS = 6 * 60 * 60
+_WORDING_SECONDS = 2
 
 
 class LocalWorkers:
@@ -49,13 +51,14 @@ class LocalWorkers:
 
 
 class Driver:
-    def __init__(self, store: Store, send: Send, lifetime: timedelta) -> None:
-        self._store = store
+    def __init__(self, archive: JobArchive, send: Send, retainer: Retainer, readers: Pool) -> None:
+        self._archive = archive
         self._send = send
-        self._lifetime = lifetime
+        self._retainer = retainer
+        self._readers = readers
         self._driven: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
-        self._chores = [asyncio.create_task(self._watch()), asyncio.create_task(self._sweep())]
+        self._chores = [asyncio.create_task(chore()) for chore in (self._watch, self._sweep, self._word)]
 
     def wake(self) -> None:
         self._news.set()
@@ -66,24 +69,37 @@ class Driver:
     async def _watch(self) -> None:
         while True:
             self._news.clear()
-            await _logging_faults(self._follow_queue())
+            await _logging_faults(self._follow_list())
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), _WATCH_SECONDS)
 
-    async def _follow_queue(self) -> None:
-        queued = await to_thread(queued_runs, self._store)
-        metrics.UNFINISHED_JOBS.set(len(queued))
-        for run in [run for run, task in self._driven.items() if run not in queued or task.done()]:
+    async def _follow_list(self) -> None:
+        unfinished = {entry.run: entry for entry in await to_thread(self._archive.entries.unfinished)}
+        metrics.UNFINISHED_JOBS.set(len(unfinished))
+        for run in [run for run, task in self._driven.items() if run not in unfinished or task.done()]:
             self._driven.pop(run).cancel()
-        for run in sorted(queued.keys() - self._driven.keys()):
-            self._driven[run] = asyncio.create_task(_logging_faults(self._drive(queued[run], run)))
+        for run in sorted(unfinished.keys() - self._driven.keys()):
+            self._driven[run] = asyncio.create_task(_logging_faults(self._drive(unfinished[run])))
 
-    async def _drive(self, job_id: str, run: str) -> None:
+    async def _drive(self, entry: JobEntry) -> None:
+        """Take a job to its end. What the store or the database cannot do now is tried again; other errors fail it."""
         try:
-            folder = await to_thread(JobFolder.open, self._store, job_id, run)
-        except NotFound:
-            await to_thread(self._store.delete, queue_path(job_id, run))
-            return
+            folder = await to_thread(self._archive.open, entry)
+            await self._send_steps(folder)
+            if not await to_thread(folder.ending):
+                await to_thread(self._archive.open, entry)  # Its manifest may have been lost meanwhile.
+                await to_thread(_require_an_answer, folder)
+                if not await self._retainer.retain(entry, folder):
+                    return
+            await to_thread(self._archive.end, entry, "done")
+        except Unavailable:
+            raise
+        except OnnxplainError as failure:
+            if not isinstance(failure, NotFound):
+                log("job_failed", "error", job=entry.id, code=failure.code)
+            await to_thread(self._archive.end, entry, "failed", failure)
+
+    async def _send_steps(self, folder: JobFolder) -> None:
         started = time.monotonic()
         while (steps := await to_thread(_next_steps, folder)) is not None:
             for step in steps:
@@ -93,37 +109,26 @@ class Driver:
 
     async def _sweep(self) -> None:
         while True:
-            await _logging_faults(to_thread(sweep, self._store, self._lifetime))
-            await asyncio.sleep(min(_SWEEP_SECONDS, self._lifetime.total_seconds()))
+            await _logging_faults(to_thread(self._archive.sweep))
+            await asyncio.sleep(min(_SWEEP_SECONDS, self._archive.lifetime.total_seconds()))
+
+    async def _word(self) -> None:
+        while True:
+            await asyncio.sleep(_WORDING_SECONDS)
+            await _logging_faults(word_rows(self._archive, self._readers, is_idle=lambda: not self._driven))
 
 
 def _next_steps(folder: JobFolder) -> list[str] | None:
-    """Return some steps to send, or None if the job is over."""
-    if not folder.ending() and (missing := folder.missing()):
+    """Return some steps to send, or None if there will be no more."""
+    if folder.is_live() and (missing := folder.missing()):
         running = leased(folder)
         return [step for step in missing if step not in running][:_ROUND_STEPS]
-    if 0 < folder.manifest.contents.total == folder.failed(folder.finished()):
-        folder.end("failed", InvalidTable("No row could be answered. The job's `results` give each one's error."))
-    else:
-        folder.end("done")
-    folder.purge_if_deleted()
     return None
 
 
-def sweep(store: Store, lifetime: timedelta) -> None:
-    """Delete the jobs that have expired, and put right what a crash left half done."""
-    runs = set(store.children("job-data"))
-    for job_id in job_ids(store):
-        with suppress(NotFound):
-            folder = JobFolder.open(store, job_id)
-            runs.discard(folder.manifest.run)
-            if (ending := folder.ending()) is None:
-                folder.enqueue()
-            elif ending.finished_at + lifetime < datetime.now(UTC):
-                folder.delete()
-    for run in runs:
-        if int(run.partition("-")[0]) < time.time() - _ABANDONED_SECONDS:
-            purge(store, run)
+def _require_an_answer(folder: JobFolder) -> None:
+    if 0 < folder.manifest.contents.total == folder.failed(folder.finished()):
+        raise InvalidTable("No row could be answered. The job's `results` give each one's error.")
 
 
 async def _logging_faults(work: Awaitable[None]) -> None:

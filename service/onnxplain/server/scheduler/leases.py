@@ -6,7 +6,7 @@ from asyncio import to_thread
 from contextlib import suppress
 
 from onnxplain.contract.messages import RunStep
-from onnxplain.errors import NotFound, OnnxplainError, OverLimit, Unavailable
+from onnxplain.errors import Damaged, NotFound, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log
 from onnxplain.server.pool.pool import Pool
 from onnxplain.storage.jobs import JobFolder
@@ -15,17 +15,25 @@ MAX_ATTEMPTS = 5
 # Short enough that a job goes on within 15 s of a crash. One that lapses early only has a step computed twice.
 _LEASE_SECONDS = 5
 _RENEW_SECONDS = 1
+_MAX_SKEW_SECONDS = 600
 
 
 def leased(folder: JobFolder, *step: str) -> set[str]:
     """Return the steps that some worker is running: of all, or of the one given."""
-    paths = folder.store.paths(folder.path("attempts", *step))
-    return {path.split("/")[-2] for path in paths if float(folder.store.get(path) or 0) > time.time()}
+    return {file.split("/")[1] for file in folder.files("attempts", *step) if _is_held(folder, file)}
+
+
+def _is_held(folder: JobFolder, lease: str) -> bool:
+    """A damaged lease holds nothing: it is no number, or its time is further off than any clock could be."""
+    try:
+        return 0 < float(folder.store.get(folder.path(lease)) or 0) - time.time() < _MAX_SKEW_SECONDS
+    except ValueError:
+        return False
 
 
 async def attempt(pool: Pool, folder: JobFolder, step: str) -> None:
     """Run a step unless it is finished or leased. If it is left unfinished, the driver will send it again."""
-    with suppress(Unavailable, NotFound):
+    with suppress(Unavailable, NotFound, Damaged):
         try:
             if lease := await to_thread(_take, folder, step):
                 await _run(pool, folder, step, lease)
@@ -35,8 +43,8 @@ async def attempt(pool: Pool, folder: JobFolder, step: str) -> None:
 
 def _take(folder: JobFolder, step: str) -> str | None:
     """Return the path of a new lease on the step, if it is free to take."""
-    earlier = [int(path.rpartition("/")[2]) for path in folder.store.paths(folder.path("attempts", step))]
-    if leased(folder, step) or folder.finished(step) or not folder.is_queued():
+    earlier = [int(file.rpartition("/")[2]) for file in folder.files("attempts", step)]
+    if leased(folder, step) or folder.finished(step) or not folder.is_live():
         return None
     if len(earlier) >= MAX_ATTEMPTS:
         cause = (
@@ -45,7 +53,7 @@ def _take(folder: JobFolder, step: str) -> str | None:
         )
         _fail(folder, step, OverLimit(cause, code="worker_crashed"))
         return None
-    lease = folder.path("attempts", step, max(earlier, default=-1) + 1)
+    lease = folder.path(f"attempts/{step}/{max(earlier, default=-1) + 1}")
     return lease if folder.store.create(lease, _until()) else None
 
 
@@ -54,7 +62,7 @@ async def _run(pool: Pool, folder: JobFolder, step: str, lease: str) -> None:
     crashed = False
     try:
         while not (await asyncio.wait([work], timeout=_RENEW_SECONDS))[0]:
-            if not await to_thread(folder.is_queued):
+            if not await to_thread(folder.is_live):
                 return
             await to_thread(folder.store.put, lease, _until())
         work.result()

@@ -23,9 +23,11 @@ class Lines(NamedTuple):
 class JobRows:
     folder: JobFolder
     ask_worker: Callable[[ReadLines], Awaitable[Content]]
+    retained_rows: int | None
 
     async def stream(self) -> AsyncIterator[bytes]:
-        """Yield the rows that are finished now, in order, as JSON Lines."""
+        """Yield the rows that are finished now, in order, as JSON Lines. Damage is found before the first."""
+        await to_thread(self.folder.check_rows)
         for part, rows in (await to_thread(self.folder.readable_parts)).items():
             start = rows.start
             while start < rows.stop:
@@ -62,7 +64,14 @@ class JobRows:
         return Lines(lines[:limit], _row_of(lines[limit]) if len(lines) > limit else None)
 
     async def _read(self, part: str, rows: range, limit: int) -> list[bytes]:
-        message = ReadLines(**self.folder.address, part=part, start=rows.start, stop=rows.stop, limit=limit)
+        message = ReadLines(
+            **self.folder.address,
+            part=part,
+            start=rows.start,
+            stop=rows.stop,
+            limit=limit,
+            retained_rows=self.retained_rows,
+        )
         return (await self.ask_worker(message)).data.splitlines()
 
 

@@ -1,15 +1,14 @@
-"""Jobs as the API and the console use them. Files are read and written by workers, never by this process.
+"""Jobs as the API and the console use them. Their tables are read and written by workers, never by this process.
 
-A job belongs to whoever may use its model.
+A limited key reaches a job if it has, for each of the job's models, its id or the name that it was asked under.
 """
 
 import asyncio
 import hashlib
-import tempfile
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import IO, Any, Literal, NamedTuple
 
 from cachetools import TTLCache
@@ -18,19 +17,24 @@ from pydantic_core import to_json
 from onnxplain.contract.base import Output
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, JobList
-from onnxplain.contract.messages import Export, ReadSummary, TakeIn
-from onnxplain.contract.models import ModelInfo
+from onnxplain.contract.messages import Export, ReadSummary
 from onnxplain.contract.packets import Message, Reply
 from onnxplain.contract.raw_json import merge_objects, results_object
-from onnxplain.contract.stored_jobs import Contents, Manifest
-from onnxplain.errors import Busy, NotFound
+from onnxplain.errors import Damaged, Forbidden, NotFound
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.pool import job_pool
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
+from onnxplain.server.scheduler.retaining import Retainer, with_retained_id
+from onnxplain.server.services.job_intake import Intake, Order
 from onnxplain.server.services.job_rows import JobRows
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.settings import Settings
-from onnxplain.storage.jobs import VERSIONS, JobFolder, gone, job_ids, new_run, purge, queued_runs
+from onnxplain.storage.database import Database
+from onnxplain.storage.job_archive import JobArchive
+from onnxplain.storage.job_list import JobEntry
+from onnxplain.storage.jobs import JobFolder
+from onnxplain.storage.retained import Retention
+from onnxplain.storage.runs import gone
 from onnxplain.storage.store import Store
 
 # However many dashboards poll a job, the store is asked this often at most.
@@ -43,14 +47,37 @@ class Submission(NamedTuple):
     is_new: bool
 
 
+class Status(NamedTuple):
+    """A job as it was found. A damaged one is described as failed, and may have no folder."""
+
+    entry: JobEntry
+    job: Job
+    folder: JobFolder | None
+    damage: Damaged | None = None
+
+    def whole(self) -> JobFolder:
+        if self.damage or self.folder is None:
+            raise Damaged(self.damage.detail) if self.damage else gone(self.entry.id)
+        return self.folder
+
+    def require_reach(self, principal: Principal) -> None:
+        principal.require_reach(self.entry.model_id, self.entry.names)
+        if self.folder:
+            for model_id, names in self.folder.manifest.other_models.items():
+                principal.require_reach(model_id, names)
+
+
 class Jobs:
-    def __init__(self, settings: Settings, store: Store, models: ModelRegistry) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, database: Database, models: ModelRegistry, retention: Retention
+    ) -> None:
         self._settings = settings
         self._models = models
-        self._store = store
-        self._lifetime = timedelta(seconds=settings.job_expiry_seconds)
+        self._archive = JobArchive(store, database, timedelta(seconds=settings.job_expiry_seconds))
         self._files = job_pool(settings, "job_files", _FILE_WORKERS)
-        self._statuses: TTLCache[str, Job] = TTLCache(1_000, _STATUS_SECONDS)
+        self._intake = Intake(self._archive, self._files, settings.queued_jobs)
+        self._retainer = Retainer(self._archive.entries, retention, self._files)
+        self._statuses: TTLCache[str, Status] = TTLCache(1_000, _STATUS_SECONDS)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -59,11 +86,11 @@ class Jobs:
             if url := self._settings.broker_url:
                 from onnxplain.server.scheduler.celery import RemoteWorkers
 
-                workers = RemoteWorkers(url, self._store)
+                workers = RemoteWorkers(url, self._archive.store)
             else:
                 workers = LocalWorkers(await stack.enter_async_context(job_pool(self._settings)))
             stack.push_async_callback(workers.aclose)
-            self._driver = Driver(self._store, workers.send, self._lifetime)
+            self._driver = Driver(self._archive, workers.send, self._retainer, self._files)
             stack.push_async_callback(self._driver.aclose)
             yield
 
@@ -72,90 +99,58 @@ class Jobs:
         info = await self._models.get(principal, model)
         request = JobRequest.model_validate(fields)
         other_ids = {}
+        other_models = {}
         for option, other in request.options.named_models().items():
-            other_ids[option] = (await self._models.get(principal, other)).id
-        request = request.with_options(request.options.replace(**other_ids))
-        name = None if model == info.id else model
-        return await self._find_or_create(info, name, file, request)
+            other_id = (await self._models.get(principal, other)).id
+            other_ids[option] = other_id
+            other_models[other_id] = await principal.made_under(other, other_id)
+        order = Order(
+            request=request.with_options(request.options.replace(**other_ids)).resolve(info),
+            model_id=info.id,
+            model_name=None if model == info.id else model,
+            names=await principal.made_under(model, info.id),
+            other_models=other_models,
+            key=principal.key.name,
+        )
+        job_id, is_new = await self._intake.take(order, file)
+        self._driver.wake()
+        return Submission((await self._refresh(job_id)).job, is_new)
 
-    async def _find_or_create(
-        self, model: ModelInfo, name: str | None, file: IO[bytes], request: JobRequest
-    ) -> Submission:
-        """Return the job for this file and request. Any further models that it names are given by their ids."""
-        request = request.resolve(model)
-        identity = to_json([model.id, VERSIONS]) + to_json(request.model_dump())
-        digest = hashlib.blake2b(identity, key=self._store.secret, digest_size=20)
-        with self._files.admitted(), self._scratch_file() as copy:
-            await to_thread(_copy, file, copy, digest)
-            job_id = digest.hexdigest()
-            earlier = None
-            with suppress(NotFound):  # A job that has expired is replaced, like one that failed.
-                earlier = await self._open(job_id)
-                job = await self._describe(earlier)
-                if job.state not in ("failed", "cancelled"):
-                    return Submission(job if job.ended else await self._start(earlier), is_new=False)
-            if len(await to_thread(queued_runs, self._store)) >= self._settings.queued_jobs:
-                raise Busy(f"{self._settings.queued_jobs:,} jobs are unfinished. Wait for some, or cancel them.")
-            manifest = Manifest(
-                id=job_id,
-                run=new_run(),
-                model_id=model.id,
-                model_name=name,
-                request=request.without_lists().model_dump(),
-                versions=VERSIONS,
-                created_at=datetime.now(UTC),
-                contents=Contents(total=0, columns=[], blocks=[], notation={}, per_record={}),
-            )
-            is_new = await self._take_in(TakeIn(manifest=manifest, request=request, path=copy.name), earlier)
-        return Submission(await self._start(await self._open(job_id)), is_new)
-
-    async def _take_in(self, message: TakeIn, earlier: JobFolder | None) -> bool:
-        """Store a new run in place of any earlier one, and say whether it became the job's run."""
-        is_published = False
-        try:
-            taken = await self._files.run(message)
-            folder = JobFolder.of(self._store, taken.manifest)
-            is_published = await to_thread(folder.publish, replacing=earlier is not None)
-        finally:
-            if not is_published:
-                # The file was refused, or an equal request came first. Nothing points at the new run's data.
-                await to_thread(purge, self._store, message.manifest.run)
-        if earlier is not None:
-            # The manifest now names the new run, so nothing points at the earlier one's data.
-            await to_thread(purge, self._store, earlier.manifest.run)
-        return is_published
-
-    async def get(self, principal: Principal, job_id: str) -> Job:
-        job = await self._status(job_id)
-        await principal.require_model(job.model_id)
-        return job
+    async def get(self, principal: Principal, job_id: str, *, even_damaged: bool = False) -> Job:
+        status = await self._status(principal, job_id)
+        if not even_damaged:
+            status.whole()
+        return status.job
 
     async def describe_all(self, principal: Principal, offset: int = 0, limit: int = 100) -> JobList:
-        """Return a page of the principal's jobs, the newest first."""
-        manifests = await to_thread(_read_manifests, self._store)
-        ids = [manifest.id for manifest in manifests if await principal.may_use(manifest.model_id)]
-        end = offset + limit
+        """Return a page of the principal's jobs, the newest first. A damaged one is there as failed."""
+        archive = self._archive
+        entries = await to_thread(archive.entries.newest, principal.limit, archive.expiry, offset, limit + 1)
         jobs = []
-        for job_id in ids[offset:end]:
-            with suppress(NotFound):
-                jobs.append(await self._status(job_id))
-        return JobList(jobs=jobs, next=end if end < len(ids) else None)
+        for entry in entries[:limit]:
+            with suppress(NotFound, Forbidden):
+                status = await to_thread(self._inspect, entry)
+                status.require_reach(principal)
+                jobs.append(status.job)
+        return JobList(jobs=jobs, next=offset + limit if len(entries) > limit else None)
 
     async def cancel(self, principal: Principal, job_id: str) -> Job:
         """Stop a job, unless it has ended. Its finished rows stay."""
-        folder = await self._open_for(principal, job_id)
-        await to_thread(folder.end, "cancelled")
-        await to_thread(folder.purge_if_deleted)
-        return await self._describe(folder)
+        status = await self._status(principal, job_id, fresh=True)
+        await to_thread(self._archive.end, status.entry, "cancelled")
+        return (await self._refresh(job_id)).job
 
     async def delete(self, principal: Principal, job_id: str) -> None:
-        folder = await self._open_for(principal, job_id)
-        await to_thread(folder.delete)
+        # If the job is sent again meanwhile, it has another run, which is deleted in turn.
+        is_erased = False
+        while not is_erased:
+            status = await self._status(principal, job_id, fresh=True)
+            is_erased = await to_thread(self._archive.delete, status.entry, principal.key.name)
         self._statuses.pop(job_id, None)
 
     async def cancel_or_delete(self, principal: Principal, job_id: str) -> Job | None:
-        """Cancel a job that is queued or running, and return it. Delete one that has ended."""
-        job = await self.get(principal, job_id)
+        """Cancel a job that is queued or running, and return it. Delete one that has ended, or is damaged."""
+        job = await self.get(principal, job_id, even_damaged=True)
         if not job.ended:
             job = await self.cancel(principal, job_id)
             if job.state == "cancelled":
@@ -165,39 +160,42 @@ class Jobs:
 
     async def lines(self, principal: Principal, job_id: str) -> AsyncIterator[bytes]:
         """Yield the rows that are finished now, in order, as JSON Lines."""
-        folder = await self._open_for(principal, job_id)
-        async for lines in JobRows(folder, self._read).stream():
+        async for lines in (await self._rows(principal, job_id)).stream():
             yield lines
 
     async def page(self, principal: Principal, job_id: str, offset: int, limit: int) -> bytes:
         """Return a `Page`, as JSON."""
-        folder = await self._open_for(principal, job_id)
-        lines, next_row = await JobRows(folder, self._read).page(offset, limit)
+        lines, next_row = await (await self._rows(principal, job_id)).page(offset, limit)
         return merge_objects(results_object(lines), to_json({"next": next_row}))
 
     async def export(
         self, principal: Principal, job_id: str, kind: Literal["csv", "parquet"], *, bom: bool = False
     ) -> IO[bytes]:
         """Return the rows that are finished now as an open file with no name, which goes when it is closed."""
-        folder = await self._open_for(principal, job_id)
-        with self._scratch_file() as scratch:
-            await self._read(Export(**folder.address, path=scratch.name, format=kind, bom=bom))
+        rows = await self._rows(principal, job_id)
+        address = rows.folder.address
+        with self._archive.store.scratch_file() as scratch:
+            await self._read(
+                Export(**address, path=scratch.name, format=kind, bom=bom, retained_rows=rows.retained_rows)
+            )
             return open(scratch.name, "rb")  # noqa: PTH123
 
     async def summary(
         self, principal: Principal, job_id: str, by: str | None = None, label: str | None = None
     ) -> bytes:
         """Return a `Summary` of the finished rows, or a report, as JSON. Those of a job that is done are kept."""
-        folder = await self._open_for(principal, job_id)
-        is_done = (await self._describe(folder)).state == "done"
+        status = await self._status(principal, job_id, fresh=True)
+        folder = status.whole()
+        is_done = status.job.state == "done"
         if ready := await to_thread(folder.ready_summary, by, is_done=is_done):
-            return ready
-        path = folder.path("summaries", hashlib.sha256(to_json([by, label])).hexdigest())
-        if kept := await to_thread(self._store.get, path):
-            return kept
+            return ready if status.entry.retained_rows is None else with_retained_id(folder, ready)
+        file = f"summaries/{hashlib.sha256(to_json([by, label])).hexdigest()}"
+        with suppress(Damaged):  # A damaged summary is made again from the rows.
+            if kept := await to_thread(folder.get, file):
+                return kept
         summary = await self._read(ReadSummary(**folder.address, by=by, label=label))
         if is_done:
-            await to_thread(self._store.put, path, summary.data)
+            await to_thread(folder.put, file, summary.data)
             await to_thread(folder.purge_if_deleted)
         return summary.data
 
@@ -205,53 +203,45 @@ class Jobs:
         self, principal: Principal, job_id: str, by: str | None = None, label: str | None = None
     ) -> Output:
         """Return what `summary` does, parsed."""
-        folder = await self._open_for(principal, job_id)
+        folder = (await self._status(principal, job_id)).whole()
         return folder.summary_type().model_validate_json(await self.summary(principal, job_id, by, label))
 
-    async def _start(self, folder: JobFolder) -> Job:
-        await to_thread(folder.enqueue)
-        self._driver.wake()
-        return await self._describe(folder)
+    async def _rows(self, principal: Principal, job_id: str) -> JobRows:
+        status = await self._status(principal, job_id, fresh=True)
+        folder = status.whole()
+        retained_rows = status.entry.retained_rows if folder.has_every_row else None
+        return JobRows(folder, self._read, retained_rows)
 
-    async def _describe(self, folder: JobFolder) -> Job:
-        job = await to_thread(folder.describe, self._lifetime)
-        if job.expires_at and job.expires_at < datetime.now(UTC):
-            raise gone(job.id)
-        self._statuses[job.id] = job
-        return job
+    async def _status(self, principal: Principal, job_id: str, *, fresh: bool = False) -> Status:
+        """Find a job, unless it has expired or the principal does not reach it."""
+        status = (None if fresh else self._statuses.get(job_id)) or await self._refresh(job_id)
+        status.require_reach(principal)
+        return status
 
-    async def _status(self, job_id: str) -> Job:
-        return self._statuses.get(job_id) or await self._describe(await self._open(job_id))
+    async def _refresh(self, job_id: str) -> Status:
+        status = await to_thread(self._look_up, job_id)
+        self._statuses[job_id] = status
+        return status
 
-    async def _open_for(self, principal: Principal, job_id: str) -> JobFolder:
-        """Open a job, unless it has expired or the principal may not use its model."""
-        await self.get(principal, job_id)
-        return await self._open(job_id)
+    def _look_up(self, job_id: str) -> Status:
+        """If the job's run is replaced while it is read, read the new one."""
+        entry = self._archive.find(job_id)
+        with suppress(NotFound):
+            status = self._inspect(entry)
+            if status.job.state != "done" or entry.ended_at is not None:
+                return status
+        # A job that became done meanwhile may also have retained more rows than the entry said.
+        return self._inspect(self._archive.find(job_id))
 
-    async def _open(self, job_id: str) -> JobFolder:
-        return await to_thread(JobFolder.open, self._store, job_id)
+    def _inspect(self, entry: JobEntry) -> Status:
+        folder = None
+        try:
+            folder = self._archive.open(entry)
+            return Status(entry, self._archive.describe(entry, folder), folder)
+        except Damaged as damage:
+            return Status(entry, self._archive.describe_damaged(entry, damage), folder, damage)
 
     async def _read(self, message: Message[Reply]) -> Reply:
         with self._files.admitted():
             # Shielded, or a client that hangs up would cost a worker and its warm models.
             return await asyncio.shield(self._files.run(message))
-
-    def _scratch_file(self) -> IO[bytes]:
-        """Return a private file for a worker to open: in the store's own scratch folder, if it is on this machine."""
-        return tempfile.NamedTemporaryFile(dir=self._store.folder and self._store.folder / "staging")
-
-
-def _read_manifests(store: Store) -> list[Manifest]:
-    """Return every job's manifest, the newest first."""
-    manifests = []
-    for job_id in job_ids(store):
-        with suppress(NotFound):
-            manifests.append(JobFolder.open(store, job_id).manifest)
-    return sorted(manifests, key=lambda manifest: manifest.created_at, reverse=True)
-
-
-def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None:
-    while data := source.read(2**20):
-        digest.update(data)
-        target.write(data)
-    target.flush()

@@ -1,13 +1,11 @@
 """A job as a worker sees it: its model, its stored rows, and what each kind of job must be able to do."""
 
 import io
-import tempfile
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
@@ -15,9 +13,10 @@ from onnxplain.contract.base import Output
 from onnxplain.contract.stored_jobs import Plan
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.table_run import JSON
-from onnxplain.errors import NotFound
-from onnxplain.storage.jobs import JobFolder, gone
+from onnxplain.errors import Damaged, NotFound
+from onnxplain.storage.jobs import PLAN, JobFolder, result_file
 from onnxplain.storage.models import ModelFiles
+from onnxplain.storage.runs import gone
 from onnxplain.tables import Table
 from onnxplain.tables.numbers import Notation
 from onnxplain.tables.writing import scan_parts
@@ -70,16 +69,16 @@ class StoredJob(ABC):
         return Notation(**self.contents.notation)
 
     def load_model(self, model_id: str) -> Explainer:
-        """Fall back on the job's own copy, if the model has been deleted."""
+        """Fall back on the job's own copy, if the model has been deleted or damaged."""
         try:
             return self._models.get(model_id)
-        except NotFound:
-            return self._models.add(ModelFiles.unpack(self.folder.read("models", model_id)), "skip")
+        except (NotFound, Damaged):
+            return self._models.add(ModelFiles.unpack(self.folder.read(f"models/{model_id}")), "skip")
 
     def stored_plan(self) -> Plan:
         plan = self.folder.plan()
         if plan is None:
-            raise gone(self.folder.manifest.id)
+            raise self.folder.lacks(result_file(PLAN))
         return plan
 
     def blocks(self) -> Iterator[tuple[int, Table]]:
@@ -99,12 +98,10 @@ class StoredJob(ABC):
         """Yield the flat table of the rows that are finished now, in order, to be read from disk piece by piece."""
         folder = self.folder
         files = folder.result_files()
-        with tempfile.TemporaryDirectory() as copies:
-            paths = [Path(folder.store.folder or copies, folder.path(file)) for file in files]
-            if not folder.store.folder:
-                for file, path in zip(files, paths, strict=True):
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(folder.read(file))
+        with folder.scratch() as copies:
+            paths = [copies / str(place) for place in range(len(files))]
+            for file, path in zip(files, paths, strict=True):
+                path.write_bytes(folder.read(file))  # checked, and without its seal
             try:
                 table = scan_parts(paths) if paths else self.empty_results().lazy()
                 yield table.drop(JSON, strict=False)
@@ -112,7 +109,7 @@ class StoredJob(ABC):
                 raise gone(folder.manifest.id) from None
 
     def _block(self, start: int, offset: int = 0, length: int | None = None) -> Table:
-        frame = pl.scan_parquet(self.folder.read("records", start)).slice(offset, length).collect()
+        frame = pl.scan_parquet(self.folder.read(f"records/{start}")).slice(offset, length).collect()
         # In JSON, a name may first appear late in the file.
         late = (pl.lit(None, pl.String).alias(name) for name in self.contents.columns if name not in frame)
         return Table(frame.with_columns(late), self.notation)

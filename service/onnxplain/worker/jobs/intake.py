@@ -25,7 +25,7 @@ def take_in(models: WarmModels, message: TakeIn) -> TakenIn:
     request = message.request
     folder = JobFolder.of(models.store, message.manifest)
     for model_id in (folder.manifest.model_id, *request.options.named_models().values()):
-        folder.store.put(folder.path("models", model_id), read_archive(models.store, model_id))
+        folder.put(f"models/{model_id}", read_archive(models.store, model_id))
     job = job_of(models, folder)
     model = job.explainer.model
     tables = _store_blocks(job, request, message.path)
@@ -53,7 +53,7 @@ def _store_blocks(job: StoredJob, request: JobRequest, path: str) -> Iterator[Ta
             contents.per_record = _per_record_columns(request, table)
             job.check_columns(table, contents.per_record)
         if is_first or len(table):
-            job.folder.store.put(job.folder.path("records", contents.total), as_parquet(table.frame))
+            job.folder.put(f"records/{contents.total}", as_parquet(table.frame))
             contents.blocks = list(dict.fromkeys([*contents.blocks, contents.total]))
             contents.columns = list(dict.fromkeys(contents.columns + table.columns))
             contents.total += len(table)

@@ -17,7 +17,7 @@ from onnxplain.errors import Fault
 from onnxplain.reports.base import Report
 from onnxplain.reports.catalogue import IMPLEMENTATIONS
 from onnxplain.reports.sampling import draw_sample, row_faults
-from onnxplain.storage.jobs import REPORT
+from onnxplain.storage.jobs import REPORT, result_file
 from onnxplain.tables import Table
 from onnxplain.worker.jobs.context import StoredJob, as_parquet
 
@@ -44,12 +44,12 @@ class ReportJob(StoredJob):
         self.folder.finish(step, result)
 
     def lines(self, part: str, rows: range, limit: int) -> list[bytes]:
-        left_out = pl.scan_parquet(self.folder.read("left-out", part))
+        left_out = pl.scan_parquet(self.folder.read(f"left-out/{part}"))
         wanted = left_out.filter(pl.col(ROW).is_between(rows.start, rows.stop, closed="left"))
         return wanted.select(JSON).head(limit).collect().to_series().to_list()
 
     def summary(self, by: str | None, label: str | None) -> Output:
-        results = [self.folder.read("results", step, 0) for step in self.stored_plan().steps]
+        results = [self.folder.read(result_file(step)) for step in self.stored_plan().steps]
         report: Output = self._report.combine(results, by)
         return report
 
@@ -71,6 +71,6 @@ class ReportJob(StoredJob):
             faults += [Fault(NO_OUTPUT, row - start) for row in unscored if start <= row < start + len(table)]
             if faults:
                 frame = failed_rows(self.explainer, table, start, faults)
-                self.folder.store.put(self.folder.path("left-out", start), as_parquet(frame))
+                self.folder.put(f"left-out/{start}", as_parquet(frame))
                 counts[start] = len(frame)
         return counts

@@ -1,6 +1,7 @@
 """A job that gives a result for each row. Its chunks are ranges of rows, and its summary is made from their results."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -19,7 +20,7 @@ from onnxplain.engine.screening import refuse_if_all_fail
 from onnxplain.engine.table_run import JSON, TableResults, run_table
 from onnxplain.reports.slices import slice_rows, slices_of
 from onnxplain.reports.summary.figures import QUESTION, summarise
-from onnxplain.storage.jobs import VERSIONS
+from onnxplain.storage.jobs import VERSIONS, page_file, pages_of, result_file
 from onnxplain.tables import Table
 from onnxplain.worker.jobs.context import StoredJob, as_parquet
 from onnxplain.worker.jobs.former_rows import former_lines
@@ -27,8 +28,8 @@ from onnxplain.worker.jobs.former_rows import former_lines
 _CHUNK_SECONDS = 1
 _MIN_TIMED_ROWS = 16
 _MAX_TIMED_ROWS = 4_096
-# Putting a result into words takes about 0.2 ms. Rows that are this quick to compute are worded only when somebody
-# reads them as JSON, by computing them again.
+# Putting a result into words takes about 0.2 ms. Rows that are this quick to compute are worded later, by computing
+# them again: when somebody first reads them as JSON, or when no job is running.
 _QUICK_ROW_SECONDS = 0.000_5
 
 
@@ -61,6 +62,21 @@ class RowJob(StoredJob):
         plan = self.stored_plan()
         if plan.keeps_json:
             return self._stored(plan, part, rows)[JSON].to_list()
+        lines: list[bytes] = []
+        for page in pages_of(self.folder.rows_by_step(plan)[part]):
+            if page.start < rows.stop and rows.start < page.stop:
+                lines += self._page(plan, part, page)[max(0, rows.start - page.start) : rows.stop - page.start]
+        return lines
+
+    def _page(self, plan: Plan, part: str, page: range) -> list[bytes]:
+        """Return a page's JSON as it was first stored, whichever worker or version stored it."""
+        file = page_file(page)
+        if not self.folder.exists(file):
+            self.folder.create(file, zlib.compress(b"\n".join(self._word(plan, part, page)), level=1))
+            self.folder.purge_if_deleted()
+        return zlib.decompress(self.folder.read(file)).splitlines()
+
+    def _word(self, plan: Plan, part: str, rows: range) -> list[bytes]:
         results = self._compute(rows)
         if self.folder.manifest.versions != VERSIONS:
             return former_lines(self.folder.manifest, self._stored(plan, part, rows), results)
@@ -93,8 +109,8 @@ class RowJob(StoredJob):
         return run_table(self.explainer, self.options, self.rows(rows), rows.start, self.contents.per_record)
 
     def _stored(self, plan: Plan, step: str, rows: range) -> pl.DataFrame:
-        failed = self.folder.finished(step).get(step)
-        chunk = pl.scan_parquet(self.folder.read("results", step, failed))
+        failed = self.folder.finished(step).get(step, 0)
+        chunk = pl.scan_parquet(self.folder.read(result_file(step, failed)))
         offset = rows.start - self.folder.rows_by_step(plan)[step].start
         return chunk.slice(offset, len(rows)).collect()
 

@@ -1,0 +1,135 @@
+"""Turn a file and a request into a job: a new one, one that is already held, or one that goes on where it stopped."""
+
+import hashlib
+from asyncio import to_thread
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import IO
+
+from pydantic_core import to_json
+
+from onnxplain.contract.job_requests import JobRequest
+from onnxplain.contract.messages import TakeIn
+from onnxplain.contract.stored_jobs import Contents, Manifest
+from onnxplain.errors import Busy, Damaged, NotFound
+from onnxplain.server.pool.pool import Pool
+from onnxplain.storage.database.tables import now, time_of
+from onnxplain.storage.job_archive import JobArchive
+from onnxplain.storage.job_list import JobEntry
+from onnxplain.storage.jobs import VERSIONS, JobFolder
+from onnxplain.storage.runs import Run, new_run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What is asked, and by whom. The request is resolved, and gives any further models by their ids."""
+
+    request: JobRequest
+    model_id: str
+    model_name: str | None  # as it was asked
+    names: list[str]  # that the job is made under
+    other_models: dict[str, list[str]]  # the same for each further model, by its id
+    key: str
+
+    @property
+    def identity(self) -> bytes:
+        """The names are part of it, so that two teams with the same model and file never share a job."""
+        return to_json([self.model_id, self.names, self.other_models, VERSIONS, self.request.model_dump()])
+
+
+@dataclass(frozen=True)
+class Intake:
+    archive: JobArchive
+    readers: Pool
+    max_unfinished: int
+
+    async def take(self, order: Order, file: IO[bytes]) -> tuple[str, bool]:
+        """Return the job's id, and whether this call set it going."""
+        store = self.archive.store
+        run = Run(store, "", new_run())
+        digest = hashlib.blake2b(order.identity, key=store.secret, digest_size=20)
+        is_listed: bool | None = False
+        try:
+            with self.readers.admitted(), store.scratch_file() as copy:
+                await to_thread(_copy, file, copy, digest)
+                run.job_id = digest.hexdigest()
+                earlier = await to_thread(self._earlier, run.job_id)
+                if await to_thread(self._is_sound, earlier):
+                    return run.job_id, False
+                if len(await to_thread(self.archive.entries.unfinished)) >= self.max_unfinished:
+                    raise Busy(f"{self.max_unfinished:,} jobs are unfinished. Wait for some, or cancel them.")
+                entry = replace(earlier, run=run.run) if earlier else _new_entry(order, run)
+                message = TakeIn(manifest=_manifest(order, entry), request=order.request, path=copy.name)
+                folder = JobFolder.of(store, (await self.readers.run(message)).manifest)
+            await to_thread(self._complete, folder, earlier)
+            is_listed = None  # A call that fails now may still have committed, so its run is left to the sweep.
+            is_listed = await to_thread(self._list, entry, earlier)
+        finally:
+            if is_listed is False:
+                await to_thread(run.purge)
+        return run.job_id, is_listed
+
+    def _earlier(self, job_id: str) -> JobEntry | None:
+        entry = self.archive.entries.get(job_id)
+        if entry and self.archive.has_expired(entry):
+            self.archive.delete(entry, None)
+            return None
+        return entry
+
+    def _is_sound(self, entry: JobEntry | None) -> bool:
+        """Say whether there is a job that is on its way, or is done and whole."""
+        if entry is None:
+            return False
+        with suppress(Damaged, NotFound):
+            folder = self.archive.open(entry)
+            state = self.archive.describe(entry, folder).state
+            if state == "done":
+                folder.check_all()
+            return state not in ("failed", "cancelled")
+        return False
+
+    def _complete(self, folder: JobFolder, earlier: JobEntry | None) -> None:
+        if earlier:
+            folder.take_over(self.archive.run_of(earlier))
+        folder.save_manifest()
+
+    def _list(self, entry: JobEntry, earlier: JobEntry | None) -> bool:
+        """Make the new run the job's, unless an equal request came first, and say whether it is."""
+        if earlier is None:
+            return self.archive.entries.add(entry)
+        is_resumed = self.archive.entries.resume(earlier, entry.run)
+        self.archive.run_of(earlier).purge()
+        return is_resumed
+
+
+def _new_entry(order: Order, run: Run) -> JobEntry:
+    return JobEntry(
+        id=run.job_id,
+        run=run.run,
+        model_id=order.model_id,
+        names=order.names,
+        key=order.key,
+        created_at=now(),
+        retained_rows=0 if order.request.retain else None,
+    )
+
+
+def _manifest(order: Order, entry: JobEntry) -> Manifest:
+    return Manifest(
+        id=entry.id,
+        run=entry.run,
+        model_id=order.model_id,
+        model_name=order.model_name,
+        other_models=order.other_models,
+        request=order.request.without_lists().model_dump(),
+        versions=VERSIONS,
+        created_at=time_of(entry.created_at),
+        contents=Contents(total=0, columns=[], blocks=[], notation={}, per_record={}),
+    )
+
+
+def _copy(source: IO[bytes], target: IO[bytes], digest: hashlib.blake2b) -> None:
+    while data := source.read(2**20):
+        digest.update(data)
+        target.write(data)
+    target.flush()
