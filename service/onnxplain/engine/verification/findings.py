@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 TOLERANCE = Tolerance()
 
-_WORDING = {"alt_text", "text", "label", "unit", "value_unit", "takes", "source", "warnings"}
+_WORDING = {"alt_text", "text", "with_text", "value_text", "label", "unit", "value_unit", "takes", "source", "warnings"}
 _WORK_DONE = {"algorithm", "model_rows"}
 
 
