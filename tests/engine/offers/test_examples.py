@@ -71,6 +71,15 @@ def test_a_value_that_makes_a_derived_feature_undefined_is_not_approved():
     assert offer(explainer)[:2] == (500, False)
 
 
+@pytest.mark.parametrize("categories", [None, ["car", "home"]])
+def test_over_may_name_a_context_field_that_is_a_category(categories):
+    context = {"product": {"type": "category", "categories": categories}}
+    explainer = lender(context=context, rules=["amount <= CASE product WHEN 'car' THEN 900 ELSE 50000 END"])
+    batch = explainer.offers(RECORD | {"product": "car"}, maximise="amount", over={"product": ["car", "home", None]})
+    assert batch.values.tolist() == [[900, 50_000, 50_000]]
+    assert batch[0].offers[1].with_text == "“Product: home”"
+
+
 def test_a_range_without_a_multiple_has_no_offer():
     assert offer(lender(amount={"min": 0.2, "max": 0.8}))[:2] == (None, None)
 
