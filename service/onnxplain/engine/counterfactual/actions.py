@@ -229,7 +229,7 @@ class _Side(NamedTuple):
 
     def multiple(self, steps: Ints) -> Floats:
         """Return the multiple that each of some steps, counted from 1, leads to."""
-        multiples: Floats = steps - 1 + float(self.first)
+        multiples = np.asarray(steps - 1 + float(self.first), float)
         for special in self.skipped:
             multiples = multiples + (multiples >= special)
         return multiples

@@ -34,10 +34,10 @@ class Constraints:
         return rows
 
     def allow(self, rows: Rows) -> Bools:
-        return count_broken(self.conditions, rows) == 0
+        return np.asarray(count_broken(self.conditions, rows) == 0)
 
     def clear(self, rows: Rows) -> Bools:
-        return count_broken(self.barriers, rows) == 0
+        return np.asarray(count_broken(self.barriers, rows) == 0)
 
 
 def count_broken(conditions: Sequence[Condition], rows: Rows) -> Ints:

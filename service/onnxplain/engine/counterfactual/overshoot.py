@@ -18,8 +18,8 @@ _MAX_PUSHES = 8
 # One check may run so many records through the graph, or list so many for formulas and preprocessing alone.
 _MAX_RUN = 200_000
 _MAX_LISTED = 2_000_000
-# All of a record's checks together. A record that is run counts as ten that are listed.
-_RUN_WORK = 10
+# All of a record's checks together. A record that is run counts as many that are listed.
+_RUN_WORK = 25
 _CHECK_WORK = 4_000
 _MAX_WORK = 20_000_000
 

@@ -126,7 +126,7 @@ def _count_patterns(chains: Chains, max_changes: int) -> float:
 @kernel
 def search_patterns(question: _Question, chains: Chains, cost_limit: float, work: int) -> tuple[Ints, int]:
     """Return the rows that the cheapest solution changes to, if any, and the work left. If negative, it is unproved."""
-    best = np.empty(0, np.int64)
+    best: Ints = np.empty(0, np.int64)
     rest = np.empty(question.sets.rows.shape[1], np.int64)
     reached = np.empty_like(rest)
     for size in range(1, min(question.room[0], len(chains.own)) + 1):
@@ -228,7 +228,7 @@ def _fails_at_a_corner(question: _Question, rest: Ints, point: Ints, ends: Ints,
 @kernel
 def _search_pattern(question: _Question, rest: Ints, whole: Box, cost_limit: float, work: int) -> tuple[Ints, int]:
     """Return a pattern's cheapest solution within the cost limit, if it has one, and the work left."""
-    best = np.empty(0, np.int64)
+    best: Ints = np.empty(0, np.int64)
     reached = np.empty_like(rest)
     waiting = [Box(whole.near.copy(), whole.far.copy())]
     while waiting and work >= 0:
