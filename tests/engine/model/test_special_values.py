@@ -102,3 +102,13 @@ def test_an_undeclared_value_is_asked_about_and_kept_out_of_bounds_until_the_spe
 def test_words_for_values_that_a_feature_cannot_hold_are_refused(feature, message):
     with pytest.raises(InvalidSpec, match=message):
         Explainer(graphs.linear([1]), spec=graphs.spec(1, features={"x1": feature}))
+
+
+def test_a_suspected_value_is_not_given_the_words_for_a_low_one():
+    background = pl.DataFrame({"x1": [*range(101), *[-999] * 10]})
+    features = {"x1": {"reason": "History is too short", "action": {"direction": "increase", "step": 1}}}
+    spec = graphs.spec(1, features=features, decision={"approve_if": ">", "threshold": 20})
+    low, coded = Explainer(graphs.linear([1]), background, spec).decide([{"x1": 5}, {"x1": -999}], count=0)
+    assert (low.reasons[0].text, low.needs_review) == ("History is too short", False)
+    assert coded.reasons[0].text != low.reasons[0].text
+    assert coded.needs_review

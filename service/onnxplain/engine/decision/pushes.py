@@ -100,7 +100,9 @@ class Pushes:
                 own = np.flatnonzero(features == feature)
                 found = find_sides(self.model, game, feature, self.rows[records[own]])
                 sides[own] = found.codes
-                is_clear[own] = found.is_clear
+                # A number that may be a code is not surely high or low.
+                is_suspected = np.isin(self.rows[records[own], feature], self.model.features[feature].suspected)
+                is_clear[own] = found.is_clear & ~is_suspected
                 model_rows[own] += found.model_rows
         is_unseen = self.unseen[records, features]
         sides[is_unseen] = SideCode.CATEGORY
