@@ -21,6 +21,7 @@ class AdviceCheck:
     model: Model
     original: Rows  # the one record, and then its context fields
     today: Json  # the answer to the same request
+    predates_policy: bool
 
     def run(self, path: str, claimed: Json) -> None:
         self.findings.compare(path, claimed, self.today, apart=["status", "lower_bound", "options", "closest"])
@@ -150,8 +151,10 @@ class AdviceCheck:
 
     def _holds_if_exceeded(self, option: Json) -> bool:
         """Return what is known of it, or else what is claimed."""
-        if any(_moves(found) == _moves(option) and found["holds_if_exceeded"] for found in self.today["options"]):
-            return True
+        for found in self.today["options"]:
+            # At first it was judged on a sample of the further steps, which could miss one that fails.
+            if _moves(found) == _moves(option) and (found["holds_if_exceeded"] or not self.predates_policy):
+                return bool(found["holds_if_exceeded"])
         self.findings.not_checked.append("`holds_if_exceeded`, where today's search does not confirm it.")
         return bool(option["holds_if_exceeded"])
 

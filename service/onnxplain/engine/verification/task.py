@@ -95,14 +95,15 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     if encoded.faults:
         raise InvalidRecords(encoded.faults)
     original = encoded.context.beside(encoded.rows)
-    if predates_policy(task, request):
+    is_early = predates_policy(task, request)
+    if is_early:
         explainer = Explainer.of(before_policy(explainer.model, original))
     batch = _run(explainer, task, as_made(task, request))
     today = _without_unread(_as_json(batch), unread)
     if isinstance(batch, Attributions):
         AttributionCheck(findings, batch).run("", claimed, today)
     elif task == "counterfactuals":
-        AdviceCheck(findings, explainer.model, original, today).run("", claimed)
+        AdviceCheck(findings, explainer.model, original, today, is_early).run("", claimed)
     elif task == "decisions":
         _check_decision(findings, explainer, original, claimed, today)
     else:
@@ -113,13 +114,13 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
 
 
 def _check_decision(findings: Findings, explainer: Explainer, original: Rows, claimed: Json, today: Json) -> None:
+    is_early = predates_policy("decisions", claimed["provenance"]["request"])
     findings.compare("", claimed, today, apart=["reasons", "needs_review", "attribution", "counterfactual"])
     _check_attribution(findings, explainer, claimed["attribution"], today["attribution"])
     if claimed["attribution"]["baseline"]:
-        is_early = predates_policy("decisions", claimed["provenance"]["request"])
         ReasonCheck(findings, explainer.model.spec, claimed, today, is_early).run()
     if claimed["counterfactual"] and today["counterfactual"]:
-        advice = AdviceCheck(findings, explainer.model, original, today["counterfactual"])
+        advice = AdviceCheck(findings, explainer.model, original, today["counterfactual"], is_early)
         advice.run("counterfactual", claimed["counterfactual"])
     else:
         findings.expect("counterfactual", claimed["counterfactual"], today["counterfactual"])

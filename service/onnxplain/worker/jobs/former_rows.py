@@ -125,7 +125,7 @@ def _change(text: str, record: Json, spec: Spec, locale: Locale) -> Json:
         "from": record[name],
         "to": value if isinstance(record[name], str) else orjson.loads(value.lower()),
         "unit": worded(feature.unit),
-        "takes": worded(feature.action and feature.action.takes),
+        "takes": worded(feature.action.takes) if feature.action else None,
         "derived": feature.action is None,
     }
 
