@@ -22,7 +22,9 @@ def build() -> DemoFiles:
 
     applicants, defaulted = draw_applicants(12_000)
     background = applicants.head(2_000).write_csv().encode()
-    return DemoFiles(train_model(applicants, defaulted), background, (files(__name__) / "spec.json").read_bytes())
+    # The model scores an applicant with no job like one who has just begun a job.
+    model = train_model(applicants.with_columns(applicants["years_employed"].clip(0)), defaulted)
+    return DemoFiles(model, background, (files(__name__) / "spec.json").read_bytes())
 
 
 def sample_files() -> dict[str, bytes]:

@@ -5,6 +5,8 @@ import polars as pl
 
 from onnxplain.engine.arrays import Bools
 
+_NO_JOB = -1  # the special value of `years_employed`
+
 
 def draw_applicants(count: int) -> tuple[pl.DataFrame, Bools]:
     """Return applicants whose features hang together through a hidden steadiness, and who of them defaulted."""
@@ -31,6 +33,8 @@ def draw_applicants(count: int) -> tuple[pl.DataFrame, Bools]:
         + 0.3 * (housing == "rent")
         - 0.8 * (guarantor == "yes")
     )
+    defaulted = random.logistic(size=count) < log_odds
+    has_no_job = (years_employed == 0) & (random.random(count) < 0.3)
     applicants = pl.DataFrame(
         {
             "income": income.astype(int),
@@ -39,11 +43,11 @@ def draw_applicants(count: int) -> tuple[pl.DataFrame, Bools]:
             "loan_amount": loan_amount.astype(int),
             "card_use": card_use.astype(int),
             "late_payments": late_payments,
-            "years_employed": years_employed,
+            "years_employed": np.where(has_no_job, _NO_JOB, years_employed),
             "savings": savings.astype(int),
             "age": age,
             "housing": housing,
             "guarantor": guarantor,
         }
     )
-    return applicants, random.logistic(size=count) < log_odds
+    return applicants, defaulted
