@@ -183,6 +183,16 @@ def test_editing_only_the_version_lets_no_change_through():
     assert not matches(result | {"reasons": result["reasons"][:-1]}, explainer)
 
 
+@pytest.mark.parametrize(("task", "options"), [("predict", {}), ("offers", {"maximise": "loan_amount"})])
+def test_a_later_kind_of_result_is_checked_under_another_version(task, options):
+    explainer = Explainer(*demo.build())
+    result = json.loads(getattr(explainer, task)(demo.APPLICANT | {"card_use": 5}, **options)[0].model_dump_json())
+    result["provenance"]["version"] = "9.0.0"
+    assert matches(result | {"alt_text": "Other words."}, explainer)
+    changes = [*tamperings(result), *((path, "Z") for path, _ in leaves(result) if path[-1] == "tier")]
+    assert [path for path, value in changes if matches(edited(result, path, value), explainer)] == []
+
+
 def statements(row):
     """A row's values, but for its wording and the work done."""
     ignored = {"alt_text", "warnings", "model_rows", "algorithm", "in_doubt", "hash", "columns", "provenance"}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# The fields that every release has given, by the name of what holds them: a field, or a kind of result. A result of
+# The fields that each part had from the start, by the name of what holds them: a field, or a kind of result. A result of
 # another version may lack any other, so a new field is never listed here.
 _RESULT = "row columns id cached reference retained_id alt_text warnings provenance output"
 _ATTRIBUTION = f"{_RESULT} baseline attributions exact completeness_residual diagnostics interactions comparisons"
@@ -23,6 +23,8 @@ _ORIGINAL_FIELDS = {
     "details": "numerical_error step probe noise outside_share",
     "diagnostics": "steps tolerance converged samples conditional_model neighbourhood fit_error fit_r2 outside_share",
     "interactions": "features value",
+    "offer": f"{_RESULT} feature label unit offers",
+    "offers": "with with_text value value_text output tier holds_below needs_review review",
     "options": _OPTION,
     "output": "value scale unit",
     "prediction": f"{_RESULT} decision cutoff",
@@ -30,7 +32,7 @@ _ORIGINAL_FIELDS = {
     "provenance": "task model_id model_hash method algorithm seed model_rows version libraries request",
     "reasons": "code text features attribution near_tie in_doubt protected",
     "request": "records locale scale class method labels baseline compare_baselines grouped seed "
-    "count max_changes target frozen within_support scores",
+    "count max_changes target frozen within_support scores maximise over",
     "target": _CUTOFF,
 }
 
@@ -44,7 +46,7 @@ def kind_of(task: str) -> str:
 
 
 def came_later(holder: str, field: str) -> bool:
-    """Say whether a field was added to a part of a result after the first release."""
+    """Say whether a field was added to a part of a result after that part's first release."""
     return holder in _ORIGINAL_FIELDS and field not in _ORIGINAL_FIELDS[holder].split()
 
 

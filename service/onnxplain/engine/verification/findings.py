@@ -14,6 +14,8 @@ Json = dict[str, Any]
 TOLERANCE = Tolerance()
 
 _WORDING = {"alt_text", "text", "with_text", "value_text", "label", "unit", "value_unit", "takes", "source", "warnings"}
+# The names in these are features', which may be anything, such as "label".
+_BY_FEATURE = {"records", "with", "over"}
 _WORK_DONE = {"algorithm", "model_rows"}
 
 
@@ -87,7 +89,7 @@ class Findings:
             if name not in claimed:
                 if truth is not None and not came_later(holder, name):
                     self.differ(place, None, truth)
-            elif name == "records" or name not in recomputed:  # A feature may have any name, such as "label".
+            elif name in _BY_FEATURE or name not in recomputed:
                 self.expect(place, claimed[name], truth)
             elif name not in {*_WORDING, *_WORK_DONE, *apart}:
                 self.compare(place, claimed[name], truth)
