@@ -2,8 +2,8 @@
 
 from typing import Any
 
-# The fields that each part had from the start, by the name of what holds them: a field, or a kind of result. A result of
-# another version may lack any other, so a new field is never listed here.
+# The fields that each part had from the start, by the name of what holds them: a field, or a kind of result.
+# A result of another version may lack any other, so a new field is never listed here.
 _RESULT = "row columns id cached reference retained_id alt_text warnings provenance output"
 _ATTRIBUTION = f"{_RESULT} baseline attributions exact completeness_residual diagnostics interactions comparisons"
 _ADVICE = f"{_RESULT} status lower_bound target options closest"

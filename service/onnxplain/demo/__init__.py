@@ -1,4 +1,7 @@
-"""A demo loan model, trained here on synthetic applicants. It describes no real lender or person."""
+"""A demo loan model, trained here on synthetic applicants. It describes no real lender or person.
+
+The Spanish in its spec is model-written.
+"""
 
 import json
 from importlib.resources import files
