@@ -1,4 +1,7 @@
-"""A demo loan model, trained here on synthetic applicants. It describes no real lender or person."""
+"""A demo loan model, trained here on synthetic applicants. It describes no real lender or person.
+
+The Spanish in its spec is model-written.
+"""
 
 import json
 from importlib.resources import files
@@ -22,7 +25,9 @@ def build() -> DemoFiles:
 
     applicants, defaulted = draw_applicants(12_000)
     background = applicants.head(2_000).write_csv().encode()
-    return DemoFiles(train_model(applicants, defaulted), background, (files(__name__) / "spec.json").read_bytes())
+    # The model scores an applicant with no job like one who has just begun a job.
+    model = train_model(applicants.with_columns(applicants["years_employed"].clip(0)), defaulted)
+    return DemoFiles(model, background, (files(__name__) / "spec.json").read_bytes())
 
 
 def sample_files() -> dict[str, bytes]:

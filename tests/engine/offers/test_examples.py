@@ -71,6 +71,15 @@ def test_a_value_that_makes_a_derived_feature_undefined_is_not_approved():
     assert offer(explainer)[:2] == (500, False)
 
 
+@pytest.mark.parametrize("categories", [None, ["car", "home"]])
+def test_over_may_name_a_context_field_that_is_a_category(categories):
+    context = {"product": {"type": "category", "categories": categories}}
+    explainer = lender(context=context, rules=["amount <= CASE product WHEN 'car' THEN 900 ELSE 50000 END"])
+    batch = explainer.offers(RECORD | {"product": "car"}, maximise="amount", over={"product": ["car", "home", None]})
+    assert batch.values.tolist() == [[900, 50_000, 50_000]]
+    assert batch[0].offers[1].with_text == "“Product: home”"
+
+
 def test_a_range_without_a_multiple_has_no_offer():
     assert offer(lender(amount={"min": 0.2, "max": 0.8}))[:2] == (None, None)
 
@@ -78,8 +87,9 @@ def test_a_range_without_a_multiple_has_no_offer():
 def test_the_applicants_text_names_each_offer_and_no_output():
     explainer = lender(rules=["term < 60"], policy={"disclose": []})
     assert explainer.offers(RECORD, maximise="amount", over={"term": [36, 60]})[0].alt_text == (
-        "Amount: what could be offered. With “Term: 36”, the most that would be approved is 7,654,321 USD. "
-        "Some smaller values would not be approved. With “Term: 60”, nothing within the allowed limits can be offered. "
+        "Amount: what could be offered within the allowed limits. "
+        "With “Term: 36”, the most that would be approved is 7,654,321 USD. "
+        "Some smaller values would not be approved. With “Term: 60”, nothing can be offered. "
         "This is how this version of the model and the lender's rules treat this application, and is not a promise."
     )
 
