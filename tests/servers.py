@@ -17,6 +17,10 @@ import httpx
 import psycopg
 import pytest
 
+from onnxplain.settings import Settings
+from onnxplain.storage.catalogue import Catalogue
+from onnxplain.storage.opening import open_storage
+
 ONNXPLAIN = str(Path(sys.executable).with_name("onnxplain"))
 
 
@@ -90,6 +94,12 @@ class Server(Process):
         """Send files, each as bytes or a path."""
         parts = {part: file.read_bytes() if isinstance(file, Path) else file for part, file in files.items()}
         return self.client.post("/v1/models", files=parts, data={"name": name} if name else None)
+
+    def plant(self, model_id, archive):
+        """Store a model's archive under an id, unchecked, as another version may have left it."""
+        store, database = open_storage(Settings(data_dir=self.data_dir))
+        Catalogue(database, store).add(model_id, archive, name=None, key="test")
+        database.close()
 
     def metric(self, sample):
         """Return a sample's value, by its name and labels as /metrics prints them."""

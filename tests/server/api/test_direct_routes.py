@@ -15,7 +15,7 @@ from onnxplain.server.dependencies import CanManage, Serving
 from onnxplain.server.keys import LOCAL, Role
 
 
-async def any_name(service: Serving, principal: CanManage, model: str, call: DecisionRequest):
+async def any_name(service: Serving, principal: CanManage, model: str, call: DecisionRequest, idempotency_key=None):
     return Response(f"{model} {type(call).__name__}")
 
 

@@ -2,8 +2,7 @@
 
 import json
 
-from onnxplain.storage.models import ModelFiles, archive_path
-from onnxplain.storage.store import Store
+from onnxplain.storage.models import ModelFiles
 from tests.engine.model.test_evidence import LOANS, WIDE, export
 
 SWAPPED = LOANS[["age", "income", "debt_ratio", "late_payments", "score"]]
@@ -15,7 +14,7 @@ def test_an_upload_is_refused_where_a_stored_model_only_shows_the_evidence(demo_
     assert (refusal.status_code, refusal.json()["code"]) == (422, "wrong_column_order")
 
     stored_id = "e" * 64
-    Store(str(demo_server.data_dir)).put(archive_path(stored_id), files.pack())
+    demo_server.plant(stored_id, files.pack())
     url = f"/v1/models/{stored_id}"
     assert "wrong_column_order" in [warning["code"] for warning in demo_server.client.get(url).json()["warnings"]]
     records = json.loads(SWAPPED[:40].to_json(orient="records"))

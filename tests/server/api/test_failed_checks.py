@@ -192,9 +192,7 @@ def test_replicas_share_a_failure_and_a_stray_file_does_no_harm(server, tmp_path
 
 def test_a_stored_model_whose_check_no_longer_passes_still_opens(server):
     files, _, wrong = sound(7)
-    folder = server.data_dir / "models" / ("b" * 64)
-    folder.mkdir(parents=True)
-    (folder / "files.zip").write_bytes(replace(ModelFiles(**files), check=wrong).pack())
+    server.plant("b" * 64, replace(ModelFiles(**files), check=wrong).pack())
     assert server.admin.state("b" * 64) == "failed"
     assert "other class" in json.dumps(server.admin.get(f"/v1/models/{'b' * 64}").json()["warnings"])
 

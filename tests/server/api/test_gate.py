@@ -88,10 +88,11 @@ def test_a_limited_key_reaches_its_own_models_and_their_results_only(server):
         old = cards.post("/v1/models", files=linear(3), data={"name": "cards"}).json()["id"]
         own = result(server, "cards", "attributions", RECORD, retain=True, references=["shared"], headers=cards.headers)
         new = cards.post("/v1/models", files=linear(4), data={"name": "cards"}).json()["id"]
-        assert {model["id"] for model in cards.get("/v1/models").json()["models"]} == {old, new}
+        assert {model["id"] for model in cards.get("/v1/models").json()["models"]} == {new}
         assert cards.post("/v1/explanations/search", json={"reference": "shared"}).json()["results"] == [own]
         assert [cards.request(method, "/v1/models/cards").status_code for method in ("DELETE", "GET")] == [204, 404]
-        assert cards.put("/v1/names/cards", json={"id": old}).status_code == 200
+        assert cards.put("/v1/names/cards", json={"id": old}).status_code == 403
+        assert cards.post("/v1/models", files=linear(3), data={"name": "cards"}).status_code == 200
         refused = [
             *(cards.get(f"/v1/models/{model}") for model in ("loans", loans, "absent")),
             *(

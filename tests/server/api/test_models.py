@@ -44,9 +44,7 @@ def test_a_check_file_is_held_against_the_graph_and_remembered(demo_server):
 
 def test_a_model_stored_by_another_version_is_described_again(demo_server):
     model = demo_server.upload(**linear(15)).json()
-    folder = demo_server.data_dir / "models"
-    (folder / ("a" * 64)).mkdir()
-    (folder / ("a" * 64) / "files.zip").write_bytes((folder / model["id"] / "files.zip").read_bytes())
+    demo_server.plant("a" * 64, (demo_server.data_dir / "models" / model["id"] / "files.zip").read_bytes())
     assert demo_server.client.get(f"/v1/models/{'a' * 64}").json() == model | {"id": "a" * 64}
     assert result(demo_server, "a" * 64, "predictions", RECORD)["provenance"]["model_id"] == "a" * 64
 

@@ -138,5 +138,5 @@ def _errors_as_unavailable() -> Iterator[None]:
         log("database_failed", "error", cause=f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]}")
         raise Unavailable(
             "The database cannot be read or written: it may be full or out of reach. Try again later.",
-            code="database_unavailable",
+            code="store_unavailable",
         ) from None
