@@ -63,6 +63,11 @@ class ReportResult(Output):
     retained_id: str | None = Field(
         None, exclude_if=lambda value: value is None, description="Present if its job retained it."
     )
+    other_models: dict[str, list[str]] | None = Field(
+        None,
+        exclude_if=lambda value: value is None,
+        description="Present if a retained report names further models: the name that each was asked under, by its id.",
+    )
 
     if TYPE_CHECKING:  # Each result declares these itself, so that they come last in its JSON.
         by: str | None

@@ -1,7 +1,11 @@
 """What a client of the jobs API does, and a Celery worker to run its jobs."""
 
 import json
+from datetime import timedelta
 
+from onnxplain.settings import Settings
+from onnxplain.storage.job_archive import JobArchive
+from onnxplain.storage.opening import open_storage
 from tests.servers import ONNXPLAIN, Process, wait_until
 
 
@@ -33,3 +37,10 @@ def poll(server, path, condition=lambda job: job["finished_at"], seconds=120):
 
 def lines(server, path):
     return [json.loads(line) for line in server.client.get(f"{path}/results?format=jsonl").iter_lines()]
+
+
+def archive_of(server, lifetime=timedelta(days=7)):
+    """Open the jobs of a server whose store is its data folder."""
+    database_url = server.variables.get("ONNXPLAIN_DATABASE_URL") or None
+    storage = open_storage(Settings(data_dir=server.data_dir, database_url=database_url))
+    return JobArchive(storage.store, storage.database, lifetime)

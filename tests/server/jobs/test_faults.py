@@ -18,11 +18,8 @@ import pytest
 import redis
 
 from onnxplain import Explainer
-from onnxplain.server.scheduler.driver import sweep
-from onnxplain.storage.jobs import JobFolder
-from onnxplain.storage.store import Store
 from tests import graphs
-from tests.server.jobs.client import Worker, lines, poll, send, start
+from tests.server.jobs.client import Worker, archive_of, lines, poll, send, start
 from tests.servers import ONNXPLAIN, Process, free_port, redis_server, serve, wait_until
 
 RANDOM = np.random.default_rng(0)
@@ -129,10 +126,15 @@ def test_a_large_job_holds_up_no_other_and_can_be_read_cancelled_deleted_and_sen
     cancelled = alone.client.delete(large).json()
     assert cancelled["state"] == "cancelled"
     assert cancelled["done"] <= len(lines(alone, large)) < cancelled["total"]
-    assert start(alone, "net", records(work, 60, "large"), task="attributions", **OPTIONS) == large
+    kept = lines(alone, large)
+    resumed = send(alone, "net", records(work, 60, "large"), task="attributions", **OPTIONS)
+    assert (resumed.status_code, resumed.headers["location"]) == (202, large)
+    assert (resumed.json()["state"], resumed.json()["done"] >= len(kept)) == ("running", True)
+    assert lines(alone, large)[: len(kept)] == kept
 
-    run = JobFolder.open(Store(str(alone.data_dir)), cancelled["id"]).manifest.run
-    wait_until(lambda: list(alone.data_dir.glob(f"job-data/{run}/attempts/0/*")))
+    run = archive_of(alone).find(cancelled["id"]).run
+    wait_until(lambda: list(alone.data_dir.glob(f"job-data/{run}/attempts/*/*")))
+    assert not list(alone.data_dir.glob(f"job-data/{run}/attempts/0"))
     assert [alone.client.delete(large).status_code for _ in range(3)] == [200, 204, 404]
     # The one worker takes this job only once it is through with the deleted one's chunk.
     poll(alone, start(alone, "net", RECORDS.head(1), task="predictions"))
@@ -159,23 +161,28 @@ def test_a_chunk_that_keeps_crashing_fails_with_a_reason_and_can_be_sent_again(a
 
 
 def test_jobs_expire_and_what_a_crash_left_is_swept(alone):
-    path, store = start(alone, "net", RECORDS.head(2), task="predictions"), Store(str(alone.data_dir))
+    path = start(alone, "net", RECORDS.head(2), task="predictions")
+    store = archive_of(alone).store
     job = poll(alone, path)
     assert np.datetime64(job["expires_at"][:-1]) - np.datetime64(job["finished_at"][:-1]) == np.timedelta64(7, "D")
     store.put("job-data/1-abandoned/records/0", b"applicants")
-    sweep(store, timedelta(days=7))
+    archive_of(alone).sweep()
     assert (len(lines(alone, path)), store.get("job-data/1-abandoned/records/0")) == (2, None)
-    sweep(store, timedelta(0))
+    wait_until(lambda: not archive_of(alone).entries.unfinished())
+    archive_of(alone, timedelta(0)).sweep()
     assert alone.client.get(f"{path}/results").status_code == 404
     assert not list(store.paths("job-data"))
 
 
 def test_a_chunk_is_retried_after_an_earlier_attempt_gave_its_lease_back(alone):
     job = poll(alone, path := start(alone, "net", RECORDS.head(3), task="predictions"))
-    folder = JobFolder.open(Store(str(alone.data_dir)), job["id"])
-    folder.store.put(folder.path("attempts", 0, 1), b"0")
-    folder.store.delete(folder.path("results", 0, 0), folder.path("end.json"))
-    folder.enqueue()
+    archive = archive_of(alone)
+    wait_until(lambda: archive.find(job["id"]).ended_at)
+    entry = archive.find(job["id"])
+    folder = archive.open(entry)
+    folder.store.put(folder.path("attempts/0/1"), b"0")
+    folder.store.delete(folder.path("results/0/0"), folder.path("end.json"))
+    assert archive.entries.resume(entry, entry.run)
     wait_until(folder.ending)
     assert len(lines(alone, path)) == 3
 

@@ -56,13 +56,14 @@ class Retainer:
         return prepared
 
     def _retain_report(self, entry: JobEntry, folder: JobFolder) -> bool:
-        report = with_retained_id(folder, folder.read(result_file(REPORT)))
-        # A report tells of every model that it names, so it goes under no name that only some of them were asked by.
-        others = folder.manifest.other_models.values()
-        names = [name for name in entry.names if all(name in own for own in others)]
-        prepared = self.retention.prepare(folder.retained_id(0), report, Origin(entry.model_id, names, entry.key))
+        report = as_retained(folder, folder.read(result_file(REPORT)))
+        prepared = self.retention.prepare(folder.retained_id(0), report, Origin(entry.model_id, entry.names, entry.key))
         return self.entries.retain(entry, range(1), [prepared], self.retention)
 
 
-def with_retained_id(folder: JobFolder, report: bytes) -> bytes:
-    return merge_objects(orjson.dumps({"retained_id": folder.retained_id(0)}), report)
+def as_retained(folder: JobFolder, report: bytes) -> bytes:
+    """Add the report's id, and what a limited key must reach besides its model."""
+    fields: dict[str, object] = {"retained_id": folder.retained_id(0)}
+    if other_models := folder.manifest.other_models:
+        fields["other_models"] = other_models
+    return merge_objects(orjson.dumps(fields), report)

@@ -24,7 +24,7 @@ from onnxplain.errors import Damaged, Forbidden, NotFound
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.pool import job_pool
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
-from onnxplain.server.scheduler.retaining import Retainer, with_retained_id
+from onnxplain.server.scheduler.retaining import Retainer, as_retained
 from onnxplain.server.services.job_intake import Intake, Order
 from onnxplain.server.services.job_rows import JobRows
 from onnxplain.server.services.models import ModelRegistry
@@ -188,7 +188,7 @@ class Jobs:
         folder = status.whole()
         is_done = status.job.state == "done"
         if ready := await to_thread(folder.ready_summary, by, is_done=is_done):
-            return ready if status.entry.retained_rows is None else with_retained_id(folder, ready)
+            return ready if status.entry.retained_rows is None else as_retained(folder, ready)
         file = f"summaries/{hashlib.sha256(to_json([by, label])).hexdigest()}"
         with suppress(Damaged):  # A damaged summary is made again from the rows.
             if kept := await to_thread(folder.get, file):

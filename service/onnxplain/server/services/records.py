@@ -68,6 +68,8 @@ class Records:
         found = await asyncio.to_thread(self._retention.get, *retained_ids)
         for retained in filter(None, found):
             principal.require_reach(retained.origin.model_id, retained.origin.names)
+            if not _reaches_other_models(principal, retained):
+                raise principal.refusal()
         return found
 
     async def erase(self, principal: Principal, retained: Retained) -> None:
@@ -125,7 +127,7 @@ class Records:
         scopes = principal.scopes if search.model is None else self._scopes(principal, search.model)
         wanted = Filter(scopes, period, search.task, search.outcome, search.reason_code or ANY)
         page = self._retention.search(wanted, search.reference, search.limit)
-        whole = [retained for retained in page.found if retained.result is not None]
+        whole = [one for one in page.found if one.result is not None and _reaches_other_models(principal, one)]
         details = RetainedDetails(
             retained_at=[retained.retained_at for retained in whole],
             retained_by=[retained.origin.key for retained in whole],
@@ -164,6 +166,14 @@ def no_such_result() -> NotFound:
         "There is no such result. An `id` lasts while it is cached; a `retained_id` lasts until it is erased.",
         code="explanation_not_found",
     )
+
+
+def _reaches_other_models(principal: Principal, retained: Retained) -> bool:
+    """A report that names further models tells of them too."""
+    if principal.limit is None or retained.result is None:
+        return True
+    other_models = orjson.loads(retained.result).get("other_models", {})
+    return all(principal.reaches(model_id, names) for model_id, names in other_models.items())
 
 
 def _moments(period: Period) -> range:
