@@ -13,6 +13,8 @@ from onnxplain.storage.events import Limit, Subject, record_events
 from onnxplain.storage.models import no_such_model
 from onnxplain.storage.retained import Prepared, Retention
 
+_MAX_OFFSET = 2**31 - 1  # Both databases take this, and hold fewer jobs.
+
 
 @dataclass(frozen=True, kw_only=True)
 class JobEntry:
@@ -51,7 +53,8 @@ class JobCatalogue:
         if limit is not None:
             is_named = exists().where(job_names.c.job_id == jobs.c.id, job_names.c.name.in_(limit))
             query = query.where(is_named | jobs.c.model_id.in_(limit))
-        return self._read(query.order_by(jobs.c.created_at.desc(), jobs.c.id).offset(offset).limit(count))
+        ordered = query.order_by(jobs.c.created_at.desc(), jobs.c.id)
+        return self._read(ordered.offset(min(offset, _MAX_OFFSET)).limit(count))
 
     def unfinished(self) -> list[JobEntry]:
         return self._read(select(jobs).where(jobs.c.ended_at.is_(None)))

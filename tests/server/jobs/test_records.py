@@ -114,6 +114,7 @@ def test_the_list_is_paged_newest_first(server):
     pages = [server.client.get("/v1/jobs", params={"offset": offset, "limit": 1}).json() for offset in range(2)]
     assert [f"/v1/jobs/{job['id']}" for page in pages for job in page["jobs"]] == paths[:0:-1]
     assert [page["next"] for page in pages] == [1, 2]
+    assert server.client.get("/v1/jobs", params={"offset": 10**30}).json() == {"jobs": [], "next": None}
 
 
 def test_retained_rows_can_be_read_found_and_verified_and_outlast_their_job(server):
