@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from onnxplain.errors import Forbidden, listing
 from onnxplain.server.keys import Key, Role
-from onnxplain.server.names import Names, is_id
+from onnxplain.server.names import Names, is_id, is_name
 from onnxplain.storage.result_index import Scope
 
 
@@ -67,14 +67,15 @@ class Principal:
     @property
     def own_names(self) -> list[str]:
         """The names in the key's limit, in order."""
-        return sorted(model for model in self.limit or [] if not is_id(model))
+        return sorted(filter(is_name, self.limit or []))
 
     @property
     def scopes(self) -> list[Scope]:
         """The results that the key reaches."""
         if self.limit is None:
             return [Scope()]
-        return [Scope(model_id=model) if is_id(model) else Scope(name=model) for model in self.limit]
+        by_id = [Scope(model_id=model) for model in self.limit if is_id(model)]
+        return by_id + [Scope(name=name) for name in self.own_names]
 
     def require_names(self, *names: str | None) -> None:
         """Refuse to let a limited key change a name that is not its own, or store a model under none."""

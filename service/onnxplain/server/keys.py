@@ -24,7 +24,7 @@ class Role(StrEnum):
 
 
 class Key(Input):
-    name: str = Field(description="Who holds it. This is what the log shows.")
+    name: str = Field(pattern=r"^[^\x00]*$", description="Who holds it. This is what the log shows.")
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
     roles: list[Role]
     models: list[str] | None = Field(None, description="Names or ids. By default, every model.")
@@ -43,7 +43,8 @@ def add_key(path: Path, name: str, roles: list[Role], models: list[str] | None) 
     """Put a new key's hash in a file, and return the key."""
     secret = f"oxp_{secrets.token_urlsafe(32)}"
     held = _read(path) if path.exists() else []
-    keys = KeysFile(keys=[*held, Key(name=name, sha256=_hash(secret), roles=roles, models=models)])
+    key = parse(Key, {"name": name, "sha256": _hash(secret), "roles": roles, "models": models})
+    keys = KeysFile(keys=[*held, key])
     draft = path.with_name(f"{path.name}.new")
     draft.write_text(keys.model_dump_json(indent=2, exclude_none=True) + "\n")
     if held:

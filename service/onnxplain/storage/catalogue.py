@@ -7,7 +7,7 @@ that nothing refers to, but never a name or a retained result without its model.
 from collections import defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from onnxplain.contract.records import Name, Naming
 from onnxplain.errors import Conflict, NotFound, listing
@@ -16,6 +16,8 @@ from onnxplain.storage.database.tables import models, name_history, names, now, 
 from onnxplain.storage.events import Subject, record_events
 from onnxplain.storage.models import archive_path, no_such_model
 from onnxplain.storage.store import Store
+
+_HELD = select(models.c.id).where(models.c.id == bindparam("model_id"))
 
 
 class Held(NamedTuple):
@@ -119,7 +121,7 @@ class Catalogue:
 
 
 def is_held(connection: Connection, model_id: str) -> bool:
-    return connection.scalar(select(models.c.id).where(models.c.id == model_id)) is not None
+    return connection.scalar(_HELD, {"model_id": model_id}) is not None
 
 
 def no_such_name(name: str) -> NotFound:

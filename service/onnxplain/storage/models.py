@@ -10,6 +10,7 @@ from onnxplain.errors import Damaged, NotFound
 from onnxplain.storage.store import Store
 
 _PARTS = ("model", "background", "spec", "check")
+_FILE_COUNT = slice(-12, -10)  # in the record that ends an archive with no comment
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class ModelFiles:
     def unpack(cls, packed: bytes) -> Self:
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
             entries = {name: archive.read(name) for name in archive.namelist()}
+        # One wrong length in the directory makes zipfile pass over the later files, such as the spec, in silence.
+        if len(entries) < int.from_bytes(packed[_FILE_COUNT], "little"):
+            raise zipfile.BadZipFile("Some of the archive's files are missing.")
         parts = {part: entries.pop(part) for part in _PARTS if part in entries}
         return cls(**parts, weights={name.removeprefix("weights/"): content for name, content in entries.items()})
 

@@ -19,6 +19,7 @@ from onnxplain.storage.database.tables import DAY, Moment, daily_totals, facets,
 
 ANY = ""  # as a facet's name or reason code; as its outcome, none
 EVER = range(2**62)
+_INSERT_POSTINGS = postings.insert()
 
 
 class Facet(NamedTuple):
@@ -72,34 +73,37 @@ class ResultIndex:
     """Writes to the index. Its methods run inside a write transaction."""
 
     def __init__(self, database: Database) -> None:
+        self._database = database
         self._ids: dict[Facet, int] = {}
+        self._failed_writes = database.failed_writes
         insert = database.upsert(daily_totals)
         sums = {name: daily_totals.c[name] + insert.excluded[name] for name in ("results", "output_sum")}
         self._add_to_totals = insert.on_conflict_do_update(index_elements=["facet", "day"], set_=sums)
 
     def ids_of(self, connection: Connection, wanted: set[Facet]) -> dict[Facet, int]:
         """Return each facet's id, adding those that are new."""
-        ids = {}
-        for facet in wanted:
-            if facet in self._ids:
-                ids[facet] = self._ids[facet]
-                continue
+        if self._failed_writes != self._database.failed_writes:  # An id that was rolled back will be another facet's.
+            self._failed_writes = self._database.failed_writes
+            self._ids.clear()
+        for facet in wanted.difference(self._ids):
             found = connection.scalar(select(facets.c.id).filter_by(**facet._asdict()))
-            if found is None:  # Its id is not remembered yet, since this transaction may be rolled back.
-                ids[facet] = connection.execute(facets.insert().returning(facets.c.id), facet._asdict()).scalar_one()
-            else:
-                ids[facet] = self._ids[facet] = found
-        return ids
+            if found is None:
+                found = connection.execute(facets.insert().returning(facets.c.id), facet._asdict()).scalar_one()
+            self._ids[facet] = found
+        return {facet: self._ids[facet] for facet in wanted}
 
     def add(self, connection: Connection, added: Sequence[Posting]) -> None:
-        connection.execute(postings.insert(), [posting._asdict() for posting in added])
+        connection.execute(_INSERT_POSTINGS, [posting._asdict() for posting in added])
         self._count(connection, added, sign=1)
 
-    def remove(self, connection: Connection, at: Moment, facet_ids: Sequence[int]) -> None:
-        own = postings.delete().where(postings.c.facet.in_(facet_ids), postings.c.at == at)
+    def remove(self, connection: Connection, at: Moment, model_id: str | None) -> None:
+        """Remove a result's postings. Without its model, every facet is searched for them."""
+        candidates = select(facets.c.id) if model_id is None else select(facets.c.id).filter_by(model_id=model_id)
+        own = postings.delete().where(postings.c.facet.in_(candidates), postings.c.at == at)
         removed = [Posting(*row) for row in connection.execute(own.returning(postings))]
         if removed:
             self._count(connection, removed, sign=-1)
+            facet_ids = [posting.facet for posting in removed]
             that_day = daily_totals.c.facet.in_(facet_ids) & (daily_totals.c.day == at // DAY)
             connection.execute(daily_totals.delete().where(that_day, daily_totals.c.results <= 0))
 

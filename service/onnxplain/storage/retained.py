@@ -9,30 +9,29 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, exists, func, select
 
 from onnxplain.errors import Damaged, InvalidRequest
 from onnxplain.storage.catalogue import is_held
 from onnxplain.storage.database import Database
-from onnxplain.storage.database.tables import DAY, Moment, facets, now, receipts, results, time_of
+from onnxplain.storage.database.tables import DAY, Moment, facets, now, postings, receipts, results, time_of
 from onnxplain.storage.events import Subject, record_events
 from onnxplain.storage.models import no_such_model
 from onnxplain.storage.result_index import ANY, Facet, Filter, Posting, ResultIndex, first_moments
 
-Item = TypeVar("Item")
-
 _RECEIPT_LIFETIME = 2 * DAY
+_FIXED_ROW_BYTES = 40  # the header, the time and the seal
 _PAGE_BYTES = 32 * 2**20
 # A clock that is this far behind the last result's is taken for another replica's, and times go on rising.
 _CLOCK_SKEW = 5_000_000
 _LAST_MOMENT = select(func.max(results.c.at))
-# JSON is read as text, so that damage in one row cannot fail the query.
-_ROWS = select(
-    *(cast(column, Text).label(column.name) if column.name in ("names", "facets") else column for column in results.c)
-)
+_INSERT = results.insert()
+# These are read as text, whatever an edit has made of them, so that damage in one row cannot fail the query.
+_TEXTS = ("retained_id", "key", "model_id", "names")
+_ROWS = select(*(cast(column, Text).label(column.name) if column.name in _TEXTS else column for column in results.c))
 _BY_ID = _ROWS.where(results.c.retained_id == bindparam("retained_id"))
 
 
@@ -114,7 +113,8 @@ class Retention:
         fields = orjson.loads(result)
         task = fields["provenance"]["task"]
         outcome = fields.get("outcome") or fields.get("decision") or ANY
-        codes = dict.fromkeys([ANY, *(reason["code"] for reason in fields.get("reasons") or [])])
+        given = (reason["code"].replace("\0", "\ufffd") for reason in fields.get("reasons") or [])
+        codes = dict.fromkeys([ANY, *given])  # PostgreSQL's text cannot hold a NUL.
         reference = fields.get("reference")
         return Prepared(
             retained_id=retained_id,
@@ -161,24 +161,24 @@ class Retention:
         """Store results at moments that no other has, within the caller's write transaction."""
         ids = self._index.ids_of(connection, {facet for one in prepared for facet in one.facets})
         rows = []
-        postings = []
+        added = []
         for one, at in zip(prepared, moments, strict=True):
-            facet_ids = [ids[facet] for facet in one.facets]
+            body = one.body + self._database.padding(_row_size(one))  # zlib stops at the end of its own data.
             rows.append(
                 {
                     "at": at,
                     "retained_id": one.retained_id,
                     **one.origin._asdict(),
                     "reference_hash": one.reference_hash,
-                    "facets": facet_ids,
-                    "seal": self._seal(one.retained_id, at, one.origin, one.reference_hash, one.body),
-                    "body": one.body,
+                    "posted_at": at,
+                    "seal": self._seal(one.retained_id, at, one.origin, one.reference_hash, body),
+                    "body": body,
                 }
             )
-            postings += [Posting(facet, at, one.output) for facet in facet_ids]
+            added += [Posting(ids[facet], at, one.output) for facet in one.facets]
         if rows:
-            connection.execute(results.insert(), rows)
-            self._index.add(connection, postings)
+            connection.execute(_INSERT, rows)
+            self._index.add(connection, added)
 
     def get(self, *retained_ids: str) -> list[Retained | None]:
         with self._database.read() as connection:
@@ -191,15 +191,13 @@ class Retention:
                 moments = first_moments(connection, wanted, count + 1)
             else:
                 moments = self._by_reference(connection, wanted, reference, count + 1)
-            found: list[Retained] = []
-            size = 0
-            with connection.execute(_ROWS.where(results.c.at.in_(moments[:count])).order_by(results.c.at)) as rows:
-                for row in rows:
-                    found.append(self._opened(row))
-                    size += len(found[-1].result or b"")
-                    if size > _PAGE_BYTES:
-                        return Page(found, row.at if row.at != moments[-1] else None)
-        return Page(found, moments[count - 1] if len(moments) > count else None)
+            found = self._read_page(connection, moments[:count])
+            is_cut = sum(len(one.result or b"") for one in found) > _PAGE_BYTES
+            covered = [at for at in moments[:count] if not is_cut or at <= found[-1].at]
+            if missing := set(covered).difference(one.at for one in found):
+                moved = _ROWS.where(results.c.at != results.c.posted_at, results.c.posted_at.in_(missing))
+                found += map(self._opened, connection.execute(moved))
+        return Page(found, covered[-1] if len(moments) > len(covered) else None)
 
     def erase(self, retained_id: str, key: str) -> None:
         self._erase(results.c.retained_id == retained_id, key, count=1)
@@ -215,42 +213,54 @@ class Retention:
     def _erase(self, which: ColumnElement[bool], key: str | None, count: int) -> list[Retained]:
         with self._database.write() as connection:
             rows = connection.execute(_ROWS.where(which).order_by(results.c.at).limit(count)).all()
+            erased = list(map(self._opened, rows))
             subjects = []
-            for row in rows:
-                self._index.remove(connection, row.at, _listed(row.facets, int))
-                subjects.append(Subject(row.retained_id, row.model_id, next(iter(_listed(row.names, str)), None)))
+            for row, one in zip(rows, erased, strict=True):
+                is_sealed = self._is_sealed(row, one.origin)
+                at = row.at if is_sealed else row.posted_at
+                self._index.remove(connection, at, row.model_id if is_sealed else None)
+                subjects.append(Subject(row.retained_id, row.model_id, next(iter(one.origin.names), None)))
             connection.execute(results.delete().where(results.c.at.in_([row.at for row in rows])))
             record_events(connection, key, "erase", subjects)
         if rows:
             self._database.drop_deleted_copies()
-        return list(map(self._opened, rows))
+        return erased
+
+    def _read_page(self, connection: Connection, moments: Sequence[Moment]) -> list[Retained]:
+        """Read results in order, up to the one that makes the page too large."""
+        found = []
+        size = 0
+        with connection.execute(_ROWS.where(results.c.at.in_(moments)).order_by(results.c.at)) as rows:
+            for row in rows:
+                found.append(self._opened(row))
+                size += len(found[-1].result or b"")
+                if size > _PAGE_BYTES:
+                    break
+        return found
 
     def _by_reference(self, connection: Connection, wanted: Filter, reference: str, count: int) -> list[Moment]:
-        """A reference has few results, so they are read and then filtered."""
-        passing = set(connection.scalars(select(facets.c.id).where(wanted.on_facets())))
+        """A reference has few results, so each is looked up in the postings."""
+        passing = select(facets.c.id).where(wanted.on_facets())
+        is_posted = exists().where(postings.c.facet.in_(passing), postings.c.at == results.c.posted_at)
         query = (
-            select(results.c.at, cast(results.c.facets, Text))
+            select(results.c.posted_at)
             .where(results.c.reference_hash == self._hash(b"reference", reference))
-            .where(results.c.at >= wanted.period.start, results.c.at < wanted.period.stop)
-            .order_by(results.c.at)
+            .where(results.c.posted_at >= wanted.period.start, results.c.posted_at < wanted.period.stop, is_posted)
+            .order_by(results.c.posted_at)
         )
-        moments = []
-        with connection.execute(query) as rows:
-            for at, own in rows:
-                if not passing.isdisjoint(_listed(own, int)):
-                    moments.append(at)
-                if len(moments) == count:
-                    break
-        return moments
+        return list(connection.scalars(query.limit(count)))
 
     def _opened(self, row: Row[Any]) -> Retained:
-        origin = Origin(row.model_id, _listed(row.names, str), row.key)
+        origin = Origin(row.model_id, _names(row.names), row.key)
+        is_whole = row.at == row.posted_at and self._is_sealed(row, origin)
+        return Retained(row.retained_id, row.at, origin, zlib.decompress(row.body) if is_whole else None)
+
+    def _is_sealed(self, row: Row[Any], origin: Origin) -> bool:
         try:
             seal = self._seal(row.retained_id, row.at, origin, row.reference_hash, row.body)
-            result = zlib.decompress(row.body) if hmac.compare_digest(seal, row.seal) else None
+            return hmac.compare_digest(seal, row.seal)
         except (TypeError, AttributeError):  # SQLite lets an edit change a value's type.
-            result = None
-        return Retained(row.retained_id, row.at, origin, result)
+            return False
 
     def _seal(self, retained_id: str, at: Moment, origin: Origin, reference_hash: bytes | None, body: bytes) -> bytes:
         facts = orjson.dumps([retained_id, at, *origin, reference_hash and reference_hash.hex()])
@@ -260,6 +270,11 @@ class Retention:
         """Hash with the store's secret, so that nobody can find what was hashed by guessing."""
         text = json.dumps(value, sort_keys=True).encode()
         return hashlib.blake2b(text, key=self._secret, digest_size=20, person=purpose).digest()
+
+
+def _row_size(one: Prepared) -> int:
+    texts = [one.retained_id, one.origin.key or "", one.origin.model_id, json.dumps(one.origin.names)]
+    return _FIXED_ROW_BYTES + len("".join(texts).encode()) + len(one.reference_hash or b"") + len(one.body)
 
 
 def _receipt(connection: Connection, repeat: Repeat) -> Receipt | None:
@@ -274,9 +289,9 @@ def _receipt(connection: Connection, repeat: Repeat) -> Receipt | None:
     return Receipt(first.model_id, first.retained_ids)
 
 
-def _listed(text: str, kind: type[Item]) -> list[Item]:
+def _names(text: str) -> list[str]:
     """Read a JSON list. A damaged one is empty, and the seal then fails."""
     try:
-        return [item for item in orjson.loads(text) if isinstance(item, kind)]
+        return [name for name in orjson.loads(text) if isinstance(name, str) and "\0" not in name]
     except (ValueError, TypeError):
         return []

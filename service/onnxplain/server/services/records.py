@@ -106,6 +106,7 @@ class Records:
                 await asyncio.to_thread(self._retention.drop_old_receipts)
                 if period is not None:
                     await self._erase_older(period)
+                await asyncio.to_thread(self._database.drop_deleted_copies)  # A crash may have cut an erasure short.
             except OnnxplainError as failure:
                 log("expiry_failed", "error", cause=failure.code)
             await asyncio.sleep(interval.total_seconds())

@@ -19,10 +19,23 @@ from onnxplain.errors import InvalidRequest, Unavailable
 from onnxplain.logs import log
 
 _WAIT_SECONDS = 30
-_CONNECT_SECONDS = 5
+# Without these, a server that vanishes from the network would hold a call for hours.
+_POSTGRESQL_TIMEOUTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": _WAIT_SECONDS * 1_000,
+}
 _WRITERS_LOCK = 0x6F6E6E78  # any number that is ours alone within the database
+_PAGE_SIZE = 1_024  # A result takes 2 to 3 KB, in pages of its own.
+# By SQLite's file format, a row of this size, or larger by whole overflow pages, has only 103 bytes in a shared page.
+# That holds from 90 bytes less to 40 more.
+_OVERFLOWING_ROW = 1_083
+_OVERFLOW_PAGE = _PAGE_SIZE - 4
 _SQLITE_PRAGMAS = (
+    f"page_size = {_PAGE_SIZE}",
     "journal_mode = WAL",
+    "wal_autocheckpoint = 4000",  # pages
     "synchronous = FULL",  # A commit is on disk when it returns.
     "foreign_keys = ON",
     "secure_delete = ON",  # A deleted row is overwritten with zeros.
@@ -35,9 +48,10 @@ class Database:
     def __init__(self, location: str | Path) -> None:
         """`location` is a PostgreSQL URL, or the path of a SQLite file. Nothing is opened until it is used."""
         self.file = location if isinstance(location, Path) else None
+        self.failed_writes = 0  # Whoever remembers what it wrote must forget it when this changes.
         self._turn = threading.Lock()  # SQLite would have waiting threads poll.
         url = URL.create("sqlite", database=str(location)) if self.file else _postgresql_url(str(location))
-        timeout = {"timeout": _WAIT_SECONDS} if self.file else {"connect_timeout": _CONNECT_SECONDS}
+        timeout = {"timeout": _WAIT_SECONDS} if self.file else _POSTGRESQL_TIMEOUTS
         try:
             # Transactions are begun by name below. Parameters are hidden, as they hold applicants' data.
             self._engine = create_engine(
@@ -67,12 +81,25 @@ class Database:
     def write(self) -> Iterator[Connection]:
         """All that the block writes is on disk when it ends. If it raises, none is."""
         begin = "BEGIN IMMEDIATE" if self.file else f"BEGIN; SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
-        with self._turn, self._transaction(begin) as connection:
-            yield connection
+        with self._turn:
+            try:
+                with self._transaction(begin) as connection:
+                    yield connection
+            except BaseException:
+                self.failed_writes += 1
+                raise
 
     def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """Return an insert that can say what to do on a conflict."""
         return sqlite.insert(table) if self.file else postgresql.insert(table)
+
+    def padding(self, row_size: int) -> bytes:
+        """Return what to add to a row so that deleting it leaves no copy of anything past its first 103 bytes.
+
+        SQLite leaves stale copies behind when it moves rows between shared pages, even with `secure_delete`. It never
+        moves a row's overflow pages.
+        """
+        return bytes((_OVERFLOWING_ROW - row_size) % _OVERFLOW_PAGE) if self.file else b""
 
     def drop_deleted_copies(self) -> None:
         """Empty SQLite's write-ahead log, which still holds the rows that were just deleted."""
@@ -116,6 +143,8 @@ def _postgresql_url(text: str) -> URL:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    # By default one damaged byte in one row's text would fail the whole query.
+    connection.text_factory = lambda text: text.decode(errors="replace")
     deadline = time.monotonic() + _WAIT_SECONDS
     for pragma in _SQLITE_PRAGMAS:
         while True:

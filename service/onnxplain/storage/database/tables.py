@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -26,6 +27,7 @@ DAY = timedelta(days=1) // _MICROSECOND
 Moment = int
 # SQLite keeps rows in the order of a primary key only if its type is spelt INTEGER, which has 64 bits there.
 _KEY = BigInteger().with_variant(Integer, "sqlite")
+_IS_MOVED = text("at <> posted_at")
 
 metadata = MetaData()
 
@@ -74,11 +76,12 @@ results = Table(
     Column("model_id", Text, ForeignKey("models.id"), nullable=False),
     Column("names", JSON, nullable=False),  # that it was made under
     Column("reference_hash", LargeBinary),
-    Column("facets", JSON, nullable=False),  # the ids of those that it is posted under
+    Column("posted_at", BigInteger, nullable=False),  # a copy of `at`, by which a row is found if that is edited
     Column("seal", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),  # its JSON, compressed
     Index("ix_results_reference", "reference_hash", "at"),
     Index("ix_results_model", "model_id"),
+    Index("ix_results_moved", "posted_at", sqlite_where=_IS_MOVED, postgresql_where=_IS_MOVED),
 )
 
 # The next three are the index of results: see storage/result_index.py.

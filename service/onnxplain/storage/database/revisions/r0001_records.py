@@ -118,7 +118,7 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Text(), nullable=False),
         sa.Column("names", sa.JSON(), nullable=False),
         sa.Column("reference_hash", sa.LargeBinary(), nullable=True),
-        sa.Column("facets", sa.JSON(), nullable=False),
+        sa.Column("posted_at", sa.BigInteger(), nullable=False),
         sa.Column("seal", sa.LargeBinary(), nullable=False),
         sa.Column("body", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -129,4 +129,6 @@ def upgrade() -> None:
         sa.UniqueConstraint("retained_id"),
     )
     op.create_index("ix_results_model", "results", ["model_id"], unique=False)
+    is_moved = sa.text("at <> posted_at")
+    op.create_index("ix_results_moved", "results", ["posted_at"], sqlite_where=is_moved, postgresql_where=is_moved)
     op.create_index("ix_results_reference", "results", ["reference_hash", "at"], unique=False)
