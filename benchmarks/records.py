@@ -1,0 +1,254 @@
+"""Retained decisions: search and trends as they pile up, what retaining adds to a decision, and bytes on disk.
+
+The arguments are the larger number of decisions on SQLite and on PostgreSQL: by default 1,000,000 and 100,000.
+0 leaves a database out. The folder for temporary files needs 3 KB for each decision, and must be on a real disk.
+"""
+
+import http.client
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from benchmarks.harness import Page, duration, timed, verdict
+from onnxplain.demo import APPLICANT
+from onnxplain.demo.applicants import draw_applicants
+from onnxplain.settings import Settings
+from onnxplain.storage.database.tables import DAY, moment_of, time_of
+from onnxplain.storage.opening import open_storage
+from onnxplain.storage.retained import Origin, Retention, new_retained_id
+from tests.servers import postgres_server, serve
+
+FEW = 10_000
+SAMPLES = 400
+AT_ONCE = 5_000
+PAGE = 100
+REPEATS = 15
+CALLS = 300
+SEARCHERS = 6
+START = moment_of(datetime(2025, 1, 1, tzinfo=UTC))
+YEAR = 365 * DAY
+DECISIONS = "/v1/models/demo/decisions"
+SEARCH = "/v1/explanations/search"
+
+
+class Client:
+    """The standard library's, which takes least of the machine."""
+
+    def __init__(self, server):
+        self._connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+
+    def ask(self, path, body=None):
+        content = None if body is None else json.dumps(body).encode()
+        self._connection.request("GET" if body is None else "POST", path, content, {"Content-Type": "application/json"})
+        response = self._connection.getresponse()
+        answer = response.read()
+        assert response.status == 200, answer
+        return answer
+
+
+class Timing(NamedTuple):
+    seconds: float
+    found: int
+
+
+class Measured(NamedTuple):
+    count: int
+    queries: dict[str, Timing]
+    idle: list[float]  # a cached decision's median and p99
+    searching: list[float]
+    size: int
+
+
+def sample_results(server):
+    records = draw_applicants(SAMPLES)[0].to_dicts()
+    references = [f"application-{number}" for number in range(SAMPLES)]
+    return orjson.loads(Client(server).ask(DECISIONS, {"records": records, "references": references}))["results"]
+
+
+def rarest_code(samples):
+    codes = [reason["code"] for sample in samples for reason in sample["reasons"]]
+    return min(sorted(set(codes)), key=codes.count)
+
+
+def fill(settings, samples, count):
+    """Spread copies of the samples over a year. The first of each keeps its reference, and the rest get new ones."""
+    store, database = open_storage(settings)
+    retention = Retention(database, store.secret)
+    origin = Origin(samples[0]["provenance"]["model_id"], ["demo"], "local")
+    prepared = [
+        retention.prepare("", orjson.dumps(sample | {"retained_id": new_retained_id()}), origin) for sample in samples
+    ]
+    rng = random.Random(0)
+
+    def copy(number):
+        sample = prepared[number % SAMPLES]
+        reference_hash = sample.reference_hash if number < SAMPLES else rng.randbytes(len(sample.reference_hash))
+        return replace(sample, retained_id=new_retained_id(), reference_hash=reference_hash)
+
+    with closing(database):
+        for first in range(0, count, AT_ONCE):
+            numbers = range(first, min(first + AT_ONCE, count))
+            with database.write() as connection:
+                retention.insert(connection, list(map(copy, numbers)), [START + n * YEAR // count for n in numbers])
+        database.drop_deleted_copies()  # This empties SQLite's log.
+        with database.write() as connection:
+            if database.file:
+                return database.file.stat().st_size
+            connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done during the year
+            return connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar()
+
+
+def time_queries(server, samples):
+    july = {"from": time_of(START + YEAR // 2).isoformat(), "to": time_of(START + YEAR // 2 + 30 * DAY).isoformat()}
+    searches = {
+        "By model": {"model": samples[0]["provenance"]["model_id"]},
+        "By name": {"model": "demo"},
+        "By reference": {"reference": samples[-1]["reference"]},
+        "By outcome": {"outcome": "refer"},
+        "By the rarest reason code": {"model": "demo", "reason_code": rarest_code(samples)},
+        "By period": july,
+        "By name, 95% of the way through": {"model": "demo", "after": str(START + YEAR * 95 // 100)},
+    }
+    client = Client(server)
+
+    def timing(listed, path, body=None):
+        found = len(orjson.loads(client.ask(path, body))[listed])
+        return Timing(statistics.median(timed(client.ask, path, body)[0] for _ in range(REPEATS)), found)
+
+    timings = {}
+    for name, filters in searches.items():
+        limit = min(PAGE, FEW // SAMPLES) if "reason_code" in filters else PAGE  # so both sizes fill the page
+        timings[name] = timing("results", SEARCH, filters | {"limit": limit})
+    timings["By name, the default page"] = timing("results", SEARCH, {"model": "demo"})
+    for every in ("day", "month"):
+        path = f"/v1/models/demo/trends?from=2025-01-01&to=2026-01-01&every={every}"
+        timings[f"A year's trends, by {every}"] = timing("periods", path)
+    return timings
+
+
+def cached_latency(server, searchers):
+    ended = threading.Event()
+
+    def search():
+        searcher = Client(server)
+        while not ended.is_set():
+            searcher.ask(SEARCH, {"model": "demo"})
+
+    client = Client(server)
+    body = {"records": [APPLICANT]}
+    client.ask(DECISIONS, body)
+    with ThreadPoolExecutor(SEARCHERS) as threads:
+        running = [threads.submit(search) for _ in range(searchers)]
+        try:
+            seconds = [time.sleep(0.005) or timed(client.ask, DECISIONS, body)[0] for _ in range(CALLS)]
+        finally:
+            ended.set()
+    for searcher in running:
+        searcher.result()
+    return np.quantile(seconds, [0.5, 0.99])
+
+
+def one_fsync(file):
+    file.seek(0)
+    file.write(os.urandom(4_096))
+    os.fsync(file.fileno())
+
+
+def retaining(page, server, count):
+    """The three are timed in turn, so that a change in the machine's speed touches them alike."""
+    client = Client(server)
+    applicants = draw_applicants(CALLS)[0].to_dicts()
+    groups = {
+        "Applicants as they come": applicants,
+        "The demo's request, a decline": [APPLICANT | {"income": APPLICANT["income"] + 2 * n} for n in range(1, CALLS)],
+    }
+    rows = []
+    with (server.data_dir / "fsync").open("wb", buffering=0) as file:
+        for name, records in groups.items():
+            turns = []
+            for number, record in enumerate(records):
+                twin = record | {"income": record["income"] + 1}
+                plain, answer = timed(client.ask, DECISIONS, {"records": [record]})
+                body = {"records": [twin], "retain": True, "references": [f"new-{number}"]}
+                retained, retained_answer = timed(client.ask, DECISIONS, body)
+                if b'"cached":true' not in answer + retained_answer:
+                    turns.append([plain, retained, timed(one_fsync, file)[0]])
+            plain, retained, fsync = np.median(turns, axis=0)
+            share = (retained - plain - fsync) / plain
+            rows.append([name, *map(duration, (plain, retained, fsync)), f"{share:.0%}", verdict(share <= 0.5)])
+    page.text(
+        f"Uncached decisions of one record, with {count:,} retained already: medians of about {CALLS}. The fsync is of "
+        "4 KB in the data folder. On SQLite, the target is that retaining adds at most half beyond that fsync."
+    )
+    page.table(["Records", "Plain", "Retained", "One fsync", "Added beyond it", "Target"], rows)
+
+
+def measure(server, database_url, count):
+    samples = sample_results(server)
+    size = fill(Settings(data_dir=server.data_dir, database_url=database_url), samples, count)
+    queries = time_queries(server, samples)
+    return Measured(count, queries, cached_latency(server, 0), cached_latency(server, SEARCHERS), size)
+
+
+def report(page, few, many):
+    rows = []
+    for name, timing in many.queries.items():
+        before = few.queries[name]
+        assert timing.found == before.found > 0, name
+        ratio = timing.seconds / before.seconds
+        times = map(duration, (before.seconds, timing.seconds))
+        rows.append([name, f"{timing.found:,}", *times, f"{ratio:.1f}×", verdict(ratio <= 3)])
+    page.table(["Query", "Results or periods", f"At {few.count:,}", f"At {many.count:,}", "Ratio", "Target"], rows)
+    page.text(f"A cached decision, while {SEARCHERS} clients search for pages of 1,000 among {many.count:,} results:")
+    rows = [["Idle", *map(duration, many.idle)], ["During searches", *map(duration, many.searching)]]
+    page.table(["", "Median", "p99"], rows)
+    each = many.size / many.count
+    page.text(f"A decision takes {each:,.0f} bytes, with its indexes (target 4,000 or less: {verdict(each <= 4_000)}).")
+
+
+def compare(page, title, new_database_url, many):
+    page.text(f"## {title}")
+    measured = []
+    for count in (FEW, many):
+        url = new_database_url()
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            serve(Path(folder), "--demo", ONNXPLAIN_DATABASE_URL=url) as server,
+        ):
+            measured.append(measure(server, url, count))
+            if len(measured) == 2:
+                report(page, *measured)
+                retaining(page, server, count)
+
+
+def main(on_sqlite=1_000_000, on_postgresql=100_000):
+    page = Page("records", "Retained decisions", ["sqlalchemy", "psycopg"])
+    page.text(
+        f"The database holds copies of {SAMPLES} real decisions of the demo, spread evenly over a year. Everything is "
+        f"timed through HTTP, with one worker and the files in the system's cache. A query's time is the median of "
+        f"{REPEATS}, and its target is at most 3× its time at {FEW:,} decisions."
+    )
+    if on_sqlite:
+        compare(page, "SQLite", str, on_sqlite)
+    if on_postgresql:
+        with postgres_server() as postgres:
+            compare(page, "PostgreSQL", postgres.new_database, on_postgresql)
+    page.save()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
