@@ -1,7 +1,7 @@
 """Retained decisions: search and trends as they pile up, what retaining adds to a decision, and bytes on disk.
 
 The arguments are the larger number of decisions on SQLite and on PostgreSQL: by default 1,000,000 and 100,000.
-0 leaves a database out. The folder for temporary files needs 3 KB for each decision, and must be on a real disk.
+0 leaves a database out. The folder for temporary files needs about 3 KB for each decision, and must be on a real disk.
 """
 
 import http.client
@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from benchmarks.harness import Page, duration, timed, verdict
 from onnxplain.demo import APPLICANT
 from onnxplain.demo.applicants import draw_applicants
 from onnxplain.settings import Settings
-from onnxplain.storage.database.tables import DAY, moment_of, time_of
+from onnxplain.storage.database.tables import DAY, models, moment_of, time_of
 from onnxplain.storage.opening import open_storage
 from onnxplain.storage.retained import Origin, Retention, new_retained_id
 from tests.servers import postgres_server, serve
@@ -85,7 +86,10 @@ def rarest_code(samples):
 
 
 def fill(settings, samples, count):
-    """Spread copies of the samples over a year. The first of each keeps its reference, and the rest get new ones."""
+    """Spread copies of the samples over a year, and return the bytes that they add.
+
+    The first copy of each keeps its reference, and the rest get new ones.
+    """
     store, database = open_storage(settings)
     retention = Retention(database, store.secret)
     origin = Origin(samples[0]["provenance"]["model_id"], ["demo"], "local")
@@ -100,16 +104,23 @@ def fill(settings, samples, count):
         return replace(sample, retained_id=new_retained_id(), reference_hash=reference_hash)
 
     with closing(database):
+        with database.write() as connection:
+            connection.execute(database.upsert(models).values(id=origin.model_id).on_conflict_do_nothing())
+        empty = size_on_disk(database)
         for first in range(0, count, AT_ONCE):
             numbers = range(first, min(first + AT_ONCE, count))
             with database.write() as connection:
                 retention.insert(connection, list(map(copy, numbers)), [START + n * YEAR // count for n in numbers])
-        database.drop_deleted_copies()  # This empties SQLite's log.
-        with database.write() as connection:
-            if database.file:
-                return database.file.stat().st_size
-            connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done during the year
-            return connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar()
+        return size_on_disk(database) - empty
+
+
+def size_on_disk(database):
+    database.drop_deleted_copies()  # This empties SQLite's log.
+    if database.file:
+        return database.file.stat().st_size
+    with database.write() as connection:
+        connection.exec_driver_sql("ANALYZE")  # as autovacuum would have done during the year
+        return connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar()
 
 
 def time_queries(server, samples):
@@ -171,7 +182,7 @@ def one_fsync(file):
 def retaining(page, server, count):
     """The three are timed in turn, so that a change in the machine's speed touches them alike."""
     client = Client(server)
-    applicants = draw_applicants(CALLS)[0].to_dicts()
+    applicants = draw_applicants(CALLS)[0].select(list(APPLICANT)).to_dicts()
     groups = {
         "Applicants as they come": applicants,
         "The demo's request, a decline": [APPLICANT | {"income": APPLICANT["income"] + 2 * n} for n in range(1, CALLS)],
@@ -204,7 +215,7 @@ def measure(server, database_url, count):
     return Measured(count, queries, cached_latency(server, 0), cached_latency(server, SEARCHERS), size)
 
 
-def report(page, few, many):
+def report(page, few, many, decline_size):
     rows = []
     for name, timing in many.queries.items():
         before = few.queries[name]
@@ -216,8 +227,16 @@ def report(page, few, many):
     page.text(f"A cached decision, while {SEARCHERS} clients search for pages of 1,000 among {many.count:,} results:")
     rows = [["Idle", *map(duration, many.idle)], ["During searches", *map(duration, many.searching)]]
     page.table(["", "Median", "p99"], rows)
-    each = many.size / many.count
-    page.text(f"A decision takes {each:,.0f} bytes, with its indexes (target 4,000 or less: {verdict(each <= 4_000)}).")
+    sizes = {f"Decisions as they come, {many.count:,}": many.size / many.count, f"Declines, {FEW:,}": decline_size}
+    rows = [[name, f"{size:,.0f}", verdict(size <= 4_000)] for name, size in sizes.items()]
+    page.table(["Added to the empty database, with indexes", "Bytes each", "Target: 4,000"], rows)
+
+
+def size_of_a_decline(server, database_url, samples):
+    """A decline is larger than an approval, as it has reasons and ways forward."""
+    declines = [sample for sample in samples if sample["outcome"] == "decline"]
+    settings = Settings(data_dir=server.data_dir.with_name("declines"), database_url=database_url)
+    return fill(settings, list(islice(cycle(declines), SAMPLES)), FEW) / FEW
 
 
 def compare(page, title, new_database_url, many):
@@ -231,7 +250,7 @@ def compare(page, title, new_database_url, many):
         ):
             measured.append(measure(server, url, count))
             if len(measured) == 2:
-                report(page, *measured)
+                report(page, *measured, size_of_a_decline(server, new_database_url(), sample_results(server)))
                 retaining(page, server, count)
 
 

@@ -129,6 +129,9 @@ def upgrade() -> None:
         sa.UniqueConstraint("retained_id"),
     )
     op.create_index("ix_results_model", "results", ["model_id"], unique=False)
+    if op.get_bind().dialect.name == "postgresql":
+        # By default a row of over 2 KB is split into a second table, whose pages a decline fills badly.
+        op.execute("ALTER TABLE results SET (toast_tuple_target = 8160)")
     is_moved = sa.text("at <> posted_at")
     op.create_index("ix_results_moved", "results", ["posted_at"], sqlite_where=is_moved, postgresql_where=is_moved)
     op.create_index("ix_results_reference", "results", ["reference_hash", "at"], unique=False)
