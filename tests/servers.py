@@ -119,6 +119,25 @@ class Redis(Process):
         return True
 
 
+class S3(Process):
+    """moto, with one bucket named `bucket`."""
+
+    def __init__(self, folder):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], folder / "s3.log", {})
+        self.client_variables = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+        }
+
+    def is_ready(self):
+        return httpx.put(f"{self.url}/bucket", trust_env=False).is_success
+
+
 class Postgres(Process):
     """A new cluster. It has a folder of its own, since PostgreSQL will not run as root, nor enter root's folders."""
 

@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     queued_requests: PositiveInt = 256
     drain_seconds: PositiveInt = 25
 
+    replace_database: str | None = None
     retention_days: float | None = Field(None, gt=0, le=36_500)
 
     job_workers: PositiveInt | None = None

@@ -11,6 +11,7 @@ import sys
 import tarfile
 import tempfile
 import tomllib
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +143,9 @@ def record_answers(server):
     return {"models": server.client.get("/v1/models").json()["models"], "results": results, "jobs": finished}
 
 
-def main(checkout):
+@contextmanager
+def recording(checkout, suffix=""):
+    """Yield a folder, and the variables that run the checkout's code. Then archive the store and the JSON files."""
     version = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["version"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -150,11 +153,15 @@ def main(checkout):
         metadata = folder / f"onnxplain-{version}.dist-info"
         metadata.mkdir()
         (metadata / "METADATA").write_text(f"Name: onnxplain\nVersion: {version}\n")
-        with serve(folder, "--demo", PYTHONPATH=f"{folder}:{checkout / 'service'}") as server:
-            (folder / "answers.json").write_text(json.dumps(record_answers(server)))
-        with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz"), "w:xz") as archive:
-            for name in ("data", "answers.json"):
-                archive.add(folder / name, name, filter=lambda file: file.replace(uname="", gname="", deep=False))
+        yield folder, {"PYTHONPATH": f"{folder}:{checkout / 'service'}"}
+        with tarfile.open(Path(__file__).with_name(f"{version}{suffix}.tar.xz"), "w:xz") as archive:
+            for path in [folder / "data", *folder.glob("*.json")]:
+                archive.add(path, path.name, filter=lambda file: file.replace(uname="", gname="", deep=False))
+
+
+def main(checkout):
+    with recording(checkout) as (folder, variables), serve(folder, "--demo", **variables) as server:
+        (folder / "answers.json").write_text(json.dumps(record_answers(server)))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ from onnxplain.storage.store import Store
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store, self.database = open_storage(settings)
+        storage = open_storage(settings)
+        self.store, self.database = storage
         self.pool = interactive_pool(settings)
         self.started = asyncio.Event()
         self.catalogue = Catalogue(self.database, self.store)
@@ -40,7 +41,7 @@ class Service:
         self.models = ModelRegistry(
             self.store, self.pool, self.names, self.catalogue, max_mb=settings.model_mb, started=self.started
         )
-        self.records = Records(self.database, self.catalogue, self.retention, cache)
+        self.records = Records(storage, self.catalogue, self.retention, cache)
         self.results = Results(cache, self.records)
         self.explanations = Explanations(
             self.models,

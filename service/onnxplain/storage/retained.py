@@ -120,7 +120,7 @@ class Retention:
             retained_id=retained_id,
             origin=origin,
             body=zlib.compress(result),
-            reference_hash=self._hash(b"reference", reference) if reference else None,
+            reference_hash=self._reference_hash(reference) if reference else None,
             facets=[
                 Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes
             ],
@@ -244,7 +244,7 @@ class Retention:
         is_posted = exists().where(postings.c.facet.in_(passing), postings.c.at == results.c.posted_at)
         query = (
             select(results.c.posted_at)
-            .where(results.c.reference_hash == self._hash(b"reference", reference))
+            .where(results.c.reference_hash == self._reference_hash(reference))
             .where(results.c.posted_at >= wanted.period.start, results.c.posted_at < wanted.period.stop, is_posted)
             .order_by(results.c.posted_at)
         )
@@ -265,6 +265,11 @@ class Retention:
     def _seal(self, retained_id: str, at: Moment, origin: Origin, reference_hash: bytes | None, body: bytes) -> bytes:
         facts = orjson.dumps([retained_id, at, *origin, reference_hash and reference_hash.hex()])
         return hashlib.blake2b(facts + body, key=self._secret, digest_size=20, person=b"seal").digest()
+
+    def _reference_hash(self, reference: str) -> bytes:
+        """Hash as store format 1 did, whose index says which reference a damaged result had."""
+        text = reference.encode(errors="surrogatepass")
+        return hashlib.blake2b(text, key=self._secret, digest_size=20, person=b"reference").digest()
 
     def _hash(self, purpose: bytes, value: Any) -> bytes:
         """Hash with the store's secret, so that nobody can find what was hashed by guessing."""

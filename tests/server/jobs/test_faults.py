@@ -4,13 +4,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
 
-import httpx
 import numpy as np
 import polars as pl
 import psutil
@@ -20,23 +18,13 @@ import redis
 from onnxplain import Explainer
 from tests import graphs
 from tests.server.jobs.client import Worker, archive_of, lines, poll, send, start
-from tests.servers import ONNXPLAIN, Process, free_port, redis_server, serve, wait_until
+from tests.servers import ONNXPLAIN, S3, free_port, redis_server, serve, wait_until
 
 RANDOM = np.random.default_rng(0)
 GRAPH = graphs.network(graphs.random_layers(RANDOM, [16, 64, 1]))
 BACKGROUND = pl.DataFrame(RANDOM.normal(size=(20, 16)), graphs.names(16))
 RECORDS = pl.DataFrame(RANDOM.normal(size=(7, 16)), graphs.names(16))
 OPTIONS = {"method": {"name": "shapley", "budget": 20_000}}
-
-
-class S3(Process):
-    def __init__(self, folder):
-        port = free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        super().__init__([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], folder / "s3.log", {})
-
-    def is_ready(self):
-        return httpx.put(f"{self.url}/bucket", trust_env=False).is_success
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +56,7 @@ def cluster(tmp_path_factory):
             "ONNXPLAIN_BROKER_URL": broker.url,
             "CELERY_BROKER_URL": broker.url.removesuffix("0") + "5",  # another program's, to be ignored
             "ONNXPLAIN_STORE_URL": "s3://bucket/onnxplain",
-            "AWS_ENDPOINT_URL": s3.url,
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
+            **s3.client_variables,
         }
         with serve(folder, **variables) as api, Worker(folder / "worker.log", variables) as worker:
             upload(api)

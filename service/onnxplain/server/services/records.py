@@ -17,10 +17,10 @@ from onnxplain.server.auth import Principal
 from onnxplain.server.names import is_id, is_name
 from onnxplain.server.services.cache import Cache
 from onnxplain.storage.catalogue import Catalogue
-from onnxplain.storage.database import Database
 from onnxplain.storage.database.tables import moment_of
 from onnxplain.storage.events import Subject, read_events, record_events
 from onnxplain.storage.models import no_such_model
+from onnxplain.storage.opening import Storage
 from onnxplain.storage.result_index import ANY, EVER, Filter, Scope
 from onnxplain.storage.retained import Origin, Receipt, Repeat, Retained, Retention
 from onnxplain.storage.trends import read_trends
@@ -41,8 +41,9 @@ class NewResult(NamedTuple):
 class Records:
     """Queries have threads of their own, and so do writes, so that no number of searches holds up a decision."""
 
-    def __init__(self, database: Database, catalogue: Catalogue, retention: Retention, cache: Cache) -> None:
-        self._database = database
+    def __init__(self, storage: Storage, catalogue: Catalogue, retention: Retention, cache: Cache) -> None:
+        self._storage = storage
+        self._database = storage.database
         self._catalogue = catalogue
         self._retention = retention
         self._cache = cache
@@ -76,6 +77,7 @@ class Records:
         """Erase a result, whole or damaged, and its cached copy."""
         await self._uncache(retained)
         await asyncio.to_thread(self._retention.erase, retained.retained_id, principal.key.name)
+        await asyncio.to_thread(self._storage.remove_erased_copies)
 
     async def record_erasure(self, principal: Principal, subject: Subject) -> None:
         """Record the erasure of something that the database never held."""
@@ -107,6 +109,7 @@ class Records:
                 if period is not None:
                     await self._erase_older(period)
                 await asyncio.to_thread(self._database.drop_deleted_copies)  # A crash may have cut an erasure short.
+                await asyncio.to_thread(self._storage.remove_erased_copies)
             except OnnxplainError as failure:
                 log("expiry_failed", "error", cause=failure.code)
             await asyncio.sleep(interval.total_seconds())

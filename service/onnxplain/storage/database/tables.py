@@ -73,7 +73,7 @@ results = Table(
     Column("at", _KEY, primary_key=True, autoincrement=False),  # no two results have the same microsecond
     Column("retained_id", Text, nullable=False, unique=True),
     Column("key", Text),
-    Column("model_id", Text, ForeignKey("models.id"), nullable=False),
+    Column("model_id", Text, nullable=False),  # no foreign key, as a migrated result's model may have been lost
     Column("names", JSON, nullable=False),  # that it was made under
     Column("reference_hash", LargeBinary),
     Column("posted_at", BigInteger, nullable=False),  # a copy of `at`, by which a row is found if that is edited

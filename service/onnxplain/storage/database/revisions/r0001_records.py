@@ -121,10 +121,6 @@ def upgrade() -> None:
         sa.Column("posted_at", sa.BigInteger(), nullable=False),
         sa.Column("seal", sa.LargeBinary(), nullable=False),
         sa.Column("body", sa.LargeBinary(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["model_id"],
-            ["models.id"],
-        ),
         sa.PrimaryKeyConstraint("at"),
         sa.UniqueConstraint("retained_id"),
     )
