@@ -14,8 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from onnxplain import demo
+from onnxplain.storage.former_jobs import adopt_job
+from onnxplain.storage.runs import Run, new_run
 from tests import graphs
-from tests.server.jobs.client import lines, poll, start
+from tests.server.jobs.client import archive_of, lines, poll, start
 from tests.tables.test_reading import workbook
 
 
@@ -160,14 +162,20 @@ def test_a_report_with_no_bad_rows_lists_none(server, model):
 def test_a_job_as_version_0_1_0_stored_it_reads_back(server, model):
     path = finished(server, model, b"^id$;x1;x2\n7;82.200;0,5\n8;x;1\n")
     before = lines(server, path)
-    stored = server.data_dir / f"{path.removeprefix('/v1/')}.json"
-    manifest = json.loads(stored.read_text())
-    manifest["id"] = "0" * 40  # which no worker has open
+    archive = archive_of(server)
+    folder = archive.open(archive.find(path.rpartition("/")[2]))
+    manifest = folder.manifest.model_dump(mode="json", exclude={"other_models", "former_seals"})
+    manifest |= {"id": "0" * 40, "run": new_run()}
     manifest["versions"]["onnxplain"] = "0.1.0"
     del manifest["contents"]["left_out"], manifest["contents"]["notation"]["prefers_point"]
-    stored.with_stem(manifest["id"]).write_text(json.dumps(manifest))
+    former = Run(archive.store, manifest["id"], manifest["run"])
+    for file in ["end.json", *folder.files("records"), *folder.files("results")]:
+        archive.store.put(former.path(file), folder.read(file))  # with no seal
+    assert archive.entries.add(adopt_job(archive.store, json.dumps(manifest).encode(), lambda _: []))
     assert lines(server, f"/v1/jobs/{manifest['id']}") == before
     assert before[0]["output"]["value"] == 82_200.5
+    archive.store.put(former.path("end.json"), folder.read("end.json").replace(b"done", b"failed"))
+    assert server.client.get(f"/v1/jobs/{manifest['id']}/results").json()["code"] == "damaged"
 
 
 def test_a_job_whose_task_fails_every_row_is_not_done(server):

@@ -49,7 +49,7 @@ def alone(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, postgres):
     folder = tmp_path_factory.mktemp("cluster")
     with redis_server(folder) as broker, S3(folder) as s3:
         variables = {
@@ -58,9 +58,10 @@ def cluster(tmp_path_factory):
             "ONNXPLAIN_STORE_URL": "s3://bucket/onnxplain",
             **s3.client_variables,
         }
-        with serve(folder, **variables) as api, Worker(folder / "worker.log", variables) as worker:
+        with_database = variables | {"ONNXPLAIN_DATABASE_URL": postgres.new_database()}  # Workers need none.
+        with serve(folder, **with_database) as api, Worker(folder / "worker.log", variables) as worker:
             upload(api)
-            yield SimpleNamespace(api=api, worker=worker, broker=broker, variables=variables)
+            yield SimpleNamespace(api=api, worker=worker, broker=broker, variables=with_database)
             assert not api.data_dir.exists()
 
 
