@@ -110,7 +110,7 @@ def test_only_the_options_that_a_question_takes_are_sent(demo_server, visit, has
 def test_an_uploaded_model_is_described_and_its_markup_stays_text(demo_server, visit):
     label, category = f"L{MARKUP}", f"C{MARKUP}"
     features = {
-        "x1": {"label": label, "unit": MARKUP, "reason": f"R{MARKUP}", "code": MARKUP},
+        "x1": {"label": label, "unit": MARKUP, "reason": f"R{MARKUP}", "code": f"K{MARKUP}"},
         MARKUP: {"label": "Kind", "type": "category", "codes": {"plain": 0, category: 1}, "action": {"to": [category]}},
     }
     spec = graphs.spec(features, features=features, decision={"approve_if": ">", "threshold": 0})
