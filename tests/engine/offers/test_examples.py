@@ -88,7 +88,7 @@ def test_the_applicants_text_names_each_offer_and_no_output():
     explainer = lender(rules=["term < 60"], policy={"disclose": []})
     assert explainer.offers(RECORD, maximise="amount", over={"term": [36, 60]})[0].alt_text == (
         "Amount: what could be offered within the allowed limits. "
-        "With “Term: 36”, the most that would be approved is 7,654,321 USD. "
+        "With “Term: 36”, the most that could be offered is 7,654,321 USD. "
         "Some smaller values would not be approved. With “Term: 60”, nothing can be offered. "
         "This is how this version of the model and the lender's rules treat this application, and is not a promise."
     )
