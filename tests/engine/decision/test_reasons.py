@@ -271,3 +271,28 @@ def test_no_reason_contradicts_its_value_on_a_real_model(zoo):
                 sides.append(side)
     assert sides.count(None) < 0.05 * len(sides)
     assert min(map(sides.count, ("high", "low", "missing"))) > 200
+
+
+def test_a_plain_sentence_keeps_its_value_clear_of_a_knockout():
+    policy = {"knockouts": [{"when": "x1 > 0.9", "code": "K", "reason": "Over 0.9"}]}
+    explainer = lender(graphs.linear([-1.0]), np.linspace(-1, 1, 21)[:, None], policy=policy)
+    texts = [text for _, _, text in told(explainer, [0.90008])]
+    assert texts == ["Over 0.9", "X1 (0.9001) counted against the application"]
+
+
+def test_a_suspected_code_that_helps_does_not_make_a_high_value_low():
+    graph = graphs.ensemble([(0, "LEQ", 4.5, 0.5, (0, "LEQ", 500, -1.0, 9.0))], 1)
+    background = np.array([*range(10)] * 5 + [999] * 20)[:, None]
+    explainer = lender(graph, background, features={"x1": {"reasons": BOTH_SIDES}})
+    assert told(explainer, [9]) == [("H", "high", "Too high")]
+
+
+def test_a_suspected_code_is_no_evidence_of_what_a_plain_reason_describes():
+    graph = graphs.ensemble([(0, "LEQ", 0.5, -1.0, 1.0)], 1)
+    background = np.array([*range(1, 10)] * 9 + [0] * 2 + [-999] * 40)[:, None]
+    explainer = lender(graph, background, features={"x1": {"reason": "No credit file"}})
+    ordinary, suspected = decide(explainer, [0], [-999])
+    assert ordinary.reasons[0].text == "X1 (0) counted against the application"
+    assert suspected.reasons[0].text.endswith("999) counted against the application")
+    assert "reason_not_worded" in suspected.review
+    assert any("x1 may be a code" in notice.message for notice in suspected.warnings)

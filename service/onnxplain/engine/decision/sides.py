@@ -50,7 +50,7 @@ class Sides(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Alternatives:
-    """The baseline's distinct values of one number, in order, leaving out missing and special ones."""
+    """The baseline's distinct values of one number, in order, leaving out missing, special and suspected ones."""
 
     values: Floats
     shares: Floats
@@ -93,7 +93,7 @@ def _is_special(model: Model, feature: int, values: Floats) -> Bools:
 
 def _list_alternatives(model: Model, game: Game, feature: int) -> _Alternatives | None:
     seen = game.baseline[:, feature]
-    ordinary = np.flatnonzero(~np.isnan(seen) & ~_is_special(model, feature, seen))
+    ordinary = np.flatnonzero(~np.isnan(seen) & ~np.isin(seen, list(model.features[feature].special_or_suspected)))
     if not len(ordinary):
         return None
     ordinary = _evenly_spread(ordinary[np.argsort(seen[ordinary], kind="stable")], _MAX_ROWS)

@@ -81,11 +81,16 @@ def _survey_against(model: Model, baseline: BaselineChoice) -> Survey:
     np.put_along_axis(is_given, leaders, True, axis=1)
     records, players = np.nonzero(is_given & pushes.is_substantial | pushes.is_adverse & always_given(model))
     causes = pushes.causes(records, players)
+    values = rows[records, causes.features]
+    # A number that may be a code is no evidence that the words mean high or low.
+    sides = causes.sides.copy()
+    for position, feature in enumerate(model.features):
+        sides[(causes.features == position) & np.isin(values, feature.suspected)] = SideCode.SPECIAL
     return Survey(
         rows=rows,
         pushes=pushes.values,
         players=players,
         features=causes.features,
-        sides=causes.sides,
-        values=rows[records, causes.features],
+        sides=sides,
+        values=values,
     )

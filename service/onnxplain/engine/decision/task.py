@@ -177,7 +177,8 @@ class Decisions(Batch[DecisionOptions, Decision]):
 
     def _wording_notices(self, index: int) -> list[Notice]:
         grounds = self.choice.grounds_of(index)
-        return [unworded_notice(self.model, one.cause) for one in grounds if one.cause and not one.wording.text]
+        causes = [ground.cause for ground in grounds if ground.cause and not ground.wording.text]
+        return [unworded_notice(self.model, cause, self.rows[index]) for cause in causes]
 
     def _advice_notices(self, index: int) -> list[Notice]:
         if self.counterfactuals is None or self.approved[index]:

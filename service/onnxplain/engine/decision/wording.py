@@ -11,13 +11,14 @@ import numpy as np
 from onnxplain.contract.base import Locale, Text, Value
 from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import FeatureSpec, Group, ReasonWords
+from onnxplain.engine.arrays import Floats
 from onnxplain.engine.decision.pushes import players_of
 from onnxplain.engine.decision.sides import SideCode
 from onnxplain.engine.decision.survey import nine_in_ten, survey_of
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import listing
 from onnxplain.present.language import language
-from onnxplain.present.values import feature_value, label_of
+from onnxplain.present.values import feature_value, label_of, policy_limits
 
 _SIDE_LEFT_BY = {"decrease": SideCode.HIGH, "increase": SideCode.LOW}
 _QUANTITIES = (SideCode.HIGH, SideCode.LOW)
@@ -57,7 +58,8 @@ def plain_sentence(model: Model, name: str, value: Value, locale: Locale) -> str
     """State a feature's label and value, and claim nothing about either."""
     words = language(locale)
     spec = model.spec.features[name]
-    return words.say("reason.plain", label=label_of(name, spec.label, words), value=feature_value(value, spec, words))
+    shown = feature_value(value, spec, words, marks=policy_limits(name, model.spec))
+    return words.say("reason.plain", label=label_of(name, spec.label, words), value=shown)
 
 
 def unworded_sides(model: Model) -> list[Notice]:
@@ -68,6 +70,8 @@ def unworded_sides(model: Model) -> list[Notice]:
     for feature, side, value in zip(
         survey.features.tolist(), survey.sides.tolist(), survey.values.tolist(), strict=True
     ):
+        if value in model.features[feature].suspected:  # it has a warning of its own
+            continue
         cause = Cause.of(feature, side, True, value)
         if wordings[cause].text is None:
             place = cause.side.side
@@ -86,11 +90,14 @@ def unworded_sides(model: Model) -> list[Notice]:
     return notices
 
 
-def unworded_notice(model: Model, cause: Cause) -> Notice:
+def unworded_notice(model: Model, cause: Cause, row: Floats) -> Notice:
     name = model.features.names[cause.feature]
     if cause.is_clear:
         message = f"The spec has no words that are known to be true of {name} on the side {cause.side.side!r}. "
         message += _remedy(model, cause.feature)
+    elif row[cause.feature] in model.features[cause.feature].suspected:
+        message = f"This value of {name} may be a code, so its reason's text claims no side. "
+        message += 'Declare it in `special`, or write "special": {} if it is a quantity.'
     else:
         message = f"The model does not bear out a side for this value of {name}, so its reason claims none."
     return Notice(code="reason_not_worded", message=message, feature=name)
