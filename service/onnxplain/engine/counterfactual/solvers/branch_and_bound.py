@@ -60,6 +60,10 @@ _DEEPENING = 1.5
 # A leaf's cost is summed in another order than a solution's, so it may pass the cost limit by this share.
 _ROUNDING = 1e-12
 _NONE = -1
+# The first cost limit lets in at least this share of the choices, and is at least this share of the dearest solution's
+# cost. Both only save rounds that would find nothing.
+_FIRST_CHOICES = 0.02
+_FIRST_COST = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +75,9 @@ class TreeSolver:
 
     def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
         """Deepen iteratively: a low cost limit puts most leaves out of reach, so it is raised by degrees."""
-        dearest = np.sort(choices.costs[choices.starts[1:] - 1])[-choices.limits[0] :].sum()
-        limit = max(lower_bound, np.quantile(choices.costs, 0.02), dearest / 1e4)
+        max_changes = choices.limits[0]
+        dearest = np.sort(choices.costs[choices.starts[1:] - 1])[-max_changes:].sum()
+        limit = max(lower_bound, np.quantile(choices.costs, _FIRST_CHOICES), _FIRST_COST * dearest)
         while True:
             limit = min(cost_limit, _DEEPENING * limit if limit < dearest else np.inf)
             chosen, work = branch_and_bound(choices, self.leaves, self.required_score, limit, work)
@@ -157,9 +162,9 @@ def branch_and_bound(
         cost, changes_left = _find_cheapest(choices, node.allowed, space.words_from, cheapest_choice)
         if cost > cost_limit:
             continue
-        limit = _violated_limit(choices, cheapest_choice)
-        if limit != _NONE:
-            block = _branch_on_limit(choices, node.allowed, cheapest_choice, limit, space)
+        violated = _violated_limit(choices, cheapest_choice)
+        if violated != _NONE:
+            block = _branch_on_limit(choices, node.allowed, cheapest_choice, violated, space)
             if block == _NONE:
                 continue
         else:
@@ -175,7 +180,8 @@ def branch_and_bound(
             node = _Node(node.allowed, reachable[: bound.leaf_count], bound.settled_score)
             block = _branch_on_score(leaves, cheapest_choice, space)
         inside = _split_off(node.allowed, block, space)
-        waiting.append(node)
+        outside = node.allowed  # The split took the inside out of it.
+        waiting.append(_Node(outside, node.leaves, node.settled_score))
         waiting.append(_Node(inside, node.leaves, node.settled_score))
     return best, work
 

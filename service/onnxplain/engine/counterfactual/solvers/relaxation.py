@@ -91,7 +91,9 @@ def _score_at(problem: Problem, side: int) -> float:
 
 
 def tree_traits(model: Model, function: Function, body: Ensemble) -> BodyTraits:
-    return BodyTraits(TOLERANCE, cuts=find_cuts(body.trees, len(function.feature_of_column)))
+    """The tolerance is at least the most that float32 can lose in adding one leaf of each tree, in any order."""
+    rounding = 2.0**-24 * (len(body.trees.roots) + 4)
+    return BodyTraits(max(TOLERANCE, rounding), cuts=find_cuts(body.trees, len(function.feature_of_column)))
 
 
 def additive_traits(model: Model, function: Function, body: Additive) -> BodyTraits:
