@@ -1,4 +1,4 @@
-FROM python:3.13-slim AS base
+FROM python:3.14-slim AS base
 ENV PATH=/opt/onnxplain/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/onnxplain \
     NUMBA_CPU_FEATURES=""

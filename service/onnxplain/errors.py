@@ -39,7 +39,7 @@ class OnnxplainError(Exception):
         return error
 
     @classmethod
-    def named(cls, name: str) -> type["OnnxplainError"]:
+    def named(cls, name: str) -> type[OnnxplainError]:
         """Return the subclass of that name, at any depth, or else this class."""
         kinds = [cls]
         for kind in kinds:

@@ -24,20 +24,20 @@ DecimalMark = Annotated[str | None, Option(help="'.' or ',': how to read a numbe
 Request = Annotated[str, Option(help='The task\'s options, as JSON: \'{"method": {"name": "occlusion"}}\'.')]
 
 
-def parse_request(request: str, **options: Any) -> "JobRequest":
+def parse_request(request: str, **options: Any) -> JobRequest:
     """Read `--request`. The command's other options, where they are given, take precedence."""
     from onnxplain.contract.job_requests import JobRequest
 
     try:
         fields = {"task": "attributions", **json.loads(request)}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InvalidRequest('--request must be a JSON object, such as \'{"scale": "probability"}\'.') from None
     if fields.get("retain"):
         raise InvalidRequest("Only the service can retain results. Send the file to it as a job.")
     return JobRequest.model_validate(fields | {name: given for name, given in options.items() if given})
 
 
-def check_output(output: Path | None, asked: "JobRequest", inputs: Iterable[Path | None]) -> None:
+def check_output(output: Path | None, asked: JobRequest, inputs: Iterable[Path | None]) -> None:
     from onnxplain.contract.tasks import REPORTS
 
     if output is None:

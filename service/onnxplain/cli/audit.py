@@ -69,7 +69,7 @@ def audit(
     raise typer.Exit(_EXIT_STATUSES[report.verdict])
 
 
-def _show(report: "AuditReport") -> None:
+def _show(report: AuditReport) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -94,7 +94,7 @@ def _show(report: "AuditReport") -> None:
     console.print(f"Verdict: {report.verdict}, on {report.rows:,} rows.", style=_COLOURS[report.verdict])
 
 
-def _remark(check: "Check") -> str:
+def _remark(check: Check) -> str:
     """Say why a check did not pass."""
     parts = [f"{check.name}:"]
     if check.status == "fail":

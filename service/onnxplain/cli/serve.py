@@ -53,7 +53,7 @@ def serve(
     uvicorn.Server(config).run([listener])
 
 
-def _listen(settings: "Settings") -> socket.socket:
+def _listen(settings: Settings) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -61,7 +61,7 @@ def _listen(settings: "Settings") -> socket.socket:
         raise InvalidRequest(f"Cannot listen on {settings.host}: {failure.strerror}. Try another --port.") from None
 
 
-def _greeting(settings: "Settings", port: int) -> str:
+def _greeting(settings: Settings, port: int) -> str:
     from onnxplain.demo import APPLICANT
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -80,10 +80,7 @@ class Input(Output):
         return self.model_copy(update=changes)
 
 
-AnyInput = TypeVar("AnyInput", bound=Input)
-
-
-def parse(
+def parse[AnyInput: Input](
     kind: type[AnyInput],
     data: AnyInput | Mapping[str, Any] | str | bytes,
     error: type[OnnxplainError] = InvalidRequest,

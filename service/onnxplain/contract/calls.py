@@ -1,6 +1,6 @@
 """The bodies of the HTTP calls."""
 
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -14,8 +14,6 @@ from onnxplain.contract.offers import OfferOptions
 from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.records import Reference
-
-AnyResult = TypeVar("AnyResult")
 
 
 class Call(Options):
@@ -57,7 +55,7 @@ CALLS: dict[str, type[Call]] = {
 }
 
 
-class Results(Output, Generic[AnyResult]):
+class Results[AnyResult](Output):
     results: list[AnyResult] = Field(description="One for each record, in order.")
 
 

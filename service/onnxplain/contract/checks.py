@@ -29,11 +29,11 @@ class Coverage(Output):
     rows: int
     traits: list[TraitCount] = []
 
-    def lacks(self, needed: "Coverage") -> list[TraitCount]:
+    def lacks(self, needed: Coverage) -> list[TraitCount]:
         held = {(count.trait, count.position): count.rows for count in self.traits}
         return [count for count in needed.traits if held.get((count.trait, count.position), 0) < count.rows]
 
-    def reaches(self, needed: "Coverage") -> bool:
+    def reaches(self, needed: Coverage) -> bool:
         return self.rows >= needed.rows and not self.lacks(needed)
 
 

@@ -1,12 +1,12 @@
 """Everything that the server may ask of a worker, each with its reply. A message may be run twice."""
 
-from typing import Any, Generic, Literal
+from typing import Any, Literal
 
 from onnxplain.contract.base import Record
 from onnxplain.contract.checks import Accepted, Refused
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.packets import Message, Packet, Reply
+from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.stored_jobs import Manifest
 
 
@@ -95,7 +95,7 @@ class TakeIn(Message[TakenIn]):
     path: str  # of the file, on this machine
 
 
-class AboutJob(Message[Reply], Generic[Reply]):
+class AboutJob[Reply: Packet](Message[Reply]):
     job_id: str
     run: str
 

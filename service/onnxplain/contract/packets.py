@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
@@ -48,20 +48,16 @@ def _raw_field(kind: type[Packet]) -> _RawField | None:
     return None
 
 
-Reply = TypeVar("Reply", bound=Packet)
-Context = TypeVar("Context")
-
-
-class Handler(NamedTuple, Generic[Context]):
-    kind: "type[Message[Any]]"
+class Handler[Context](NamedTuple):
+    kind: type[Message[Any]]
     function: Callable[[Context, Any], Packet]
 
 
-class Message(Packet, Generic[Reply]):
+class Message[Reply: Packet](Packet):
     """What the server asks of a worker. A subclass of `Message[Reply]` is answered with a `Reply`, or an error."""
 
     @classmethod
-    def handled_by(cls, function: Callable[[Context, Self], Reply]) -> Handler[Context]:
+    def handled_by[Context](cls, function: Callable[[Context, Self], Reply]) -> Handler[Context]:
         """Pair the message with a function, so that mypy checks both what it takes and what it returns."""
         return Handler(cls, function)
 

@@ -1,6 +1,6 @@
 """The catalogue of tasks."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from onnxplain.contract.attributions import Attribution, AttributionOptions
 from onnxplain.contract.audit import AuditOptions, AuditReport
@@ -13,16 +13,15 @@ from onnxplain.contract.predictions import Prediction, PredictionOptions
 from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.results import Result
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
-AnyResult = TypeVar("AnyResult")
 
-
-class Task(NamedTuple, Generic[AnyOptions, AnyResult]):
+class Task[AnyOptions: Options, AnyResult](NamedTuple):
     options: type[AnyOptions]
     result: type[AnyResult]
 
 
-def _by_name(*tasks: Task[AnyOptions, AnyResult]) -> dict[str, Task[AnyOptions, AnyResult]]:
+def _by_name[AnyOptions: Options, AnyResult](
+    *tasks: Task[AnyOptions, AnyResult],
+) -> dict[str, Task[AnyOptions, AnyResult]]:
     return {task.options.task: task for task in tasks}
 
 

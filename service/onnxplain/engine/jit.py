@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -12,30 +12,28 @@ from threadpoolctl import ThreadpoolController
 
 from onnxplain.engine.fingerprints import fingerprint
 
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
-
 # glibc hands every large freed block back to the system, up to the size of the largest that it has seen freed (32 MiB
 # at most). Freeing one such block stops that. Without it, temporary arrays are faulted in again and again, and a
 # sampled explanation takes up to a fifth longer. Python callers would pay that too, so it is done at import.
 np.empty(31 << 20, np.uint8)
 
 
-def kernel(function: Kernel) -> Kernel:
+def kernel[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Compile a function with numba on first use, and keep the machine code on disk."""
     return _cached(function)
 
 
-def lean_kernel(function: Kernel) -> Kernel:
+def lean_kernel[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Compile a kernel that makes no arrays, without the reference counting that would dominate its loops."""
     return _cached(function, _nrt=False)
 
 
-def inline_kernel(function: Kernel) -> Kernel:
+def inline_kernel[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Mark a step of a kernel's inner loop, to be compiled into its callers."""
     return cast(Kernel, numba.njit(inline="always", error_model="numpy")(function))
 
 
-def one_thread(function: Kernel) -> Kernel:
+def one_thread[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Keep a function's matrix products on one thread: more only contend with the other workers."""
     return cast(Kernel, ThreadpoolController().wrap(limits=1, user_api="blas")(function))
 
@@ -53,7 +51,7 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         return super().load_overload(signature, target_context)
 
 
-def _cached(function: Kernel, **options: bool) -> Kernel:
+def _cached[Kernel: Callable[..., Any]](function: Kernel, **options: bool) -> Kernel:
     compiled = numba.njit(error_model="numpy", **options)(function)
     if isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -19,12 +19,9 @@ from onnxplain.engine.provenance import build_provenance
 from onnxplain.present.alt_text import alt_text
 from onnxplain.present.units import output_unit
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
-AnyResult = TypeVar("AnyResult", bound=Result)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Batch(Sequence[AnyResult], Generic[AnyOptions, AnyResult]):
+class Batch[AnyOptions: Options, AnyResult: Result](Sequence[AnyResult]):
     """What a task's function returns. A subclass holds the numbers, and presents them in `result` and `columns`."""
 
     model: Model

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -16,13 +16,11 @@ from onnxplain.reports.sampling import Sample, draw_sample
 from onnxplain.reports.slices import slice_rows
 from onnxplain.tables import DecimalMark, Source
 
-AnyOptions = TypeVar("AnyOptions", bound=ReportOptions)
-AnyResult = TypeVar("AnyResult", bound=ReportResult)
 # Wraps the list of chunks, to show their progress.
 Track = Callable[[list[Any]], Iterable[Any]]
 
 
-class Report(ABC, Generic[AnyOptions, AnyResult]):
+class Report[AnyOptions: ReportOptions, AnyResult: ReportResult](ABC):
     """Each process that takes part builds its own, from the same arguments."""
 
     def __init__(
@@ -60,7 +58,7 @@ class Report(ABC, Generic[AnyOptions, AnyResult]):
         return slice_rows(self.model, [self.sample.table], by, self.options.label) if by else {}
 
 
-def run_report(
+def run_report[AnyOptions: ReportOptions, AnyResult: ReportResult](
     kind: type[Report[AnyOptions, AnyResult]],
     explainer: Explainer,
     options: AnyOptions,

@@ -53,12 +53,12 @@ class JobFolder(Run, ABC):
         self.manifest = manifest
 
     @staticmethod
-    def of(store: Store, manifest: Manifest) -> "JobFolder":
+    def of(store: Store, manifest: Manifest) -> JobFolder:
         kind = ReportFolder if manifest.request["task"] in REPORTS else RowFolder
         return kind(store, manifest)
 
     @staticmethod
-    def open(store: Store, job_id: str, run: str) -> "JobFolder":
+    def open(store: Store, job_id: str, run: str) -> JobFolder:
         manifest = Run(store, job_id, run).document(MANIFEST, Manifest)
         if manifest is None:
             raise gone(job_id)

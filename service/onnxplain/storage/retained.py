@@ -259,7 +259,7 @@ class Retention:
         try:
             seal = self._seal(row.retained_id, row.at, origin, row.reference_hash, row.body)
             return hmac.compare_digest(seal, row.seal)
-        except (TypeError, AttributeError):  # SQLite lets an edit change a value's type.
+        except TypeError, AttributeError:  # SQLite lets an edit change a value's type.
             return False
 
     def _seal(self, retained_id: str, at: Moment, origin: Origin, reference_hash: bytes | None, body: bytes) -> bytes:
@@ -298,5 +298,5 @@ def _names(text: str) -> list[str]:
     """Read a JSON list. A damaged one is empty, and the seal then fails."""
     try:
         return [name for name in orjson.loads(text) if isinstance(name, str) and "\0" not in name]
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return []

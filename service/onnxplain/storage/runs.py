@@ -25,7 +25,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 from pydantic import ValidationError
 
@@ -35,8 +35,6 @@ from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.stored_jobs import End
 from onnxplain.errors import Damaged, NotFound, OnnxplainError
 from onnxplain.storage.store import Store
-
-Document = TypeVar("Document", bound=Output)
 
 MANIFEST = "manifest.json"
 END = "end.json"
@@ -118,7 +116,7 @@ class Run:
             raise self.lacks(file)
         return content
 
-    def document(self, file: str, kind: type[Document]) -> Document | None:
+    def document[Document: Output](self, file: str, kind: type[Document]) -> Document | None:
         content = self.get(file)
         try:
             return None if content is None else kind.model_validate_json(content)

@@ -53,7 +53,7 @@ class Table:
         causes = self.frame.get_column(BROKEN, default=pl.Series(dtype=pl.String))
         return dict(zip(causes.is_not_null().arg_true(), causes.drop_nulls(), strict=True))
 
-    def take(self, rows: slice | list[int] | NDArray[np.integer[Any]]) -> "Table":
+    def take(self, rows: slice | list[int] | NDArray[np.integer[Any]]) -> Table:
         return Table(self.frame[rows], self.notation)
 
     def find(self, name: str) -> str | None:

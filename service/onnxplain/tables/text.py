@@ -1,12 +1,10 @@
 """The lines of a text file, and their grouping into pieces of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, TypeVar
+from typing import IO
 
 from onnxplain.contract import limits
 from onnxplain.errors import OverLimit
-
-Item = TypeVar("Item")
 
 
 class Lines:
@@ -27,7 +25,7 @@ class Lines:
             self.characters += len(line)
             yield line
 
-    def pieces(self, rows: Iterable[Item], width: Callable[[], int]) -> Iterator[list[Item]]:
+    def pieces[Item](self, rows: Iterable[Item], width: Callable[[], int]) -> Iterator[list[Item]]:
         """Group the rows that are being made of these lines. There is always one piece, which may be empty."""
         piece: list[Item] = []
         start = self.characters

@@ -23,7 +23,7 @@ def read_workbook(file: IO[bytes], expected: Collection[str]) -> pl.DataFrame:
     """Read the one visible sheet that holds the records."""
     try:
         book = fastexcel.read_excel(_checked(zipfile.ZipFile(file)))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError):
+    except zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError:
         raise InvalidTable("The workbook is damaged, or locked with a password. Save it again.") from None
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
     grids = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible"}

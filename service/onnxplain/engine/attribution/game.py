@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from onnxplain.engine.background.conditional import Conditional
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 
-Kept = TypeVar("Kept")
-
 
 @dataclass(frozen=True, eq=False)
 class Players:
@@ -25,7 +23,7 @@ class Players:
     of_feature: Ints  # each feature's player
 
     @classmethod
-    def of(cls, features: Sequence[str], groups: Mapping[str, Group]) -> "Players":
+    def of(cls, features: Sequence[str], groups: Mapping[str, Group]) -> Players:
         """Make each group one player, and each feature in no group its own, in the features' order."""
         group_of = {feature: name for name, group in groups.items() for feature in group.features}
         player_names = [group_of.get(feature, feature) for feature in features]
@@ -58,7 +56,7 @@ class FeatureScales:
     deviations: Floats  # standard deviations in the background; 0 where it does not tell
 
     @classmethod
-    def of(cls, model: Model) -> "FeatureScales":
+    def of(cls, model: Model) -> FeatureScales:
         features = model.features
         seen = np.zeros((1, len(features))) if model.background is None else model.background
         # The least value is subtracted first, so that rounding gives a constant feature no spread.
@@ -110,7 +108,7 @@ class Game:
     def nbytes(self) -> int:
         return self.baseline.nbytes + sum(getattr(kept, "nbytes", 0) for kept in self.kept.values())
 
-    def cached(self, key: Hashable, build: Callable[[], Kept]) -> Kept:
+    def cached[Kept](self, key: Hashable, build: Callable[[], Kept]) -> Kept:
         if key not in self.kept:
             self.kept[key] = build()
         return cast(Kept, self.kept[key])

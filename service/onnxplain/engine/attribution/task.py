@@ -167,7 +167,7 @@ class Attributions(Batch[AttributionOptions, Attribution]):
         if self.estimate.interactions is None:
             return None
         values = self.estimate.interactions[index]
-        pairs = list(map(Interaction, combinations(self.players, 2), values.tolist()))
+        pairs = list(map(Interaction, combinations(self.players, 2), values.tolist(), strict=True))
         return [pairs[at] for at in (-np.abs(values)).argsort(kind="stable").tolist()]
 
     def _comparison(self, other: FromBaseline, index: int) -> Comparison:

@@ -22,7 +22,7 @@ class Baseline:
     hash: str
 
     @classmethod
-    def of(cls, kind: BaselineKind, rows: Rows) -> "Baseline":
+    def of(cls, kind: BaselineKind, rows: Rows) -> Baseline:
         return cls(kind, rows, hash_rows(rows))
 
 

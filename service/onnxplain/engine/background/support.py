@@ -24,12 +24,12 @@ _MAX_CATEGORIES = 32
 _BLOCK = 64
 
 
-def support_of(model: Model) -> "Support | None":
+def support_of(model: Model) -> Support | None:
     """Return the support of a model's background, or None if it has none."""
     return model.cached(_fit_support)
 
 
-def _fit_support(model: Model) -> "Support | None":
+def _fit_support(model: Model) -> Support | None:
     return None if model.background is None else Support(model.background, model.features.is_category)
 
 

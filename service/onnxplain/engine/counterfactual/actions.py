@@ -34,7 +34,7 @@ class Listing:
     steps: Mapping[int, Ints] = field(default_factory=dict)  # by feature
     bridged: frozenset[int] = frozenset()  # the features whose gaps the solvers can see across
 
-    def adding(self, steps: Mapping[int, Ints], bridged: frozenset[int] = frozenset()) -> "Listing":
+    def adding(self, steps: Mapping[int, Ints], bridged: frozenset[int] = frozenset()) -> Listing:
         merged = {feature: np.concatenate([self.of(feature), more]) for feature, more in steps.items()}
         return Listing({**self.steps, **merged}, self.bridged | bridged)
 

@@ -15,7 +15,7 @@ class Derived(NamedTuple):
     own: float  # what the formula gives for the record
 
     @classmethod
-    def of(cls, feature: int, formula: Formula, record: Floats) -> "Derived":
+    def of(cls, feature: int, formula: Formula, record: Floats) -> Derived:
         return cls(feature, formula, record, rounded(formula(record[None], record[None]))[0])
 
     def recompute(self, rows: Rows) -> None:

@@ -59,7 +59,7 @@ class Overshoot:
         self._work -= _CHECK_WORK
         try:
             failing = self._failing_point(Further(self._problem, start))
-        except (UnsettledError, ModelFailed):
+        except UnsettledError, ModelFailed:
             self._give_up(action_set.same_way(start), action_set.least_cost_same_way(start))
             return False
         if failing is None:

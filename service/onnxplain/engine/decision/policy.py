@@ -1,7 +1,6 @@
 """Judge records by the lender's policy: the outcome, the tier, the knock-outs, and what a person should look at."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -43,7 +42,7 @@ class Verdicts:
 
     @property
     def needs_review(self) -> Bools:
-        return cast(Bools, np.any(list(self.review.values()), axis=0))
+        return np.any(list(self.review.values()), axis=0)
 
 
 def judge(model: Model, rows: Rows, context: Context, outputs: Floats, original: Rows | None = None) -> Verdicts:
@@ -112,4 +111,4 @@ def _unusual_values(model: Model, rows: Rows, context: Context) -> dict[str, Boo
 
 
 def _in_any_column(marks: Bools) -> Bools:
-    return cast(Bools, marks.any(axis=1))
+    return marks.any(axis=1)

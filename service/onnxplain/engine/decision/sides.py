@@ -6,7 +6,7 @@ would help. The model is asked, one applicant at a time, since neither its shape
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,6 @@ from onnxplain.engine.model.function import Additive, Ensemble, predict_or_nan
 from onnxplain.engine.model.mixing import predict_mixtures
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.trees.profiles import Cuts, find_cuts, tree_profiles
-
-Item = TypeVar("Item", bound=np.generic)
 
 _MAX_ROWS = 512  # of the baseline, evenly spread by the feature's value
 _MAX_DERIVED_ROWS = 32  # of those, for which derived features are worked out again
@@ -81,7 +79,7 @@ def find_sides(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
     return Sides(codes, is_clear, model_rows)
 
 
-def _evenly_spread(items: NDArray[Item], most: int) -> NDArray[Item]:
+def _evenly_spread[Item: np.generic](items: NDArray[Item], most: int) -> NDArray[Item]:
     """Thin an array to at most so many items, keeping its first and its last."""
     return items.take(np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(np.intp))
 

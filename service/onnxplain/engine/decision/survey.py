@@ -49,7 +49,7 @@ def _survey(model: Model) -> Survey:
     for baseline in _BASELINES:
         try:
             return _survey_against(model, baseline)
-        except (NotApplicable, InvalidRecords):
+        except NotApplicable, InvalidRecords:
             continue
     return _empty_survey(model)
 

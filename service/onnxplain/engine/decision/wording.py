@@ -33,7 +33,7 @@ class Cause(NamedTuple):
     value: float | None  # of a category or a special number
 
     @classmethod
-    def of(cls, feature: int, side: int, is_clear: bool, value: float) -> "Cause":
+    def of(cls, feature: int, side: int, is_clear: bool, value: float) -> Cause:
         is_named = is_clear and side in (SideCode.CATEGORY, SideCode.SPECIAL)
         return cls(feature, SideCode(side), is_clear, value if is_named else None)
 

@@ -70,7 +70,7 @@ class Function:
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod
-    def opaque(cls, predict: Predict, features: int) -> "Function":
+    def opaque(cls, predict: Predict, features: int) -> Function:
         """Wrap a function of which nothing is known."""
         return cls(
             predict=predict,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -22,9 +22,6 @@ from onnxplain.engine.model.features.ranges import Ranges
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.onnx.outputs import Head
 from onnxplain.engine.model.subgraphs import SubgraphRunner
-
-Kept = TypeVar("Kept")
-Arguments = TypeVarTuple("Arguments")
 
 _MEMORY_BYTES = 1 << 30
 _MAX_KEPT = 64
@@ -79,13 +76,13 @@ class Model:
         """Return the numbers that a threshold is compared with: the spec's class's probability, or the score."""
         return self.function(self.decision_scale, self.spec.output.class_).outputs(rows)
 
-    def with_background(self, background: Rows | None) -> "Model":
+    def with_background(self, background: Rows | None) -> Model:
         """Return the same model with other background rows. It keeps this one's `info`, and none of its caches."""
         model = replace(self, background=background)
         model.info = self.info
         return model
 
-    def with_graph(self, engine: SubgraphRunner, head: Head | None = None) -> "Model":
+    def with_graph(self, engine: SubgraphRunner, head: Head | None = None) -> Model:
         """Return a model that runs another graph on this one's rows. `head` reads its outputs, if they differ.
 
         The other graph must take the same features, but may number their categories differently.
@@ -96,7 +93,7 @@ class Model:
         model.info = self.info
         return model
 
-    def cached(self, build: Callable[["Model", *Arguments], Kept], *arguments: *Arguments) -> Kept:
+    def cached[*Arguments, Kept](self, build: Callable[[Model, *Arguments], Kept], *arguments: *Arguments) -> Kept:
         """Return `build(self, *arguments)`, worked out once. The function and its hashable arguments are the key.
 
         The results used least recently are dropped, weighed by their `nbytes`.
@@ -106,7 +103,7 @@ class Model:
             self._kept[key] = build(self, *arguments)
         return cast(Kept, self._kept[key])
 
-    def update_size(self, build: Callable[["Model", *Arguments], object], *arguments: *Arguments) -> None:
+    def update_size[*Arguments](self, build: Callable[[Model, *Arguments], object], *arguments: *Arguments) -> None:
         """Weigh again a result of `cached` that has grown since."""
         key = (build, *arguments)
         if key in self._kept:

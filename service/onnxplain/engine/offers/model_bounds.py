@@ -25,7 +25,7 @@ class Proof(NamedTuple):
     is_constant: Bools
 
     @classmethod
-    def of_nothing(cls, boxes: int) -> "Proof":
+    def of_nothing(cls, boxes: int) -> Proof:
         return cls(*np.zeros((3, boxes), bool))
 
 

@@ -31,15 +31,15 @@ class Spans(NamedTuple):
     def sizes(self) -> Ints:
         return self.last - self.first + 1
 
-    def take(self, chosen: Bools | slice) -> "Spans":
+    def take(self, chosen: Bools | slice) -> Spans:
         return Spans(self.combination[chosen], self.first[chosen], self.last[chosen])
 
-    def below(self, ceilings: Ints) -> "Spans":
+    def below(self, ceilings: Ints) -> Spans:
         """Keep the multiples that are less than their span's ceiling."""
         kept = self.first < ceilings
         return Spans(self.combination[kept], self.first[kept], np.minimum(self.last[kept], ceilings[kept] - 1))
 
-    def split(self) -> "Spans":
+    def split(self) -> Spans:
         """Cut each span into nearly equal pieces, in ascending order."""
         sizes = self.sizes
         counts = np.where(sizes <= _SHORT_SPAN, sizes, _PIECES)

@@ -80,7 +80,7 @@ class Offers(Batch[OfferOptions, OfferSet]):
                 "review": pl.Series(self.reviews[:, place].tolist(), dtype=pl.String),
             }
             columns |= {offer_column(place + 1, part): cells for part, cells in parts.items()}
-        warnings = list(map(merge_codes, self.warning_codes(), self.notices))
+        warnings = list(map(merge_codes, self.warning_codes(), self.notices, strict=True))
         return columns | {"warnings": warnings}
 
     def _offer(self, index: int, place: int) -> Offer:

@@ -37,7 +37,7 @@ class Trees(NamedTuple):
         leaves = np.where(self.right < 0, self.value, np.nan)
         return np.asarray(np.fmax.reduceat(leaves, self.roots) - np.fmin.reduceat(leaves, self.roots))
 
-    def keep(self, trees: Bools) -> "Trees":
+    def keep(self, trees: Bools) -> Trees:
         """Return only the chosen trees."""
         kept = trees[np.cumsum(self.depth == 0) - 1]
         right = np.where(self.right < 0, -1, np.cumsum(kept)[self.right] - 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 from onnxplain.contract.audit import AuditReport, Curves
 from onnxplain.contract.importance import ImportanceReport, Importances
@@ -13,7 +13,6 @@ from onnxplain.present.charts.tables import bar_chart
 from onnxplain.present.language import Language
 
 Report = Summary | ReportResult
-Part = TypeVar("Part", Figures, Importances)
 # For each thing that is measured, by a name that is the same in every slice. A chart's only thing has no name.
 Rows = dict[str, Row]
 
@@ -118,7 +117,7 @@ def _importance(report: ImportanceReport, words: Language, top: int | None) -> I
         yield name, replace(chart, key=words.sentences([*key, chart.key]), rule=0)
 
 
-def _sliced(
+def _sliced[Part: (Figures, Importances)](
     name: str,
     measure: Callable[[Part], Rows],
     whole: Part,

@@ -10,12 +10,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from onnxplain import logs
 
-Item = TypeVar("Item")
-Work = Callable[[list[Item]], Awaitable[list[bytes]]]
+type Work[Item] = Callable[[list[Item]], Awaitable[list[bytes]]]
 Outcome = bytes | Exception
 
 _BATCH_SECONDS = 0.05
@@ -26,7 +24,7 @@ _GROWTH = 4
 
 
 @dataclass(slots=True)
-class _Ticket(Generic[Item]):
+class _Ticket[Item]:
     """One item's place in a queue."""
 
     item: Item
@@ -36,7 +34,7 @@ class _Ticket(Generic[Item]):
 
 
 @dataclass(slots=True)
-class _Queue(Generic[Item]):
+class _Queue[Item]:
     work: Work[Item]
     calls: deque[deque[_Ticket[Item]]] = field(default_factory=deque)
     lanes: set[asyncio.Task[None]] = field(default_factory=set)
@@ -69,7 +67,7 @@ class Computation:
         return await asyncio.shield(self._outcomes[key])
 
 
-class Batcher(Generic[Item]):
+class Batcher[Item]:
     """Nothing waits to be joined: items share a batch only when they were queued behind busy workers anyway."""
 
     def __init__(self, lanes: int) -> None:
@@ -120,7 +118,7 @@ class Batcher(Generic[Item]):
             del self._queues[batch_key]
 
 
-async def _run_batch(work: Work[Item], batch: list[_Ticket[Item]]) -> None:
+async def _run_batch[Item](work: Work[Item], batch: list[_Ticket[Item]]) -> None:
     """When a batch fails, try its items one by one, so that an error falls only on the item that caused it."""
     logs.request_id.set(batch[0].request_id)
     try:

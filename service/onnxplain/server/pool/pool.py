@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from onnxplain.contract import packets
 from onnxplain.contract.messages import WarmUp, WorkerOptions
-from onnxplain.contract.packets import Envelope, Message, Reply
+from onnxplain.contract.packets import Envelope, Message, Packet
 from onnxplain.errors import Busy, OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log, request_id
 from onnxplain.server import metrics
@@ -102,7 +102,7 @@ class Pool:
         finally:
             self._admitted -= 1
 
-    async def run(self, message: Message[Reply]) -> Reply:
+    async def run[Reply: Packet](self, message: Message[Reply]) -> Reply:
         """Return a worker's reply, or raise what it raised. Cancelling this kills the worker that has the message."""
         self._start()
         packed = _packed(message)
@@ -225,13 +225,13 @@ async def _exchange(worker: Process, message: bytes, seconds: float) -> list[byt
                 worker.stdin.write(message)
             (length,) = packets.LENGTH.unpack(await worker.stdout.readexactly(packets.LENGTH.size))
             return packets.unpack(await worker.stdout.readexactly(length))
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except asyncio.IncompleteReadError, ConnectionError:
         status = await worker.wait()
         error = WorkerKilled if status in (-signal.SIGKILL, -signal.SIGTERM) else Unavailable
         raise error(
             "The worker process ended while it ran this model: it crashed, or ran out of memory.", code="worker_crashed"
         ) from None
-    except (TimeoutError, asyncio.CancelledError):
+    except TimeoutError, asyncio.CancelledError:
         _kill(worker)
         raise
 

@@ -5,15 +5,13 @@ import hashlib
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from cachetools import TTLCache
 
 from onnxplain.errors import Unavailable
 from onnxplain.logs import log
 from onnxplain.server import metrics
-
-Reply = TypeVar("Reply")
 
 _ENTRY_OVERHEAD = 500  # bytes: the key, and the links that hold its age and order
 _MAC_SIZE = 16
@@ -77,7 +75,7 @@ class RedisCache:
     async def delete(self, key: str) -> None:
         await self._ask(self._redis.delete(_name(key)))
 
-    async def _ask(self, call: Awaitable[Reply]) -> Reply:
+    async def _ask[Reply](self, call: Awaitable[Reply]) -> Reply:
         """Wait briefly, and after a failure leave Redis alone for a while, so that few requests wait at all."""
         from redis import RedisError
 

@@ -17,7 +17,7 @@ from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
 from onnxplain.contract.messages import CheckRecords, Explain, Verify
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.packets import Message, Reply
+from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import Forbidden, NotFound, OnnxplainError, OverLimit
@@ -53,7 +53,7 @@ class CacheableRequest:
         options = call.localise(model).resolve(model).model_dump(exclude=CALL_FIELDS)
         lists = {name: options.pop(name) for name in call.per_record if options[name] is not None}
         entries = zip(*lists.values(), strict=True) if lists else [()] * len(call.records)
-        inputs = list(map(RecordInput, call.records, entries))
+        inputs = list(map(RecordInput, call.records, entries, strict=True))
         return cls(model_id=model.id, task=call.task, options=options, per_record=list(lists), inputs=inputs)
 
     @property
@@ -119,7 +119,9 @@ class Explanations:
         results = await self._compute(info, call, names, retained_ids)
         if call.retain:
             origin = Origin(info.id, names, principal.key.name)
-            if receipt := await self._records.retain(list(map(NewResult, retained_ids, results)), origin, repeat):
+            if receipt := await self._records.retain(
+                list(map(NewResult, retained_ids, results, strict=True)), origin, repeat
+            ):
                 return await self._answer_again(principal, model, call, receipt)
         return results
 
@@ -185,7 +187,7 @@ class Explanations:
                     return await self._models.info(made.model_id)
             raise
 
-    async def _run(self, model_id: str, message: Message[Reply]) -> Reply:
+    async def _run[Reply: Packet](self, model_id: str, message: Message[Reply]) -> Reply:
         try:
             return await self._pool.run(message)
         except NotFound:

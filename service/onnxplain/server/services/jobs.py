@@ -18,7 +18,7 @@ from onnxplain.contract.base import Output
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, JobList
 from onnxplain.contract.messages import Export, ReadSummary
-from onnxplain.contract.packets import Message, Reply
+from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.errors import Damaged, Forbidden, NotFound
 from onnxplain.server.auth import Principal
@@ -241,7 +241,7 @@ class Jobs:
         except Damaged as damage:
             return Status(entry, self._archive.describe_damaged(entry, damage), folder, damage)
 
-    async def _read(self, message: Message[Reply]) -> Reply:
+    async def _read[Reply: Packet](self, message: Message[Reply]) -> Reply:
         with self._files.admitted():
             # Shielded, or a client that hangs up would cost a worker and its warm models.
             return await asyncio.shield(self._files.run(message))

@@ -11,7 +11,7 @@ from onnxplain.contract.calls import Models, StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.packets import Message, Reply
+from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.records import Name
 from onnxplain.errors import Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
 from onnxplain.server.auth import Principal
@@ -88,7 +88,7 @@ class ModelRegistry:
                 continue
             try:
                 info = await self._latest_info(model_id)
-            except (Damaged, InvalidModel):
+            except Damaged, InvalidModel:
                 damaged.append(model_id)
                 continue
             except NotFound:  # It has just been deleted.
@@ -211,7 +211,7 @@ class ModelRegistry:
         failures = self._failed_checks.standing(subjects(info.graph_hash, info.spec), visible, principal.limit)
         return info.with_failed_check(failures[0].detail) if failures else info
 
-    async def _load(self, message: Message[Reply]) -> Reply:
+    async def _load[Reply: Packet](self, message: Message[Reply]) -> Reply:
         """Send a message that has a worker load a model's files."""
         try:
             return await self._pool.run(message)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import orjson
 
@@ -24,8 +24,6 @@ from onnxplain.storage.opening import Storage
 from onnxplain.storage.result_index import ANY, EVER, Filter, Scope
 from onnxplain.storage.retained import Origin, Receipt, Repeat, Retained, Retention
 from onnxplain.storage.trends import read_trends
-
-Outcome = TypeVar("Outcome")
 
 _QUERY_THREADS = 2
 _WRITE_THREADS = 4
@@ -186,5 +184,5 @@ def _moments(period: Period) -> range:
     return range(start, stop)
 
 
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
+async def _run[Outcome](threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
     return await asyncio.get_running_loop().run_in_executor(threads, work)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from sqlalchemy import Column, Connection, select
 
@@ -13,8 +12,6 @@ from onnxplain.errors import Unavailable
 from onnxplain.logs import log
 from onnxplain.storage.database.tables import events
 from onnxplain.storage.store import Store
-
-Item = TypeVar("Item")
 
 MODEL_ID = "^[0-9a-f]{32,64}$"
 RESULTS = "retained/results"
@@ -61,7 +58,7 @@ def remove_empty_folders(store: Store, folder: str) -> None:
                 Path(path).rmdir()
 
 
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

@@ -98,7 +98,7 @@ class ResultMigration:
                         continue
                     try:
                         whole.append(self._parse(retained_id, stored))
-                    except (ValueError, KeyError, TypeError):
+                    except ValueError, KeyError, TypeError:
                         report(result_path(retained_id), "It cannot be read, and is served as damaged.")
                         damaged[retained_id] = _time_in(stored) or now()
                 self._insert(whole)

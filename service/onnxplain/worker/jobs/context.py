@@ -72,7 +72,7 @@ class StoredJob(ABC):
         """Fall back on the job's own copy, if the model has been deleted or damaged."""
         try:
             return self._models.get(model_id)
-        except (NotFound, Damaged):
+        except NotFound, Damaged:
             return self._models.add(ModelFiles.unpack(self.folder.read(f"models/{model_id}")), "skip")
 
     def stored_plan(self) -> Plan:

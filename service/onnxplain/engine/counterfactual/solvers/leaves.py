@@ -25,7 +25,7 @@ class ColumnValues(NamedTuple):
     block_sizes: Ints  # in choices
 
     @staticmethod
-    def of(own: Floats, columns: list[Ints], values: list[Floats]) -> "ColumnValues":
+    def of(own: Floats, columns: list[Ints], values: list[Floats]) -> ColumnValues:
         """Each block has the columns that it moves, and their values as (columns, choices)."""
         block_of_column = np.full(len(own), -1)
         values_from = np.zeros(len(own), int)

@@ -84,7 +84,9 @@ def unconfirmed_codes(model: Model, landmarks: list[Landmarks]) -> Iterator[Noti
 
 def _could_be_levels(levels: Floats, members: Floats) -> bool:
     are_codes = np.array_equal(levels, np.arange(len(levels)))
-    return len(levels) > 1 and not are_codes and members.max() < len(levels) and _untested(levels, members).any().item()
+    return bool(
+        len(levels) > 1 and not are_codes and members.max() < len(levels) and _untested(levels, members).any().item()
+    )
 
 
 def _untested(values: Floats, members: Floats) -> Bools:

@@ -81,7 +81,7 @@ def _push_one_way(model: Model, landmarks: list[Landmarks], places: Iterable[int
 def rearrangements(landmarks: list[Landmarks], columns: list[Floats]) -> Iterator[Rearrangement]:
     """Yield each cycle of the best assignment of columns to places."""
     marks = [own.all for own in landmarks]
-    if len(marks) < 2 or not any(map(_misses, marks, columns)):
+    if len(marks) < 2 or not any(map(_misses, marks, columns, strict=True)):
         return
     from scipy.optimize import linear_sum_assignment  # slow to import, and few uploads get this far
 

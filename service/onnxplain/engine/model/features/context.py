@@ -23,7 +23,7 @@ class Context:
     def missing(cls, records: int, fields: int) -> Self:
         return cls(np.full((records, fields), np.nan))
 
-    def __getitem__(self, which: Bools | Ints | slice) -> "Context":
+    def __getitem__(self, which: Bools | Ints | slice) -> Context:
         return Context(self.values[which], {name: column[which] for name, column in self.written.items()})
 
     def beside(self, rows: Rows) -> Rows:

@@ -48,14 +48,14 @@ class Encoder:
         return np.isin(self.fields.names, self.required)
 
     @cached_property
-    def without_context(self) -> "Encoder":
+    def without_context(self) -> Encoder:
         """The encoder for rows that nobody is judged on, such as a baseline's."""
         if not self.formulas.context:
             return self
         names = [field.name for field in self.formulas.context]
         return Encoder(self.features, self.formulas.without_context(), [*self.ignored, *names])
 
-    def for_reference(self, table: Table) -> "Encoder":
+    def for_reference(self, table: Table) -> Encoder:
         """Return the encoder for a table that nobody is judged on. It needs context only to derive what it lacks."""
         derived = self.formulas.derived
         lacking = [derived[index] for index in derived if table.find(self.features.names[index]) is None]

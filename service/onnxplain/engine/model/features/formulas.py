@@ -25,13 +25,13 @@ class Formulas:
         self.derived = _read_derived(spec, fields, is_stored)
         self._names = features.names
 
-    def for_background(self) -> "Formulas":
+    def for_background(self) -> Formulas:
         """A stored background keeps its derived values, even where another version worked them out otherwise."""
         formulas = copy(self)
         formulas._trusts_given_values = self._is_stored
         return formulas
 
-    def without_context(self) -> "Formulas":
+    def without_context(self) -> Formulas:
         """Return the formulas for rows that have no context. A feature that is derived from it is taken as given."""
         formulas = copy(self)
         formulas.context = []

@@ -179,7 +179,7 @@ class Parser:
             )
             ones = np.ones((1, len(self.features)))
             formula(ones, ones)  # A wrong number of operands shows only when it runs.
-        except (sqlglot.errors.SqlglotError, RecursionError, TypeError, ValueError):
+        except sqlglot.errors.SqlglotError, RecursionError, TypeError, ValueError:
             raise self._error(_SUPPORTED) from None
         return formula
 

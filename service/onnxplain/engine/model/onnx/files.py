@@ -133,7 +133,7 @@ def _make_dense(graph: onnx.GraphProto) -> None:
             dense = np.zeros(tuple(sparse.dims), values.dtype)
             # An index is a position in the flattened tensor, or else a row of coordinates.
             dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-        except (IndexError, TypeError, ValueError):
+        except IndexError, TypeError, ValueError:
             raise InvalidModel(f"The sparse tensor {sparse.values.name!r} is malformed. Export it again.") from None
         graph.initializer.append(numpy_helper.from_array(dense, sparse.values.name))
     graph.ClearField("sparse_initializer")

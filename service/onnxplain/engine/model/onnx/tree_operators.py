@@ -70,7 +70,7 @@ def _read_node(node: onnx.NodeProto) -> Trees:
     try:
         nodes, values = _read_by_index(given) if node.op_type == "TreeEnsemble" else _read_by_id(given)
         _check_links(nodes)
-    except (KeyError, IndexError, ValueError, TypeError):
+    except KeyError, IndexError, ValueError, TypeError:
         raise InvalidModel(f"The graph's {node.op_type} is malformed. Export the model again.") from None
     if len(nodes.mode) > limits.TREE_NODES:
         raise OverLimit(f"The trees have more than {limits.TREE_NODES:,} nodes.")

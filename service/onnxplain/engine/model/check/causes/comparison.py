@@ -61,7 +61,7 @@ class Comparison:
         except ModelFailed:
             return np.full(len(rows), np.nan)
 
-    def only(self, chosen: Ints) -> "Comparison":
+    def only(self, chosen: Ints) -> Comparison:
         return replace(
             self,
             rows=self.rows[chosen],
@@ -70,7 +70,7 @@ class Comparison:
             tolerance=self.tolerance[chosen],
         )
 
-    def sample(self, size: int) -> "Comparison":
+    def sample(self, size: int) -> Comparison:
         """Return some rows at random, the wrong ones first."""
         shuffled = np.random.default_rng(0).permutation(len(self.rows))
         return self.only(shuffled[np.argsort(~self.wrong[shuffled], kind="stable")][:size])
