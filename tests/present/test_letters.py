@@ -51,6 +51,44 @@ def test_text_and_charts_state_what_disclose_allows_and_no_more(disclose, locale
         assert "618" not in numbers or "output" in disclose
         assert "617" not in numbers or "cutoff" in disclose
     assert "26" in decision.alt_text
+    nested = set(re.findall(r"\d+", decision.attribution.alt_text))
+    levels = {"513", "660"}  # the output, and the baseline's
+    assert nested & levels == (levels if len(disclose) == 2 else set())
+    assert "147" in nested
+    assert "513" in model.attribute(record, locale=locale)[0].alt_text
+
+
+@pytest.mark.parametrize(("locale", "claim"), [("en", "strongest"), ("es", "de mayor a menor"), ("zh", "由大到小")])
+def test_reasons_are_called_strongest_first_only_where_strength_alone_chose_them(locale, claim):
+    def text(**policy):
+        spec = graphs.spec(3, decision={"approve_if": ">=", "threshold": 0}, policy=policy)
+        model = Explainer(graphs.linear([-1] * 3), pl.DataFrame({name: [0.0] for name in graphs.names(3)}), spec)
+        decision = model.decide({"x1": 60, "x2": 39, "x3": 1}, locale=locale, **DECIDE)[0]
+        assert all(reason.text in decision.alt_text for reason in decision.reasons)
+        return decision.alt_text
+
+    assert claim in text()
+    assert claim not in text(max_reasons=1)
+    assert claim not in text(knockouts=[{"when": "x3 > 0", "code": "K", "reason": "Over"}])
+    assert claim not in text(max_reasons=1, always_if_adverse=["x3"])
+
+
+def test_no_value_in_a_decision_is_rounded_onto_the_applicants_own_limit():
+    spec = graphs.spec(
+        ["ltv"],
+        features={"ltv": {"min": 0, "action": {"direction": "decrease", "step": 0.1}}},
+        decision={"approve_if": ">=", "threshold": -0.55},
+        context={"cap": {}},
+        policy={"knockouts": [{"when": "ltv > cap", "code": "K", "reason": "Over the limit"}]},
+    )
+    model = Explainer(graphs.linear([-1]), pl.DataFrame({"ltv": [0.0, 0.5, 1]}), spec)
+    far, near = model.decide([{"ltv": 0.90008, "cap": cap} for cap in (2, 0.9)], **DECIDE)
+    assert "Ltv (0.9) counted" in far.alt_text
+    assert "Ltv (0.9001) counted" in near.alt_text
+    assert "down from 0.9001" in near.alt_text
+    charts = result_charts(near, model.info.spec, language("en"))
+    assert charts["attribution"].rows[1].notes == ["0.9001"]
+    assert charts["counterfactual"].rows[1].notes == ["Ltv: 0.9001 → 0.5"]
 
 
 def test_a_knock_out_is_not_put_down_to_a_score_that_would_not_decline():

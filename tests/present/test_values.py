@@ -2,7 +2,8 @@ import pytest
 
 from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import language
-from onnxplain.present.values import feature_value, label_of, policy_limits
+from onnxplain.present.limits import policy_limits
+from onnxplain.present.values import feature_value, label_of
 
 
 def worded(value, locale="en", exact=False, marks=(), **feature):
@@ -48,7 +49,30 @@ def test_rounding_spares_a_checked_number_and_stops_short_of_a_mark():
 
 def test_a_value_is_not_rounded_onto_a_limit_of_the_policy():
     spec = Spec(rules=["ltv2 <= 1.0", "age > 17"])
-    assert worded(1.0004, marks=policy_limits("ltv2", spec)) == "1.0004"
+    assert worded(1.0004, marks=policy_limits("ltv2", [1.0004], spec, {})) == "1.0004"
+
+
+@pytest.mark.parametrize(
+    ("when", "expected"),
+    [
+        ("LTV > cap", "0.9001"),
+        ('"ltv" NOT BETWEEN -1 AND cap', "0.9001"),
+        ("ltv > 9e-1", "0.9001"),
+        ("ltv > 2 AND debt < cap", "0.9"),
+        ("debt > 2 * cap", "0.9"),
+        ("ltv > cap / 2", "0.9000812"),
+        ("ltv > debt", "0.9000812"),
+    ],
+)
+def test_rounding_keeps_clear_of_a_limit_wherever_a_knockout_takes_it_from(when, expected):
+    policy = {"knockouts": [{"when": when, "code": "K", "reason": "Over"}]}
+    spec = Spec(features={"ltv": {}, "debt": {}}, context={"cap": {}}, policy=policy)
+    assert worded(0.9000812, marks=policy_limits("ltv", [0.9000812], spec, {"cap": 0.9})) == expected
+
+
+def test_a_value_is_written_in_full_where_its_limit_is_not_at_hand():
+    spec = Spec(context={"cap": {}}, policy={"knockouts": [{"when": "ltv > cap", "code": "K", "reason": "Over"}]})
+    assert worded(0.9000812, marks=policy_limits("ltv", [0.9000812], spec, {})) == "0.9000812"
 
 
 def test_a_message_bends_to_its_fields():

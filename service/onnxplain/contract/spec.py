@@ -57,6 +57,7 @@ class Reasons(Input):
     high: ReasonWords | None = None
     low: ReasonWords | None = None
     missing: ReasonWords | None = None
+    category: ReasonWords | None = Field(None, description="Words that are true of every category.")
 
 
 class Special(Input):

@@ -46,7 +46,7 @@ class ReasonCount(Share):
 
     code: str | None
     text: str
-    first: int = Field(description="How many had it as their strongest reason.")
+    first: int = Field(description="How many had it as their first reason.")
 
 
 class Recourse(Output):

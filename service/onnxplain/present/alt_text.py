@@ -12,9 +12,10 @@ from onnxplain.contract.predictions import Prediction
 from onnxplain.contract.results import Result
 from onnxplain.contract.spec import Spec
 from onnxplain.present.applicant_text import counterfactual_sentences, decision_sentences, prediction_sentences
-from onnxplain.present.attribution_text import attribution_sentences
+from onnxplain.present.attribution_text import attribution_sentences, sentences_without_levels
 from onnxplain.present.language import Language, language
 from onnxplain.present.offer_text import offer_sentences
+from onnxplain.present.standing import discloses_all
 
 _SENTENCES: dict[type[Result], Callable[[Any, Spec, Language], Iterator[str]]] = {
     Prediction: prediction_sentences,
@@ -28,3 +29,10 @@ _SENTENCES: dict[type[Result], Callable[[Any, Spec, Language], Iterator[str]]] =
 def alt_text(result: Result, spec: Spec, locale: Locale) -> str:
     words = language(locale)
     return words.sentences(_SENTENCES[type(result)](result, spec, words))
+
+
+def text_within_decision(attribution: Attribution, spec: Spec, locale: Locale) -> str:
+    """A decision goes to the applicant's frontend, so even its attribution's text keeps to `disclose`."""
+    words = language(locale)
+    sentences = attribution_sentences if discloses_all(spec) else sentences_without_levels
+    return words.sentences(sentences(attribution, spec, words))

@@ -1,15 +1,17 @@
 """Predictions, ways forward and decisions in sentences that are fit for a letter to the applicant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from onnxplain.contract.base import Value
 from onnxplain.contract.counterfactuals import Change, Counterfactual, Option
-from onnxplain.contract.decisions import Decision
+from onnxplain.contract.decisions import Decision, Reason
 from onnxplain.contract.predictions import Outcome, Prediction
 from onnxplain.contract.results import Quantity
 from onnxplain.contract.spec import Cutoff, FeatureSpec, Spec
 from onnxplain.present.language import Language
+from onnxplain.present.limits import policy_limits, record_of
 from onnxplain.present.standing import Goal, goal_sentence, output_value, standing
-from onnxplain.present.values import feature_value, label_of, policy_limits, sensible
+from onnxplain.present.values import feature_value, label_of, sensible
 
 
 def prediction_sentences(result: Prediction, spec: Spec, words: Language) -> Iterator[str]:
@@ -25,7 +27,8 @@ def decision_sentences(result: Decision, spec: Spec, words: Language) -> Iterato
     is_knocked_out = any(reason.kind == "knockout" for reason in result.reasons)
     yield from _verdict(result, result.outcome, spec, words, is_knocked_out=is_knocked_out)
     if result.reasons:
-        yield _reasons("decision.reasons", [reason.text for reason in result.reasons], words)
+        key = "decision.reasons" if _is_ranking(result.reasons, spec) else "decision.unranked_reasons"
+        yield _reasons(key, [reason.text for reason in result.reasons], words)
     elif result.outcome == "decline":
         yield words.say("decision.no_reasons")
     advice = result.counterfactual
@@ -59,6 +62,13 @@ def _verdict(
     yield from standing(result.output, result.cutoff, spec, words, goal)
 
 
+def _is_ranking(reasons: list[Reason], spec: Spec) -> bool:
+    """A knock-out has no strength, and a reason that is always given may be slight and follow ones left out."""
+    if len(reasons) == 1:
+        return False
+    return reasons[0].kind == "model" and set(reasons[-1].features).isdisjoint(spec.policy.always_if_adverse)
+
+
 def _reasons(key: str, texts: list[str], words: Language) -> str:
     return words.say(key, count=len(texts), reasons=words.clauses(text.strip().rstrip(".。") for text in texts))
 
@@ -73,7 +83,7 @@ def _ways_forward(result: Counterfactual, spec: Spec, words: Language) -> Iterat
     """`closest` misses the target, so it is never put to an applicant."""
     yield finding(result, words)
     for place, option in enumerate(result.options, 1):
-        changes = words.clauses(instruction(change, spec, words) for change in option.changes)
+        changes = words.clauses(instruction(change, spec, words, record_of(result)) for change in option.changes)
         yield words.say("advice.changes", name=words.say("advice.option", place=place), changes=changes)
         if "output" in spec.policy.disclose:
             yield words.say("advice.would_give", output=output_value(option.output, result.target, spec, words))
@@ -96,25 +106,25 @@ def cautions(option: Option, words: Language) -> Iterator[str]:
         yield words.say("advice.fragile")
 
 
-def instruction(change: Change, spec: Spec, words: Language) -> str:
+def instruction(change: Change, spec: Spec, words: Language, record: Mapping[str, Value] | None = None) -> str:
     kind = "switch"
     if change.derived:
         kind = "derived"
     elif numbers := _numbers(change, spec.features[change.feature]):
         kind = "raise" if numbers[1] > numbers[0] else "lower"
-    text = _say_change(kind, change, spec, words)
+    text = _say_change(kind, change, spec, words, record or {})
     return words.say("change.takes", change=text, takes=change.takes) if change.takes else text
 
 
-def short_change(change: Change, spec: Spec, words: Language) -> str:
-    return _say_change("short", change, spec, words)
+def short_change(change: Change, spec: Spec, words: Language, record: Mapping[str, Value]) -> str:
+    return _say_change("short", change, spec, words, record)
 
 
-def _say_change(kind: str, change: Change, spec: Spec, words: Language) -> str:
+def _say_change(kind: str, change: Change, spec: Spec, words: Language, record: Mapping[str, Value]) -> str:
     """An advised value is written in full, since that very number was checked. Rounding never hides a change."""
     feature = spec.features[change.feature]
     after = change.to
-    marks = policy_limits(change.feature, spec)
+    marks = policy_limits(change.feature, [change.from_, change.to], spec, record)
     if numbers := _numbers(change, feature):
         after = sensible(numbers[1], numbers[0], *marks) if change.derived else numbers[1]
         marks.append(after)

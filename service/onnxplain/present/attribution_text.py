@@ -7,11 +7,23 @@ from onnxplain.contract.decisions import ComparedWith
 from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
 from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import Language
+from onnxplain.present.limits import policy_limits, record_of
 from onnxplain.present.values import feature_value
 
 
 def attribution_sentences(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     yield output_sentence(result, words)
+    yield from _steps(result, spec, words)
+
+
+def sentences_without_levels(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
+    """State neither the output nor the baseline's, which lies near the cut-off."""
+    assert result.baseline
+    yield words.say("attribution.levels_withheld", unit=result.output.unit, rows=baseline_name(result.baseline, words))
+    yield from _steps(result, spec, words)
+
+
+def _steps(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     yield from _players(result, spec, words)
     yield exactness(result, words)
     if any(player.std_error for player in result.attributions[:LEADING_PLAYERS]):
@@ -36,7 +48,7 @@ def _players(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     players = [(player, player.attribution) for player in result.attributions if player.attribution is not None]
     named = [(player, size) for player, size in players[:LEADING_PLAYERS] if size]
     for player, size in named:
-        value = player_value(player, spec, words)
+        value = player_value(player, result, spec, words)
         error = player.std_error
         yield words.say(
             kind + ("up" if size > 0 else "down"),
@@ -107,11 +119,12 @@ def is_complete(result: Attribution) -> bool:
     return abs(result.completeness_residual) <= 1e-3 * max(map(abs, sizes))
 
 
-def player_value(player: PlayerAttribution, spec: Spec, words: Language) -> str:
+def player_value(player: PlayerAttribution, result: Attribution, spec: Spec, words: Language) -> str:
     """A group has none."""
     # A stored result may list an input that is no longer a feature.
     feature = spec.features.get(player.feature, FeatureSpec(unit=player.value_unit))
-    return "" if player.features else feature_value(player.value, feature, words)
+    marks = policy_limits(player.feature, [player.value], spec, record_of(result))
+    return "" if player.features else feature_value(player.value, feature, words, marks=marks)
 
 
 def baseline_name(baseline: BaselineInfo | ComparedWith, words: Language) -> str:

@@ -15,6 +15,10 @@ _LEAST_PROBABILITY = 0.001
 _GREATEST_PROBABILITY = 0.999
 
 
+def discloses_all(spec: Spec) -> bool:
+    return {"output", "cutoff"} <= set(spec.policy.disclose)
+
+
 def standing(
     output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language, goal: Goal = "approval"
 ) -> Iterator[str]:

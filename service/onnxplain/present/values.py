@@ -9,12 +9,11 @@ from functools import lru_cache
 from babel.numbers import get_currency_precision, get_decimal_symbol, is_currency
 
 from onnxplain.contract.base import Text, Value, in_locale
-from onnxplain.contract.spec import FeatureSpec, Spec
+from onnxplain.contract.spec import FeatureSpec
 from onnxplain.present.language import Language, rounded_beside
 from onnxplain.present.unit_names import unit_name
 
 _BETWEEN_WORDS = re.compile(r"[_\s]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_NUMBER = re.compile(r"-?(?<!\w)\d*\.?\d+")
 _LONGEST_ACRONYM = 3
 _ANSWERS = {"yes": "value.yes", "true": "value.yes", "no": "value.no", "false": "value.no"}
 _INITIALS = {"y": "value.yes", "n": "value.no"}
@@ -55,12 +54,6 @@ def feature_value(
 def sensible(value: float, *marks: float) -> float:
     """Keep a number that a person could have typed, such as 1,234.56. Round a computed one, such as 210.9666667."""
     return value if round(value, 2) == value else rounded_beside(value, *marks)
-
-
-def policy_limits(name: str, spec: Spec) -> list[float]:
-    """Return the numbers in the knock-outs and rules that name a feature, for rounding to keep clear of."""
-    conditions = [*(knockout.when for knockout in spec.policy.knockouts), *spec.rules]
-    return [float(number) for text in conditions if name.lower() in text.lower() for number in _NUMBER.findall(text)]
 
 
 def category_label(value: Value, feature: FeatureSpec, words: Language) -> str:

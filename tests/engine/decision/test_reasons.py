@@ -166,6 +166,47 @@ def test_no_guarantor_is_never_said_to_an_applicant_who_has_one():
     assert ("x1:category", "category", "Guarantor (yes) counted against the application") in told(explainer, [1, 9])
 
 
+@pytest.mark.parametrize(
+    ("words", "renters", "given_to"),
+    [
+        ({"reason": "Housing is rented"}, 10, ["rent"]),
+        ({"reason": "Housing is rented"}, 1, ["rent"]),
+        ({"reason": "Housing is rented", "action": {"to": ["own"]}}, 10, ["rent"]),
+        ({"reason": "Housing is rented", "action": {"to": ["own", "rent"]}}, 10, ["rent"]),
+        ({"reason": {"zh": "目前租房居住"}, "labels": {"rent": {"zh": "租房"}}}, 10, ["rent"]),
+        ({"reason": "Applicant is a tenant"}, 10, []),
+        ({"reason": "Applicant is a tenant", "action": {"to": ["own"]}}, 10, []),
+        ({"reason": "Applicant is a tenant"}, 90, ["rent"]),
+        ({"reason": "Home loan"}, 10, []),
+        ({"reason": "Does not pay rent"}, 10, []),
+        ({"reason": "Does not own a home"}, 10, []),
+        ({"reason": "Living arrangements", "label": "Living arrangements"}, 10, ["rent", "parents"]),
+        ({"reason": "Type of housing"}, 90, ["rent", "parents"]),
+        ({"reason": "Home ownership"}, 10, ["rent", "parents"]),
+        ({"reason": "Kind of dwelling", "label": "Dwelling"}, 10, ["rent", "parents"]),
+        ({"reason": {"es": "Tipo de vivienda"}}, 10, ["rent", "parents"]),
+        ({"reason": {"zh": "住房类型"}}, 10, ["rent", "parents"]),
+        ({"reasons": {"category": {"text": "Where you live"}}}, 10, ["rent", "parents"]),
+    ],
+)
+def test_a_categorys_words_go_only_to_those_whom_they_are_true_of(words, renters, given_to):
+    feature = {"codes": {"own": 0, "rent": 1, "parents": 2}, "code": "H", **words}
+    graph = graphs.ensemble([(0, "EQ", 0, 1.0, -1.0)], 1)
+    explainer = lender(graph, [[0]] * 60 + [[1]] * renters + [[2]] * 10, features={"x1": feature})
+    for name, decision in zip(["rent", "parents"], decide(explainer, [1], [2]), strict=True):
+        (reason,) = decision.reasons
+        is_given = name in given_to
+        assert (reason.code == "H", "counted against" not in reason.text) == (is_given, is_given)
+        assert decision.needs_review != is_given
+
+
+def test_words_for_every_category_may_be_a_default():
+    shared = {"reasons": {"category": {"text": "Your circumstances"}}}
+    features = {"*": shared, "x1": {"codes": {"own": 0, "rent": 1, "parents": 2}}}
+    explainer = lender(graphs.ensemble([(0, "EQ", 0, 1.0, -1.0)], 1), [[0]] * 60 + [[1], [2]] * 10, features=features)
+    assert [decision.reasons[0].text for decision in decide(explainer, [1], [2])] == ["Your circumstances"] * 2
+
+
 def test_an_unseen_category_is_not_called_missing():
     feature = {"codes": {"own": 0, "rent": 1}, "unknown": "missing", "reasons": {"missing": {"text": "Not given"}}}
     graph = graphs.ensemble([(0, "EQ", 0, 1.0, -1.0), (1, "GT", 0, 0.0, 0.0)], 2)
@@ -294,5 +335,6 @@ def test_a_suspected_code_is_no_evidence_of_what_a_plain_reason_describes():
     ordinary, suspected = decide(explainer, [0], [-999])
     assert ordinary.reasons[0].text == "X1 (0) counted against the application"
     assert suspected.reasons[0].text.endswith("999) counted against the application")
+    assert (suspected.reasons[0].side, suspected.reasons[0].code) == ("special", "x1:special")
     assert "reason_not_worded" in suspected.review
     assert any("x1 may be a code" in notice.message for notice in suspected.warnings)

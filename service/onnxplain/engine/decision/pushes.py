@@ -99,9 +99,9 @@ class Pushes:
             for feature in np.unique(features).tolist():
                 own = np.flatnonzero(features == feature)
                 found = find_sides(self.model, game, feature, self.rows[records[own]])
-                sides[own] = found.codes
                 # A number that may be a code is not surely high or low.
                 is_suspected = np.isin(self.rows[records[own], feature], self.model.features[feature].suspected)
+                sides[own] = np.where(is_suspected, SideCode.SPECIAL, found.codes)
                 is_clear[own] = found.is_clear & ~is_suspected
                 model_rows[own] += found.model_rows
         is_unseen = self.unseen[records, features]

@@ -82,15 +82,11 @@ def _survey_against(model: Model, baseline: BaselineChoice) -> Survey:
     records, players = np.nonzero(is_given & pushes.is_substantial | pushes.is_adverse & always_given(model))
     causes = pushes.causes(records, players)
     values = rows[records, causes.features]
-    # A number that may be a code is no evidence that the words mean high or low.
-    sides = causes.sides.copy()
-    for position, feature in enumerate(model.features):
-        sides[(causes.features == position) & np.isin(values, feature.suspected)] = SideCode.SPECIAL
     return Survey(
         rows=rows,
         pushes=pushes.values,
         players=players,
         features=causes.features,
-        sides=sides,
+        sides=causes.sides,
         values=values,
     )

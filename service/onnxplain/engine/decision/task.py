@@ -26,6 +26,8 @@ from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.errors import Conflict, Fault
+from onnxplain.present.alt_text import text_within_decision
+from onnxplain.present.limits import policy_limits
 
 # Room for another runtime's float32 sums, and for a score stored to four decimals. Relative, above 1.
 _SCORE_TOLERANCE = 1e-4
@@ -86,7 +88,8 @@ class Decisions(Batch[DecisionOptions, Decision]):
         return reasons
 
     def result(self, index: int) -> Decision:
-        attribution = self.attributions[index]
+        attribution = self.attributions.result(index)
+        attribution.alt_text = text_within_decision(attribution, self.model.spec, self.options.locale)
         advice = None
         if self.counterfactuals is not None and not self.approved[index]:
             advice = self.counterfactuals[self._among_declined[index]]
@@ -166,13 +169,16 @@ class Decisions(Batch[DecisionOptions, Decision]):
         value = self.context.written_in(index).get(feature.name)
         if value is None:
             value = feature.value(self.rows[index, ground.cause.feature].item())
-        key = (feature.name, value)
+        spec = self.model.spec
+        context = dict(zip(spec.context, self.context.values[index].tolist(), strict=True))
+        limits = policy_limits(feature.name, [value], spec, context)
+        key = (feature.name, value, tuple(limits))
         if key not in self._sentences:
-            self._sentences[key] = plain_sentence(self.model, feature.name, value, self.options.locale)
+            self._sentences[key] = plain_sentence(self.model, feature.name, value, limits, self.options.locale)
         return self._sentences[key]
 
     @cached_property
-    def _sentences(self) -> dict[tuple[str, Value], str]:
+    def _sentences(self) -> dict[tuple[str, Value, tuple[float, ...]], str]:
         return {}
 
     def _wording_notices(self, index: int) -> list[Notice]:

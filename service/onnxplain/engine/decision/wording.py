@@ -12,13 +12,14 @@ from onnxplain.contract.base import Locale, Text, Value
 from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import FeatureSpec, Group, ReasonWords
 from onnxplain.engine.arrays import Floats
+from onnxplain.engine.decision.category_words import categories_named, may_deny, names_only_subject, repeats_label
 from onnxplain.engine.decision.pushes import players_of
 from onnxplain.engine.decision.sides import SideCode
 from onnxplain.engine.decision.survey import nine_in_ten, survey_of
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import listing
 from onnxplain.present.language import language
-from onnxplain.present.values import feature_value, label_of, policy_limits
+from onnxplain.present.values import feature_value, label_of
 
 _SIDE_LEFT_BY = {"decrease": SideCode.HIGH, "increase": SideCode.LOW}
 _QUANTITIES = (SideCode.HIGH, SideCode.LOW)
@@ -54,11 +55,11 @@ class Wordings(dict[Cause, Wording]):
         return self[cause]
 
 
-def plain_sentence(model: Model, name: str, value: Value, locale: Locale) -> str:
+def plain_sentence(model: Model, name: str, value: Value, limits: list[float], locale: Locale) -> str:
     """State a feature's label and value, and claim nothing about either."""
     words = language(locale)
     spec = model.spec.features[name]
-    shown = feature_value(value, spec, words, marks=policy_limits(name, model.spec))
+    shown = feature_value(value, spec, words, marks=limits)
     return words.say("reason.plain", label=label_of(name, spec.label, words), value=shown)
 
 
@@ -96,7 +97,7 @@ def unworded_notice(model: Model, cause: Cause, row: Floats) -> Notice:
         message = f"The spec has no words that are known to be true of {name} on the side {cause.side.side!r}. "
         message += _remedy(model, cause.feature)
     elif row[cause.feature] in model.features[cause.feature].suspected:
-        message = f"This value of {name} may be a code, so its reason's text claims no side. "
+        message = f"This value of {name} may be a code, so its reason calls it neither high nor low. "
         message += 'Declare it in `special`, or write "special": {} if it is a quantity.'
     else:
         message = f"The model does not bear out a side for this value of {name}, so its reason claims none."
@@ -105,7 +106,7 @@ def unworded_notice(model: Model, cause: Cause, row: Floats) -> Notice:
 
 def _remedy(model: Model, feature: int) -> str:
     if model.features.is_category[feature]:
-        return "A category takes `reasons.missing`, and a plain `reason` for those outside its action's `to`."
+        return "Give `reasons.category` words that are true of every category, and word `reasons.missing`."
     return "Word each side in `reasons`, and each special value in `special`."
 
 
@@ -119,12 +120,12 @@ def _word(model: Model, cause: Cause) -> Wording:
     parts: list[Group | FeatureSpec] = [group, feature] if group else [feature]
     # The bare name is the code of a plain `reason` that has none of its own, so another side must not share it.
     own_code = f"{player}:{cause.side.side}" if any(part.reason or part.code for part in parts) else player
+    if not cause.is_clear:
+        return Wording(own_code, None)
     if cause.side == SideCode.SPECIAL:
         assert cause.value is not None
         special = feature.special_values[cause.value]
         return Wording(special.code or f"{player}:{model.features[cause.feature].value(cause.value)}", special.reason)
-    if not cause.is_clear:
-        return Wording(own_code, None)
     plain_code = None
     for part in parts:
         if words := _side_words(model, part, cause):
@@ -151,7 +152,7 @@ def _side_words(model: Model, part: Group | FeatureSpec, cause: Cause) -> Reason
 def _plain_describes(model: Model, part: Group | FeatureSpec, cause: Cause) -> bool:
     """Is the plain `reason` of a feature, or of its group, about this?"""
     if cause.side == SideCode.CATEGORY:
-        return _describes_category(model, cause)
+        return _describes_category(model, part, cause)
     if cause.side != _described_side(model, cause.feature):
         return False
     if isinstance(part, Group) and _side_left(model, cause.feature) is None:
@@ -174,16 +175,41 @@ def _described_side(model: Model, feature: int) -> SideCode | None:
     return survey.usual_side(survey.features == feature)
 
 
-def _describes_category(model: Model, cause: Cause) -> bool:
-    """The words may name one category ("No guarantor") or the subject ("Type of occupation")."""
+def _describes_category(model: Model, part: Group | FeatureSpec, cause: Cause) -> bool:
+    """The words may name the subject ("Type of occupation") or describe one category ("No guarantor")."""
+    feature = model.features[cause.feature]
+    spec = model.spec.features[feature.name]
+    labels = spec.labels or {}
+    has_many = len(feature.codes) > 2
+    if not part.reason:
+        return _is_adverse_on_average(model, cause) if has_many else _is_usual_category(model, cause)
+    named = categories_named(part.reason, feature.codes, labels)
+    if not named and names_only_subject(part.reason, [feature.name, spec.label, part.label]):
+        return True
+    # With two categories, a label may itself be a claim, as "Foreign worker" is.
+    if has_many and not named and repeats_label(part.reason, spec.label):
+        return True
+    if has_many and named:
+        names = [name for name, code in feature.codes.items() if code == cause.value]
+        is_denied = may_deny(part.reason, [*names, *map(labels.get, names)])
+        return named == {cause.value} and not is_denied and _is_adverse_on_average(model, cause)
+    return _is_usual_category(model, cause)
+
+
+def _is_adverse_on_average(model: Model, cause: Cause) -> bool:
+    survey = survey_of(model)
+    player = model.cached(players_of).of_feature[cause.feature]
+    return bool(np.sum(survey.pushes[survey.rows[:, cause.feature] == cause.value, player]) > 0)
+
+
+def _is_usual_category(model: Model, cause: Cause) -> bool:
+    """Is it the only category that advice leads away from, or else that of nine in ten who get the reason?"""
     feature = model.features[cause.feature]
     action = model.spec.features[feature.name].action
     advised = {feature.codes[str(name)] for name in action.to or []} if action else set()
-    if 0 < len(advised) < len(feature.codes):
-        return cause.value not in advised
+    left = set(feature.codes.values()) - advised
+    if len(left) == 1:
+        return cause.value in left
     survey = survey_of(model)
     usual = nine_in_ten(survey.values[survey.features == cause.feature])
-    if usual is not None or len(feature.codes) <= 2:
-        return cause.value == usual
-    player = model.cached(players_of).of_feature[cause.feature]
-    return bool(np.sum(survey.pushes[survey.rows[:, cause.feature] == cause.value, player]) > 0)
+    return cause.value == usual and (usual in left or not left)

@@ -24,7 +24,8 @@ from onnxplain.present.attribution_text import (
 from onnxplain.present.charts.chart import Chart, Row
 from onnxplain.present.charts.offers import offers_chart
 from onnxplain.present.language import Language
-from onnxplain.present.standing import condition, output_value
+from onnxplain.present.limits import record_of
+from onnxplain.present.standing import condition, discloses_all, output_value
 from onnxplain.present.values import label_of
 
 # Standard errors either side of an estimate, for a 95% interval.
@@ -51,7 +52,7 @@ def result_charts(result: Result | None, spec: Spec, words: Language, top: int |
 def _decision(result: Decision, spec: Spec, words: Language, top: int | None) -> Chart:
     """Where the waterfall is on another scale, its end also shows the number that was judged."""
     chart = _attribution(result.attribution, spec, words, top)
-    if not {"output", "cutoff"} <= set(spec.policy.disclose):
+    if not discloses_all(spec):
         return _without_levels(chart, alt_text(result, spec, words.locale), words)
     if result.attribution.output.scale == result.output.scale:
         return chart
@@ -75,7 +76,7 @@ def _attribution(result: Attribution, spec: Spec, words: Language, top: int | No
     say = words.say
     slopes = has_slopes(result)
     shown = result.attributions if top is None or len(result.attributions) <= top + 1 else result.attributions[:top]
-    rows = [_player(player, spec, words, slopes) for player in shown]
+    rows = [_player(player, result, spec, words, slopes) for player in shown]
     rest = result.attributions[len(shown) :]
     key = [say("key.slope_arrows" if slopes else "key.arrows"), exactness(result, words)]
     if any(player.std_error for player in shown):
@@ -118,8 +119,8 @@ def _step(label: str, size: float, words: Language) -> Row:
     return Row(label, "arrow", 0, size, figure, cells=["", figure, ""])
 
 
-def _player(player: PlayerAttribution, spec: Spec, words: Language, with_unit: bool) -> Row:
-    value = player_value(player, spec, words)
+def _player(player: PlayerAttribution, result: Attribution, spec: Spec, words: Language, with_unit: bool) -> Row:
+    value = player_value(player, result, spec, words)
     label = label_of(player.feature, player.label, words)
     size = player.attribution
     notes = [note for note in (value, with_unit and size is not None and player.unit) if note]
@@ -140,7 +141,7 @@ def _counterfactual(result: Counterfactual, spec: Spec, words: Language) -> Char
     chart = _standing(result, "counterfactual", result.target, spec, words)
     rows = [replace(now, cells=["", now.figure, ""]) for now in chart.rows]
     for place, option in enumerate(result.options, 1):
-        changes = [short_change(change, spec, words) for change in option.changes]
+        changes = [short_change(change, spec, words, record_of(result)) for change in option.changes]
         row = Row(words.say("advice.option", place=place), notes=changes)
         if "output" in spec.policy.disclose:
             start, end = (_factor(output) * output.value for output in (result.output, option.output))

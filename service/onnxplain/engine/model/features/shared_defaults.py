@@ -62,9 +62,9 @@ def _suited(shared: dict[str, Any], feature: Feature, own: FeatureSpec) -> dict[
     suited = {field: value for field, value in shared.items() if field not in unsuited}
     if "labels" in suited:
         suited["labels"] = {name: label for name, label in suited["labels"].items() if name in feature.codes} or None
-    if "reasons" in suited and feature.codes:
-        missing = suited["reasons"].get("missing")
-        suited["reasons"] = missing and {"missing": missing}
+    if "reasons" in suited:
+        sides = ("category", "missing") if feature.codes else ("high", "low", "missing")
+        suited["reasons"] = {side: words for side, words in suited["reasons"].items() if side in sides} or None
     is_protected = own.protected if "protected" in own.model_fields_set else shared.get("protected")
     if "action" in shared and not is_protected:
         suited["action"] = _suited_action(shared["action"], feature)
