@@ -168,6 +168,17 @@ def test_decisions_are_summarised_by_reason_and_way_forward(server):
     assert [part["rows"] for part in summary["slices"]] == [1, 2]
 
 
+def test_a_summary_names_an_unworded_reason_by_its_label(server):
+    spec = graphs.spec(1, features={"x1": {"label": "Card debt"}}, decision={"approve_if": ">", "threshold": -1.5})
+    model = server.upload(
+        model=graphs.linear([-1]), spec=json.dumps(spec).encode(), background=b"x1\n" + b"0\n1\n" * 30
+    )
+    path = start(server, model.json()["id"], pl.DataFrame({"x1": [3.0, 5]}), task="decisions")
+    assert poll(server, path)["state"] == "done"
+    (reason,) = server.client.get(f"{path}/summary").json()["reasons"]
+    assert (reason["code"], reason["text"], reason["count"]) == ("x1", "Card debt", 2)
+
+
 def test_a_job_outlives_its_model(server):
     model = server.upload(model=graphs.linear([7, 1]), spec=json.dumps(graphs.spec(2)).encode()).json()["id"]
     path = start(server, model, FILE.head(1), task="predictions")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from onnxplain.contract.base import Locale
 from onnxplain.contract.columns import (
     COST,
     DECISION,
@@ -34,6 +35,8 @@ from onnxplain.contract.summaries import (
     Share,
 )
 from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.present.language import Language, language
+from onnxplain.present.values import label_of
 from onnxplain.reports.statistics import mean_interval, share_interval
 
 QUESTION = (
@@ -43,11 +46,14 @@ QUESTION = (
 _PERCENTILES = (5, 25, 50, 75, 95)
 
 
-def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Mapping[str, Any]]) -> list[Figures]:
+def summarise(
+    results: pl.LazyFrame, parts: Sequence[Ints], example: Mapping[str, Any], locale: Locale
+) -> list[Figures]:
     """Return the figures of each part of the rows, holding few columns in memory at a time.
 
-    `players` are one result's attributions, for their labels and units.
+    `example` is one row's result, for the labels and units that all of them share.
     """
+    players = example.get("attributions", [])
     names = results.collect_schema().names()
     figures = [Figures(rows=len(rows)) for rows in parts]
 
@@ -64,8 +70,11 @@ def summarise(results: pl.LazyFrame, parts: Sequence[Ints], players: Sequence[Ma
             part.tiers = _shares(frame, TIER)
     if ranks := [rank for rank in range(1, len(names)) if reason_column(rank, REASON_CODE) in names]:
         reasons = [reason_column(rank, field) for rank in ranks for field in (REASON_CODE, REASON_TEXT)]
+        words = language(locale)
+        behind_reasons = example.get("attribution", {}).get("attributions", [])  # A prediction has only knock-outs.
+        labels = {player["feature"]: label_of(player["feature"], player["label"], words) for player in behind_reasons}
         for part, frame in split(outcome, *reasons):
-            part.reasons = _reasons(frame.filter(pl.col(outcome) != "approve"), ranks)
+            part.reasons = _reasons(frame.filter(pl.col(outcome) != "approve"), ranks, labels, words)
     if STATUS in names:
         for part, frame in split(STATUS, COST):
             part.recourse = _recourse(frame)
@@ -129,7 +138,9 @@ def _feature(player: Mapping[str, Any], values: Floats) -> FeatureSummary:
     )
 
 
-def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
+def _reasons(
+    declined: pl.DataFrame, ranks: Sequence[int], labels: Mapping[str, str], words: Language
+) -> list[ReasonCount]:
     given = pl.concat(
         declined.with_row_index().select(
             "index",
@@ -139,15 +150,29 @@ def _reasons(declined: pl.DataFrame, ranks: Sequence[int]) -> list[ReasonCount]:
         )
         for rank in ranks
     ).drop_nulls("text")
-    # A plain sentence holds its applicant's value, so a code with many texts goes by the code.
-    shared = pl.when(pl.col("text").n_unique() == 1).then(pl.col("text").first()).otherwise(pl.col("code").first())
+    # A plain sentence holds its applicant's value, so a code with many texts goes by its player's label.
+    shared = pl.when(pl.col("text").n_unique() == 1).then(pl.col("text").first())
     counts = given.group_by("code").agg(
         text=shared, count=pl.col("index").n_unique(), first=(pl.col("rank") == 1).sum()
     )
-    return [
-        ReasonCount(code=code, text=text, first=first, **dict(_share(count, declined.height)))
-        for code, text, count, first in counts.sort("count", "text", descending=[True, False]).iter_rows()
+    reasons = [
+        ReasonCount(
+            code=code,
+            text=text or _code_label(code, labels, words),
+            first=first,
+            **dict(_share(count, declined.height)),
+        )
+        for code, text, count, first in counts.sort("code").iter_rows()
     ]
+    return sorted(reasons, key=lambda reason: (-reason.count, reason.text))
+
+
+def _code_label(code: str, labels: Mapping[str, str], words: Language) -> str:
+    """Word a code such as `debt` or `debt:high`. A lender's own code stays as it is."""
+    player, _, side = code.rpartition(":")
+    if code in labels or player not in labels:
+        return labels.get(code, code)
+    return words.say(f"reason.{side}", label=labels[player]) if side in ("high", "low") else labels[player]
 
 
 def _add_offers(results: pl.LazyFrame, figures: Sequence[Figures], parts: Sequence[Ints]) -> None:

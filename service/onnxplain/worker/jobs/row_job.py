@@ -91,7 +91,7 @@ class RowJob(StoredJob):
             slices = {} if by is None else self._slices(results, rows, by, label)
             example = self._example(int(rows[0])) if len(rows) else {}
             every_row = np.arange(len(rows))
-            whole, *parts = summarise(results, [every_row, *slices.values()], example.get("attributions", []))
+            whole, *parts = summarise(results, [every_row, *slices.values()], example, self.options.locale)
             return Summary(
                 **dict(whole),
                 task=self.options.task,
