@@ -192,3 +192,14 @@ def test_odd_input_is_taken_or_refused_and_never_fails_the_service(lender):
     for target in (rb'{"id": "a\u0000b"}', rb'{"id": "\ud800"}'):
         refused.append(admin.put(f"/v1/names/{name}", content=target, headers={"Content-Type": "application/json"}))
     assert [(one.request.url, one.request.read()) for one in refused if one.status_code not in (404, 422)] == []
+
+
+def test_a_number_is_not_taken_for_a_date(lender):
+    name = new_name()
+    lender.admin.add(name)
+    for end in ("from", "to"):
+        for number in ("2026", "20260131", 20260131, "2026.5"):
+            trends = lender.admin.get(f"/v1/models/{name}/trends", params={end: number})
+            for answer in (trends, lender.admin.search(**{end: number})):
+                assert answer.status_code == 422
+                assert "such as 2026-01-31" in answer.text

@@ -70,7 +70,7 @@ def assert_migrated(settings):
         for retained in Retention(storage.database, storage.store.secret).get(*RESULTS):
             assert retained.retained_at == datetime.fromisoformat(RESULTS[retained.retained_id]["retained_at"])
             assert (retained.origin.names, retained.origin.key) == (NAMES[retained.origin.model_id], None)
-        entries = map(JobCatalogue(storage.database).get, JOB_IDS)
+        entries = map(JobCatalogue(storage.database, storage.store.secret).get, JOB_IDS)
         assert [(one.names, one.ended_at is None) for one in entries] == [
             (["loans"], False),
             (["retired"], False),
@@ -213,7 +213,7 @@ def test_damaged_files_are_named_and_left_and_stop_nothing(new_settings, tmp_pat
         client.delete(JOB_PATHS[0]).raise_for_status()
     with opened(settings) as storage:
         assert served(storage, [cut, emptied]) == {emptied: None}
-        assert JobCatalogue(storage.database).get(JOB_IDS[0]) is None
+        assert JobCatalogue(storage.database, storage.store.secret).get(JOB_IDS[0]) is None
     assert manifest not in paths(settings)
 
 

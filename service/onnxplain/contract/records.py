@@ -1,9 +1,10 @@
 """The system of record: retained results and their trends, names' histories, and events."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from onnxplain.contract import limits
 from onnxplain.contract.base import Input, Output
@@ -16,8 +17,21 @@ Every = Literal["day", "week", "month"]
 
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Cursor = Annotated[str, StringConstraints(pattern=r"^[0-9]{0,18}$")]
+
+
+def _require_date(given: object) -> object:
+    """Pydantic would read 2026 or 20260131 as seconds since 1970."""
+    if isinstance(given, datetime) or (isinstance(given, str) and re.match("[0-9]{4}-", given)):
+        return given
+    raise ValueError("Give a date such as 2026-01-31, or a time such as 2026-01-31T09:30:00Z.")
+
+
 # A date is its midnight, and a time with no zone is in UTC.
-Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+Time = Annotated[
+    datetime,
+    BeforeValidator(_require_date),
+    AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC)),
+]
 
 
 class Period(Input):
@@ -91,6 +105,7 @@ class Name(Output):
     name: str
     id: str | None = Field(description="The model that it points at now. Null if it has been removed.")
     history: list[Naming] = Field(description="Oldest first.")
+    damaged: list[int] = Field(description="The row number of each entry that fails its seal, and is left out.")
 
 
 class Event(Output):
@@ -109,4 +124,5 @@ class EventsQuery(Input):
 
 class Events(Output):
     events: list[Event] = Field(description="Oldest first.")
+    damaged: list[int] = Field(description="The row number of each event that fails its seal, and is left out.")
     next: str | None = Field(description="If there is another page, send this as `after`.")

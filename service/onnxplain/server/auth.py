@@ -5,9 +5,10 @@ model, result and job that a call touches.
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
-from onnxplain.errors import Forbidden, listing
+from onnxplain.errors import Damaged, Forbidden, listing
 from onnxplain.server.keys import Key, Role
 from onnxplain.server.names import Names, is_id, is_name
 from onnxplain.storage.result_index import Scope
@@ -94,6 +95,7 @@ class Principal:
 
     async def _own_name_of(self, model_id: str) -> str | None:
         for name in self.own_names:
-            if await self.names.current(name) == model_id:
-                return name
+            with suppress(Damaged):  # A damaged name gives no model, and the key's other names still do.
+                if await self.names.current(name) == model_id:
+                    return name
         return None

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, or_, select
 
 from onnxplain.contract.records import Action, Event, Events
 from onnxplain.storage.database import Database
+from onnxplain.storage.database.seals import is_sealed, sealed
 from onnxplain.storage.database.tables import events, now, time_of
 
 # The names and ids that a key is limited to, or None if it has every model.
@@ -19,21 +20,25 @@ class Subject(NamedTuple):
     name: str | None
 
 
-def record_events(connection: Connection, key: str | None, action: Action, subjects: Sequence[Subject]) -> None:
+def record_events(
+    connection: Connection, secret: bytes, key: str | None, action: Action, subjects: Sequence[Subject]
+) -> None:
     at = now()
     if subjects:
         connection.execute(
-            events.insert(), [{"at": at, "key": key, "action": action, **one._asdict()} for one in subjects]
+            events.insert(),
+            [sealed(secret, events, at=at, key=key, action=action, **one._asdict()) for one in subjects],
         )
 
 
-def read_events(database: Database, limit: Limit, after: str, count: int) -> Events:
+def read_events(database: Database, secret: bytes, limit: Limit, after: str, count: int) -> Events:
     """Return a page of the events that concern a limit's names and ids."""
     query = select(events).where(events.c.number > int(after or 0)).order_by(events.c.number).limit(count + 1)
     if limit is not None:
         query = query.where(or_(events.c.name.in_(limit), events.c.model_id.in_(limit)))
     with database.read() as connection:
         rows = connection.execute(query).all()
+    damaged = [row.number for row in rows[:count] if not is_sealed(secret, events, row)]
     page = [
         Event(
             at=time_of(row.at),
@@ -44,5 +49,6 @@ def read_events(database: Database, limit: Limit, after: str, count: int) -> Eve
             name=row.name,
         )
         for row in rows[:count]
+        if row.number not in damaged
     ]
-    return Events(events=page, next=str(rows[count - 1].number) if len(rows) > count else None)
+    return Events(events=page, damaged=damaged, next=str(rows[count - 1].number) if len(rows) > count else None)

@@ -25,7 +25,7 @@ class JobArchive:
 
     def __init__(self, store: Store, database: Database, lifetime: timedelta) -> None:
         self.store = store
-        self.entries = JobCatalogue(database)
+        self.entries = JobCatalogue(database, store.secret)
         self.lifetime = lifetime
 
     @property

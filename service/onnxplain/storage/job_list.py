@@ -41,8 +41,9 @@ def insert_job(connection: Connection, entry: JobEntry) -> None:
 class JobCatalogue:
     """Every method blocks. A change to an entry is made only while the entry's run is still the job's."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, secret: bytes) -> None:
         self._database = database
+        self._secret = secret
 
     def get(self, job_id: str) -> JobEntry | None:
         return next(iter(self._read(select(jobs).where(jobs.c.id == job_id))), None)
@@ -111,7 +112,8 @@ class JobCatalogue:
         with self._database.write() as connection:
             if not connection.execute(jobs.delete().where(_is_current(entry))).rowcount:
                 return False
-            record_events(connection, key, "erase", [Subject(entry.id, entry.model_id, next(iter(entry.names), None))])
+            subject = Subject(entry.id, entry.model_id, next(iter(entry.names), None))
+            record_events(connection, self._secret, key, "erase", [subject])
         return True
 
     def _read(self, query: Select[tuple[object, ...]]) -> list[JobEntry]:

@@ -68,6 +68,15 @@ class Filter:
         in_scope = or_(False, *(matching(**scope._asdict()) for scope in self.scopes))
         return in_scope & matching(task=self.task, outcome=self.outcome, reason_code=self.reason_code)
 
+    def takes(self, facet: Facet) -> bool:
+        """Say of one facet what `on_facets` asks the database."""
+        return (
+            any(scope.name == facet.name and scope.model_id in (None, facet.model_id) for scope in self.scopes)
+            and self.task in (None, facet.task)
+            and self.outcome in (None, facet.outcome)
+            and self.reason_code in (None, facet.reason_code)
+        )
+
 
 class ResultIndex:
     """Writes to the index. Its methods run inside a write transaction."""

@@ -7,7 +7,7 @@ import re
 import secrets
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, ex
 from onnxplain.errors import Damaged, InvalidRequest
 from onnxplain.storage.catalogue import is_held
 from onnxplain.storage.database import Database
+from onnxplain.storage.database.seals import is_sealed, sealed
 from onnxplain.storage.database.tables import DAY, Moment, facets, now, postings, receipts, results, time_of
 from onnxplain.storage.events import Subject, record_events
 from onnxplain.storage.models import no_such_model
@@ -111,19 +112,13 @@ class Retention:
 
     def prepare(self, retained_id: str, result: bytes, origin: Origin) -> Prepared:
         fields = orjson.loads(result)
-        task = fields["provenance"]["task"]
-        outcome = fields.get("outcome") or fields.get("decision") or ANY
-        given = (reason["code"].replace("\0", "\ufffd") for reason in fields.get("reasons") or [])
-        codes = dict.fromkeys([ANY, *given])  # PostgreSQL's text cannot hold a NUL.
         reference = fields.get("reference")
         return Prepared(
             retained_id=retained_id,
             origin=origin,
             body=zlib.compress(result),
             reference_hash=self._reference_hash(reference) if reference else None,
-            facets=[
-                Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes
-            ],
+            facets=_facets_of(fields, origin),
             output=(fields.get("output") or {}).get("value") or 0.0,
         )
 
@@ -132,18 +127,17 @@ class Retention:
 
     def receipt(self, repeat: Repeat) -> Receipt | None:
         with self._database.read() as connection:
-            return _receipt(connection, repeat)
+            return self._receipt(connection, repeat)
 
     def keep(self, prepared: Sequence[Prepared], model_id: str, repeat: Repeat | None = None) -> Receipt | None:
         """Store one call's results in one transaction. For a repeat, store nothing and return the first's receipt."""
         with self._database.write() as connection:
             if repeat is not None:
-                if first := _receipt(connection, repeat):
+                if first := self._receipt(connection, repeat):
                     return first
-                retained_ids = [one.retained_id for one in prepared]
-                connection.execute(
-                    receipts.insert().values(**repeat._asdict(), at=now(), model_id=model_id, retained_ids=retained_ids)
-                )
+                retained_ids = " ".join(one.retained_id for one in prepared)
+                values = {**repeat._asdict(), "at": now(), "model_id": model_id, "retained_ids": retained_ids}
+                connection.execute(receipts.insert(), sealed(self._secret, receipts, **values))
             self.add(connection, prepared, model_id)
         return None
 
@@ -197,7 +191,8 @@ class Retention:
             if missing := set(covered).difference(one.at for one in found):
                 moved = _ROWS.where(results.c.at != results.c.posted_at, results.c.posted_at.in_(missing))
                 found += map(self._opened, connection.execute(moved))
-        return Page(found, covered[-1] if len(moments) > len(covered) else None)
+        matched = [_as_matched(one, wanted) for one in found]
+        return Page(matched, covered[-1] if len(moments) > len(covered) else None)
 
     def erase(self, retained_id: str, key: str) -> None:
         self._erase(results.c.retained_id == retained_id, key, count=1)
@@ -216,15 +211,31 @@ class Retention:
             erased = list(map(self._opened, rows))
             subjects = []
             for row, one in zip(rows, erased, strict=True):
-                is_sealed = self._is_sealed(row, one.origin)
-                at = row.at if is_sealed else row.posted_at
-                self._index.remove(connection, at, row.model_id if is_sealed else None)
+                is_trusted = self._is_sealed(row, one.origin)
+                at = row.at if is_trusted else row.posted_at
+                self._index.remove(connection, at, row.model_id if is_trusted else None)
                 subjects.append(Subject(row.retained_id, row.model_id, next(iter(one.origin.names), None)))
             connection.execute(results.delete().where(results.c.at.in_([row.at for row in rows])))
-            record_events(connection, key, "erase", subjects)
+            record_events(connection, self._secret, key, "erase", subjects)
         if rows:
             self._database.drop_deleted_copies()
         return erased
+
+    def _receipt(self, connection: Connection, repeat: Repeat) -> Receipt | None:
+        first = connection.execute(select(receipts).where(receipts.c.key_hash == repeat.key_hash)).first()
+        if first is None:
+            return None
+        if not is_sealed(self._secret, receipts, first):
+            raise Damaged(
+                "The record of this Idempotency-Key fails its seal. Search for the first call's results by their "
+                "references, or send a new key to retain them again."
+            )
+        if first.call_hash != repeat.call_hash:
+            raise InvalidRequest(
+                "This Idempotency-Key was used for another request. Send a new key with each new request.",
+                code="idempotency_conflict",
+            )
+        return Receipt(first.model_id, first.retained_ids.split())
 
     def _read_page(self, connection: Connection, moments: Sequence[Moment]) -> list[Retained]:
         """Read results in order, up to the one that makes the page too large."""
@@ -282,16 +293,19 @@ def _row_size(one: Prepared) -> int:
     return _FIXED_ROW_BYTES + len("".join(texts).encode()) + len(one.reference_hash or b"") + len(one.body)
 
 
-def _receipt(connection: Connection, repeat: Repeat) -> Receipt | None:
-    first = connection.execute(select(receipts).where(receipts.c.key_hash == repeat.key_hash)).first()
-    if first is None:
-        return None
-    if first.call_hash != repeat.call_hash:
-        raise InvalidRequest(
-            "This Idempotency-Key was used for another request. Send a new key with each new request.",
-            code="idempotency_conflict",
-        )
-    return Receipt(first.model_id, first.retained_ids)
+def _facets_of(fields: dict[str, Any], origin: Origin) -> list[Facet]:
+    task = fields["provenance"]["task"]
+    outcome = fields.get("outcome") or fields.get("decision") or ANY
+    given = (reason["code"].replace("\0", "\ufffd") for reason in fields.get("reasons") or [])
+    codes = dict.fromkeys([ANY, *given])  # PostgreSQL's text cannot hold a NUL.
+    return [Facet(name, origin.model_id, task, outcome, code) for name in [ANY, *origin.names] for code in codes]
+
+
+def _as_matched(retained: Retained, wanted: Filter) -> Retained:
+    """The index is not sealed, so a result that it gave for a filter which the result does not pass is damaged."""
+    if retained.result is None or any(map(wanted.takes, _facets_of(orjson.loads(retained.result), retained.origin))):
+        return retained
+    return replace(retained, result=None)
 
 
 def _names(text: str) -> list[str]:

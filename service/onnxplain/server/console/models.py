@@ -18,7 +18,7 @@ router = APIRouter(route_class=PageRoute)
 @router.get("/")
 async def show_models(service: Serving, principal: Anyone, request: Request) -> Response:
     held = await service.models.describe_all(principal)
-    return await render(request, "models", models=held.models, form={})
+    return await render(request, "models", models=held.models, damaged=held.damaged, form={})
 
 
 @router.post("/")
@@ -29,7 +29,7 @@ async def upload(service: Serving, principal: CanManage, request: Request) -> Re
             model = (await service.models.upload(principal, await _model_files(form), name)).model
         except OnnxplainError as error:
             held = await service.models.describe_all(principal)
-            return await render(request, "models", error=error, models=held.models, form=form)
+            return await render(request, "models", error=error, models=held.models, damaged=held.damaged, form=form)
     return RedirectResponse(f"/console/models/{quote(model.name or model.id)}", 303)
 
 

@@ -20,7 +20,7 @@ from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
-from onnxplain.errors import Forbidden, NotFound, OnnxplainError, OverLimit
+from onnxplain.errors import Damaged, Forbidden, NotFound, OnnxplainError, OverLimit
 from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.batcher import Batcher, Computation
@@ -191,7 +191,11 @@ class Explanations:
         try:
             return await self._pool.run(message)
         except NotFound:
+            self._models.suspect(model_id)
             raise await self._models.absence(model_id) from None
+        except Damaged:
+            self._models.suspect(model_id)
+            raise
 
     async def _compute_missing(self, request: CacheableRequest, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
         """Add the missing bodies. Return the keys that were computed for this call, and not for one that it joined."""

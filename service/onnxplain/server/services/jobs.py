@@ -112,7 +112,11 @@ class Jobs:
             other_models=other_models,
             key=principal.key.name,
         )
-        job_id, is_new = await self._intake.take(order, file)
+        try:
+            job_id, is_new = await self._intake.take(order, file)
+        except Damaged, NotFound:
+            self._models.suspect(info.id)
+            raise
         self._driver.wake()
         return Submission((await self._refresh(job_id)).job, is_new)
 

@@ -64,6 +64,7 @@ class ModelRegistry:
         self._started = started
         self._failed_checks = FailedChecks(store)
         self._infos = LRUCache[str, ModelInfo](256)
+        self._suspects: set[str] = set()
 
     async def get(self, principal: Principal, model: str) -> ModelInfo:
         """Return a model by its id or name. A limited key learns nothing of the others, not even which exist."""
@@ -87,6 +88,7 @@ class ModelRegistry:
             if not principal.reaches(model_id, held.now):
                 continue
             try:
+                await self._check_if_suspect(model_id)
                 info = await self._latest_info(model_id)
             except Damaged, InvalidModel:
                 damaged.append(model_id)
@@ -149,6 +151,16 @@ class ModelRegistry:
         """Return why a model's archive was not found."""
         is_held = await to_thread(self._catalogue.holds, model_id)
         return damaged_model(model_id) if is_held else no_such_model(model_id)
+
+    def suspect(self, model_id: str) -> None:
+        """Have the list read this model's files, since a call could not. It is too slow to read every model's."""
+        self._suspects.add(model_id)
+
+    async def _check_if_suspect(self, model_id: str) -> None:
+        if model_id in self._suspects:
+            if not await to_thread(self._is_whole, model_id):
+                raise await self.absence(model_id)
+            self._suspects.discard(model_id)
 
     async def _find(self, principal: Principal, model: str) -> str:
         await self._started.wait()

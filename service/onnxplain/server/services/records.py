@@ -82,7 +82,7 @@ class Records:
 
         def record() -> None:
             with self._database.write() as connection:
-                record_events(connection, principal.key.name, "erase", [subject])
+                record_events(connection, self._storage.store.secret, principal.key.name, "erase", [subject])
 
         await asyncio.to_thread(record)
 
@@ -94,9 +94,8 @@ class Records:
         return await _run(self._queries, partial(self._trends, principal, model, query))
 
     async def events(self, principal: Principal, query: EventsQuery) -> Events:
-        return await _run(
-            self._queries, partial(read_events, self._database, principal.limit, query.after, query.limit)
-        )
+        read = partial(read_events, self._database, self._storage.store.secret)
+        return await _run(self._queries, partial(read, principal.limit, query.after, query.limit))
 
     async def expire_forever(self, period: timedelta | None) -> None:
         """Drop old receipts and, if there is a retention period, erase the results that are older than it."""
@@ -149,7 +148,7 @@ class Records:
         """Return the results of a name, or of an id, that the principal reaches. A name outlives its models."""
         if not is_id(model):
             principal.require_names(model)
-            if not is_name(model) or self._catalogue.history(model) is None:
+            if not is_name(model) or not self._catalogue.has_history(model):
                 raise no_such_model(model)
             return [Scope(name=model)]
         held = self._catalogue.names(model).get(model)

@@ -19,6 +19,7 @@ from onnxplain.errors import InvalidRequest, Unavailable
 from onnxplain.logs import log
 
 _WAIT_SECONDS = 30
+_SILENT_WRITER_SECONDS = 60
 # Without these, a server that vanishes from the network would hold a call for hours.
 _POSTGRESQL_TIMEOUTS = {
     "connect_timeout": 5,
@@ -80,7 +81,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """All that the block writes is on disk when it ends. If it raises, none is."""
-        begin = "BEGIN IMMEDIATE" if self.file else f"BEGIN; SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
+        begin = "BEGIN IMMEDIATE" if self.file else _begin_postgresql_write()
         with self._turn:
             try:
                 with self._transaction(begin) as connection:
@@ -132,6 +133,19 @@ class Database:
                 with suppress(exc.SQLAlchemyError):  # The database may have ended the transaction itself.
                     connection.exec_driver_sql("ROLLBACK")
                 raise
+
+
+def _begin_postgresql_write() -> str:
+    """Wait for the turn to write.
+
+    A stricter isolation, which may be the server's default, would read from a snapshot taken before the wait. And a
+    replica that hangs or vanishes in its turn would keep it for hours, unless the server ends its session.
+    """
+    return (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; "
+        f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENT_WRITER_SECONDS}s'; "
+        f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
+    )
 
 
 def _postgresql_url(text: str) -> URL:

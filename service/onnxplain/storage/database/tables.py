@@ -52,6 +52,7 @@ name_history = Table(
     Column("model_id", Text, index=True),  # null where the name was removed
     Column("at", BigInteger),  # null, like the key, where store format 1 did not record it
     Column("key", Text),
+    Column("seal", LargeBinary, nullable=False),
 )
 
 events = Table(
@@ -64,6 +65,7 @@ events = Table(
     Column("subject", Text, nullable=False),
     Column("model_id", Text),
     Column("name", Text),
+    Column("seal", LargeBinary, nullable=False),
     Index("ix_events_name", "name", "number"),
 )
 
@@ -124,7 +126,8 @@ receipts = Table(
     Column("call_hash", LargeBinary, nullable=False),
     Column("at", BigInteger, nullable=False, index=True),
     Column("model_id", Text, nullable=False),
-    Column("retained_ids", JSON, nullable=False),
+    Column("retained_ids", Text, nullable=False),  # with spaces between
+    Column("seal", LargeBinary, nullable=False),
 )
 
 # A job exists while it has a row here. Its manifest, rows and results are in the store, under its run.

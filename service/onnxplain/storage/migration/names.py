@@ -15,6 +15,7 @@ from onnxplain.logs import log
 from onnxplain.storage.binding import read_fact, write_fact
 from onnxplain.storage.catalogue import is_held
 from onnxplain.storage.database import Database
+from onnxplain.storage.database.seals import sealed
 from onnxplain.storage.database.tables import models, name_history, names
 from onnxplain.storage.migration.files import MODEL_ID, read, remove_empty_folders, report
 from onnxplain.storage.models import archive_path
@@ -50,7 +51,7 @@ def migrate_names(store: Store, database: Database, *, keep_files: bool) -> Name
         known = set(connection.scalars(select(name_history.c.name).distinct()))
         for old in found:
             if old.name not in known:
-                _insert(connection, old)
+                _insert(connection, store.secret, old)
         migrated = select(name_history.c.model_id, name_history.c.name).where(name_history.c.at.is_(None))
         for model_id, name in connection.execute(migrated.distinct().order_by(name_history.c.name)):
             by_model[model_id].append(name)
@@ -74,7 +75,7 @@ def _read_name(store: Store, path: str) -> _OldName | None:
     return old
 
 
-def _insert(connection: Connection, old: _OldName) -> None:
+def _insert(connection: Connection, secret: bytes, old: _OldName) -> None:
     history = [model_id or None for model_id in old.ids]
     target = history[-1]
     if target and is_held(connection, target):
@@ -82,4 +83,5 @@ def _insert(connection: Connection, old: _OldName) -> None:
     elif target:
         log("name_without_model", "warning", name=old.name, model_id=target)
         history.append(None)
-    connection.execute(name_history.insert(), [{"name": old.name, "model_id": model_id} for model_id in history])
+    entries = [sealed(secret, name_history, name=old.name, model_id=model_id) for model_id in history]
+    connection.execute(name_history.insert(), entries)

@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("model_id", sa.Text(), nullable=True),
         sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("seal", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
     )
     op.create_index("ix_events_name", "events", ["name", "number"], unique=False)
@@ -69,6 +70,7 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Text(), nullable=True),
         sa.Column("at", sa.BigInteger(), nullable=True),
         sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("seal", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("number"),
     )
     op.create_index(op.f("ix_name_history_model_id"), "name_history", ["model_id"], unique=False)
@@ -87,7 +89,8 @@ def upgrade() -> None:
         sa.Column("call_hash", sa.LargeBinary(), nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("model_id", sa.Text(), nullable=False),
-        sa.Column("retained_ids", sa.JSON(), nullable=False),
+        sa.Column("retained_ids", sa.Text(), nullable=False),
+        sa.Column("seal", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key_hash"),
     )
     op.create_index(op.f("ix_receipts_at"), "receipts", ["at"], unique=False)
