@@ -8,6 +8,9 @@ QUICK_TESTS := tests/engine/model tests/tables tests/storage tests/cli tests/eng
 	tests/server/api/test_document.py::test_the_docs_page_loads_nothing_from_elsewhere \
 	tests/server/jobs/test_faults.py::test_a_job_survives_its_celery_worker_being_killed
 
+# The tests start hundreds of processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-lowest lint schemas
 
 run: .venv/run-ready

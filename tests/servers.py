@@ -83,7 +83,7 @@ class Server(Process):
         self.data_dir = folder / "data"
         self.url = f"http://127.0.0.1:{port}"
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        defaults = {"ONNXPLAIN_DATA_DIR": self.data_dir, "ONNXPLAIN_WORKERS": 1}
+        defaults = {"ONNXPLAIN_DATA_DIR": self.data_dir, "ONNXPLAIN_WORKERS": 1, "ONNXPLAIN_SPARE_WORKERS": 0}
         super().__init__([ONNXPLAIN, "serve", "--port", port, *arguments], folder / f"{port}.log", defaults | variables)
 
     def is_ready(self):
@@ -173,7 +173,7 @@ class Postgres(Process):
 
 
 def serve(folder, *arguments, **variables):
-    """`with serve(tmp_path, "--demo") as server`: one worker, and its store in `folder`/data, unless told otherwise."""
+    """`with serve(tmp_path, "--demo") as server`: by default one worker, no spare, and its store in `folder`/data."""
     return Server(folder, arguments, variables)
 
 
@@ -214,6 +214,6 @@ def database_url(new_database_url):
 
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
-    """The demo, served with two workers and no keys. Tests share it, so leave it running and leave `demo` alone."""
-    with serve(tmp_path_factory.mktemp("demo"), "--demo", "--workers", 2) as server:
+    """The demo, with two workers, spares and no keys. Tests share it, so leave it running and leave `demo` alone."""
+    with serve(tmp_path_factory.mktemp("demo"), "--demo", "--workers", 2, ONNXPLAIN_SPARE_WORKERS="") as server:
         yield server

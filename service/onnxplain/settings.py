@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 CommaSeparated = Annotated[list[str], NoDecode]
@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     cache_seconds: PositiveInt = 24 * 60 * 60
 
     workers: PositiveInt = min(os.cpu_count() or 1, 8)
+    spare_workers: NonNegativeInt = 3
     worker_memory_mb: int = Field(4096, ge=512)
     task_seconds: PositiveFloat = 60
     queued_requests: PositiveInt = 256

@@ -56,6 +56,28 @@ def test_what_nobody_wants_is_not_worked_on():
     assert run(("kind", "a"), ("kind", "b"), ("kind", "c"), abandoned=[1])[0] == [["a"], ["c"]]
 
 
+def test_a_batch_is_cancelled_when_its_last_call_leaves():
+    async def main():
+        begun, cancelled = asyncio.Event(), asyncio.Event()
+
+        async def work(items):
+            begun.set()
+            try:
+                await asyncio.Future()
+            finally:
+                cancelled.set()
+
+        batcher = Batcher(lanes=1)
+        with batcher.compute("kind", work, {"a": "a"}):
+            with batcher.compute("kind", work, {"a": "a"}):
+                await begun.wait()
+            await asyncio.sleep(0.01)
+            assert not cancelled.is_set()
+        await asyncio.wait_for(cancelled.wait(), 30)
+
+    asyncio.run(main())
+
+
 def test_an_item_that_two_calls_want_is_computed_once():
     batches, outcomes = run(("kind", "ab"), ("kind", "bc"))
     assert sorted(item for batch in batches for item in batch) == ["a", "b", "c"]

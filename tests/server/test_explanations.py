@@ -17,6 +17,10 @@ REQUEST = CacheableRequest(
 )
 
 
+def keys_of(request, secret):
+    return asyncio.run(replace(request).keys(secret))
+
+
 def test_each_part_of_a_request_changes_its_key(monkeypatch):
     baselines = ["median", *({"records": [{"x": x}]} for x in (1, None, math.inf))]
     options = [{"seed": 1}, {"method": {"name": "shapley", "budget": 101}}, *({"baseline": one} for one in baselines)]
@@ -30,12 +34,12 @@ def test_each_part_of_a_request_changes_its_key(monkeypatch):
         *(replace(REQUEST, options=OPTIONS | change) for change in options),
         *(replace(REQUEST, inputs=[RecordInput(record, [0])]) for record in records),
     ]
-    keys = [request.keys(b"secret")[0] for request in requests] + REQUEST.keys(b"another store")
+    keys = [keys_of(request, b"secret")[0] for request in requests] + keys_of(REQUEST, b"another store")
     for library in ("onnxruntime", "highspy", "numpy"):
         monkeypatch.setitem(explanations.LIBRARIES, library, "0")
-        keys += REQUEST.keys(b"secret")
+        keys += keys_of(REQUEST, b"secret")
     monkeypatch.setattr(explanations, "ENGINE", "0")
-    keys += REQUEST.keys(b"secret")
+    keys += keys_of(REQUEST, b"secret")
     assert len(set(keys)) == len(keys)
 
 
@@ -53,4 +57,4 @@ def test_an_answer_is_given_up_once_it_grows_past_the_limit(monkeypatch):
 
 def test_a_records_key_ignores_its_neighbours():
     batch = replace(REQUEST, inputs=[RecordInput({"x": 5}, [1]), RecordInput({"y": None, "x": 1}, [0])])
-    assert batch.keys(b"secret")[1:] == REQUEST.keys(b"secret")
+    assert keys_of(batch, b"secret")[1:] == keys_of(REQUEST, b"secret")

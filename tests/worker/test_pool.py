@@ -9,7 +9,8 @@ import pytest
 from onnxplain import errors
 from onnxplain.contract import messages
 from onnxplain.errors import Fault, OnnxplainError
-from onnxplain.server.pool.pool import Pool
+from onnxplain.server.pool.pool import Pool, PoolPlan
+from onnxplain.server.pool.turns import Flow, Task
 from onnxplain.settings import Settings
 from onnxplain.worker.handlers import HANDLERS
 from tests.worker import tasks
@@ -19,12 +20,14 @@ from tests.worker import tasks
 def with_pool(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
 
-    def run(scenario, size=1, first=None, seconds=30):
+    def run(scenario, size=1, first=None, seconds=30, **plan):
         settings = Settings(data_dir=tmp_path, worker_memory_mb=512)
         options = {"seconds": seconds, "seconds_variable": "LIMIT", "first": first or tasks.AskPid()}
 
         async def main():
-            async with Pool(settings, "test", size, program=tasks.__name__, **options) as pool:
+            async with Pool(
+                settings, PoolPlan(name="test", size=size, program=tasks.__name__, **options, **plan)
+            ) as pool:
                 await scenario(pool)
 
         asyncio.run(main())
@@ -32,8 +35,8 @@ def with_pool(tmp_path, monkeypatch):
     return run
 
 
-async def pid_of(pool, seconds=0):
-    return (await pool.run(tasks.AskPid(seconds=seconds))).pid
+async def pid_of(pool, seconds=0, key=""):
+    return (await pool.run(tasks.AskPid(seconds=seconds), Flow(Task(key, "pid")))).pid
 
 
 def test_bytes_arguments_and_errors_cross_unchanged(with_pool, capfd):
@@ -110,6 +113,29 @@ def test_a_cancelled_task_never_answers_the_next_one(with_pool):
         assert (await pool.run(tasks.Echo(arguments={"mine": 1}))).arguments == {"mine": 1}
 
     with_pool(scenario)
+
+
+def test_an_abandoned_message_costs_its_worker_only_if_it_is_long(with_pool):
+    async def scenario(pool):
+        first = await pid_of(pool)
+        for seconds, survives in ((0.2, True), (60, False)):
+            abandoned = asyncio.create_task(pid_of(pool, seconds))
+            await asyncio.sleep(0.05)
+            abandoned.cancel()
+            assert (await asyncio.wait_for(pid_of(pool), 30) == first) == survives
+
+    with_pool(scenario, grace_seconds=2)
+
+
+def test_another_worker_starts_when_long_messages_hold_them_all(with_pool):
+    async def scenario(pool):
+        long = [asyncio.create_task(pid_of(pool, 60, key)) for key in ("one", "one", "other")]
+        assert await asyncio.wait_for(pid_of(pool, key="short"), 30)
+        assert not any(task.done() for task in long)
+        for task in long:
+            task.cancel()
+
+    with_pool(scenario, spares=2, seconds=90)
 
 
 def test_callers_are_told_when_no_worker_can_start(with_pool):

@@ -55,10 +55,13 @@ class DescribeStored(Message[Description]):
     archive: bytes
 
 
-class CheckRecords(Message[Done]):
+class AboutModel[Reply: Packet](Message[Reply]):
+    model_id: str
+
+
+class CheckRecords(AboutModel[Done]):
     """Raise the faults of all the records that do not fit a model."""
 
-    model_id: str
     records: list[Record]
 
 
@@ -67,8 +70,7 @@ class Explained(Packet):
     residuals: list[float]  # of the results that have a completeness residual
 
 
-class Explain(Message[Explained]):
-    model_id: str
+class Explain(AboutModel[Explained]):
     task: str
     options: dict[str, Any]
     records: list[Record]
@@ -78,8 +80,7 @@ class Verified(Packet):
     verification: bytes  # as JSON
 
 
-class Verify(Message[Verified]):
-    model_id: str
+class Verify(AboutModel[Verified]):
     claim: bytes  # as JSON
 
 

@@ -63,7 +63,7 @@ class Message[Reply: Packet](Packet):
 
     def read_reply(self, parts: Sequence[bytes]) -> Reply:
         """Return the reply that `answered` packed, or raise the error that `failed` did."""
-        if parts[0]:
+        if is_failure(parts):
             raise _Failure.from_parts(parts).error()
         reply: Reply = _reply_type(type(self)).from_parts(parts[1:])
         return reply
@@ -98,6 +98,10 @@ def answered(reply: Packet) -> list[bytes]:
 
 def failed(error: OnnxplainError) -> list[bytes]:
     return _Failure(kind=type(error).__name__, problem=ProblemDetails.of(error)).to_parts()
+
+
+def is_failure(parts: Sequence[bytes]) -> bool:
+    return bool(parts[0])
 
 
 def pack(parts: Sequence[bytes]) -> bytes:

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onnxplain import logs
 from onnxplain.errors import Forbidden, TooLarge
 from onnxplain.server import metrics, problems
+from onnxplain.server.callers import Caller, caller
 from onnxplain.server.keys import LOCAL, Keyring
 from onnxplain.settings import Settings
 
@@ -54,6 +55,7 @@ class RequestMiddleware:
             if not PUBLIC.fullmatch(scope["path"]):
                 self._check_site(scope, headers)
                 scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
+                caller.set(Caller(scope["key"].name, receive))
             await self._app(scope, self._limit_body(receive, headers), reply)
         except Exception as failure:
             if status:

@@ -1,13 +1,11 @@
 """Routes that call their endpoint themselves, since FastAPI's injection takes longer than a cache hit."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, get_type_hints
 
 from fastapi import FastAPI, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute, iter_route_contexts
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from onnxplain.contract.base import parse
@@ -42,12 +40,9 @@ class DirectRoute(APIRoute):
         if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
             info = await service.models.get(principal, model)
             call = call.replace(locale=preferred_locale(languages, info.locales))
-        answer = self.endpoint(
+        response: Response = await self.endpoint(
             service=service, principal=principal, model=model, call=call, idempotency_key=_idempotency_key(request)
         )
-        if len(call.records) > 1:
-            answer = _while_connected(request, answer)
-        response: Response = await answer
         return await response(scope, receive, send)
 
     async def _read_call(self, request: Request) -> Call:
@@ -75,17 +70,3 @@ def _declared_role(path: str, dependant: Dependant) -> RequireRole:
     if len(declared) != 1 or not isinstance(declared[0], RequireRole):
         raise TypeError(f"The direct route {path} runs one RequireRole and nothing else, but declares {declared}.")
     return declared[0]
-
-
-async def _while_connected(request: Request, answer: Awaitable[Response]) -> Response:
-    """Drop a call's remaining records when its client hangs up, or retries would pile up behind work for nobody."""
-    working = asyncio.ensure_future(answer)
-    leaving = asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        leaving.cancel()

@@ -1,7 +1,7 @@
 """Turn waiting items into batches for the workers.
 
 A long call is cut up and short ones are joined. An item that several calls want at once is computed once, and one
-that no call wants any more is not computed.
+that no call wants any more is dropped.
 """
 
 import asyncio
@@ -31,6 +31,18 @@ class _Ticket[Item]:
     wanted_by: int = 0  # The number of calls that wait for it.
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
     request_id: str | None = field(default_factory=logs.request_id.get)
+    batch: _Batch | None = None  # while it is being worked on
+
+
+@dataclass(slots=True)
+class _Batch:
+    wanted: int  # The number of its tickets that some call waits for.
+    scope: asyncio.Timeout
+
+    def give_up_one(self) -> None:
+        self.wanted -= 1
+        if not self.wanted:
+            self.scope.reschedule(0)
 
 
 @dataclass(slots=True)
@@ -74,18 +86,18 @@ class Batcher[Item]:
         """At most `lanes` batches with one batch key are worked on at a time."""
         self._lanes = lanes
         self._queues: dict[Hashable, _Queue[Item]] = {}
-        self._in_flight: dict[str, _Ticket[Item]] = {}
+        self._in_flight: dict[tuple[Hashable, str], _Ticket[Item]] = {}
 
     @contextmanager
     def compute(self, batch_key: Hashable, work: Work[Item], items: Mapping[str, Item]) -> Iterator[Computation]:
         """Compute items for as long as the `with` block lasts. Items with the same key have the same result.
 
-        Calls with the same `batch_key` may share a batch, so they must have the same `work`. A result is shared with
-        later calls until the block ends, so a caller that caches it inside the block leaves no gap.
+        Calls with the same `batch_key` share batches and results, so they must have the same `work`. A result is
+        shared until the block ends, so a caller that caches it inside the block leaves no gap.
         """
-        own = {key: _Ticket(item) for key, item in items.items() if key not in self._in_flight}
-        self._in_flight |= own
-        tickets = {key: self._in_flight[key] for key in items}
+        own = {key: _Ticket(item) for key, item in items.items() if (batch_key, key) not in self._in_flight}
+        self._in_flight |= {(batch_key, key): ticket for key, ticket in own.items()}
+        tickets = {key: self._in_flight[batch_key, key] for key in items}
         for ticket in tickets.values():
             ticket.wanted_by += 1
         try:
@@ -96,7 +108,9 @@ class Batcher[Item]:
             for key, ticket in tickets.items():
                 ticket.wanted_by -= 1
                 if not ticket.wanted_by:
-                    del self._in_flight[key]
+                    del self._in_flight[batch_key, key]
+                    if ticket.batch:
+                        ticket.batch.give_up_one()
 
     def _enqueue(self, batch_key: Hashable, work: Work[Item], tickets: deque[_Ticket[Item]]) -> None:
         queue = self._queues.setdefault(batch_key, _Queue(work))
@@ -122,7 +136,7 @@ async def _run_batch[Item](work: Work[Item], batch: list[_Ticket[Item]]) -> None
     """When a batch fails, try its items one by one, so that an error falls only on the item that caused it."""
     logs.request_id.set(batch[0].request_id)
     try:
-        results = await work([ticket.item for ticket in batch])
+        results = await _work_while_wanted(work, batch)
     except Exception as error:
         if len(batch) == 1:
             batch[0].outcome.set_result(error)
@@ -134,3 +148,16 @@ async def _run_batch[Item](work: Work[Item], batch: list[_Ticket[Item]]) -> None
     else:
         for ticket, result in zip(batch, results, strict=True):
             ticket.outcome.set_result(result)
+
+
+async def _work_while_wanted[Item](work: Work[Item], tickets: list[_Ticket[Item]]) -> list[bytes]:
+    """Cancel the work, and raise `TimeoutError`, once no call waits for any of it."""
+    async with asyncio.timeout(None) as scope:
+        batch = _Batch(len(tickets), scope)
+        for ticket in tickets:
+            ticket.batch = batch
+        try:
+            return await work([ticket.item for ticket in tickets])
+        finally:
+            for ticket in tickets:
+                ticket.batch = None

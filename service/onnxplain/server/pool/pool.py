@@ -2,240 +2,282 @@
 
 import asyncio
 import os
-import signal
 import sys
-from asyncio.subprocess import PIPE, Process
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from onnxplain.contract import packets
-from onnxplain.contract.messages import WarmUp, WorkerOptions
-from onnxplain.contract.packets import Envelope, Message, Packet
-from onnxplain.errors import Busy, OnnxplainError, OverLimit, Unavailable
-from onnxplain.logs import log, request_id
+from onnxplain.contract.messages import Explain, WarmUp, WorkerOptions
+from onnxplain.contract.packets import Message, Packet
+from onnxplain.errors import OnnxplainError, OverLimit, Unavailable
+from onnxplain.logs import log
 from onnxplain.server import metrics
+from onnxplain.server.callers import caller, while_connected
+from onnxplain.server.pool.process import Order, Worker, WorkerKilled, pack
+from onnxplain.server.pool.turns import Admission, Flow, Task, Turns
 from onnxplain.settings import Settings
 
-# The service scales by processes, and a result must not depend on a count of threads.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 _START_SECONDS = 600  # The first start on a machine compiles the kernels.
+_LONG_SECONDS = 1
+_FILE_WORKERS = 2
 
 
-class WorkerKilled(Unavailable):
-    """The worker was ended from outside, which says nothing about its task."""
+@dataclass(frozen=True, kw_only=True)
+class PoolPlan:
+    name: str
+    size: int
+    spares: int = 0  # One more worker is started, up to this many, whenever all are on long messages.
+    is_lazy: bool = False  # Start with the first message, and with no spare worker yet.
+    seconds: float  # that a message may take
+    seconds_variable: str  # which the error for a longer one names as the remedy
+    grace_seconds: float = 0  # A message that nobody waits for may take this long before its worker is killed.
+    niceness: int = 0
+    first: Message[Any] | None = None  # Each new worker gets this before any other.
+    program: str = "onnxplain.worker"
 
 
 class Pool:
-    """Sends messages to workers, first come first served, between `async with` and its end."""
+    """Sends messages to workers, as their callers' turns come, between `async with` and its end."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        name: str,
-        size: int,
-        *,
-        seconds: float,
-        seconds_variable: str,
-        lazy: bool = False,
-        niceness: int = 0,
-        first: Message[Any] | None = None,
-        program: str = "onnxplain.worker",
-    ):
-        """Describe a pool. Its workers start with `async with` or, if it is `lazy`, with its first message.
-
-        A message may take `seconds`, and the error for one that takes longer names `seconds_variable` as the remedy.
-        `first` is a message that each new worker gets before any other. `program` is the module that a worker runs.
-        """
-        self.size = size
-        self._name = name
-        self._first = first
-        self._seconds = seconds
-        self._seconds_variable = seconds_variable
-        self._lazy = lazy
+    def __init__(self, settings: Settings, plan: PoolPlan) -> None:
+        self.size = plan.size
+        self.one_started = asyncio.Event()
+        self._plan = plan
         options = WorkerOptions(
-            store=settings.store, memory_mb=settings.worker_memory_mb, niceness=niceness, parent_pid=os.getpid()
+            store=settings.store, memory_mb=settings.worker_memory_mb, niceness=plan.niceness, parent_pid=os.getpid()
         )
         # -P keeps the working directory off the module path.
-        self._command = [sys.executable, "-P", "-m", program, options.model_dump_json()]
-        self._admitted = 0
-        self._max_admitted = settings.queued_requests
-        self._idle: list[Process] = []
-        self._waiting: deque[asyncio.Future[Process]] = deque()
-        self._started: set[Process] = set()
-        self.one_started = asyncio.Event()
+        self._command = [sys.executable, "-P", "-m", plan.program, options.model_dump_json()]
+        self.admission = Admission(settings.queued_requests)
+        self._turns = Turns[Order](plan.size)
+        self._started: set[Worker] = set()
+        self._idle: list[Worker] = []  # The one used last is last.
         self._supervisors: list[asyncio.Task[None]] = []
-        metrics.QUEUE_DEPTH.labels(name).set_function(self._queue_depth)
-        metrics.WORKER_RESTARTS.labels(name)
+        self._growing: asyncio.Task[None] | None = None
+        metrics.QUEUE_DEPTH.labels(plan.name).set_function(self._queue_depth)
+        metrics.WORKER_RESTARTS.labels(plan.name)
 
     async def __aenter__(self) -> Self:
-        if not self._lazy:
-            self._start()
+        if not self._plan.is_lazy:
+            self._start(self.size + min(self._plan.spares, 1))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for supervisor in self._supervisors:
-            supervisor.cancel()
-        await asyncio.gather(*self._supervisors, return_exceptions=True)
+        tasks = [*self._supervisors, *filter(None, [self._growing])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     @property
     def ready(self) -> bool:
         return bool(self._started)
 
-    def _start(self) -> None:
+    @asynccontextmanager
+    async def admitted(self, task: Task) -> AsyncIterator[None]:
+        """Count a request while it needs workers. Shed it if its key has too many, and drop it if its client leaves."""
+        with self.admission.counted(task):
+            async with while_connected():
+                yield
+
+    async def run[Reply: Packet](self, message: Message[Reply], flow: Flow | None = None) -> Reply:
+        """Return a worker's reply, or raise what it raised. By default each type of message is a flow."""
         if not self._supervisors:
-            self._supervisors = [asyncio.create_task(self._supervise(leads=index == 0)) for index in range(self.size)]
-
-    def _queue_depth(self) -> int:
-        """Count the requests too, since many may wait to be joined into one task."""
-        return max(len(self._waiting), self._admitted - (len(self._started) - len(self._idle)))
-
-    @contextmanager
-    def admitted(self) -> Iterator[None]:
-        """Count a request for as long as it needs workers, or shed it if too many do."""
-        if self._admitted >= self._max_admitted:
-            raise Busy(f"{self._admitted} requests are waiting for workers. Try again in a second.")
-        self._admitted += 1
-        try:
-            yield
-        finally:
-            self._admitted -= 1
-
-    async def run[Reply: Packet](self, message: Message[Reply]) -> Reply:
-        """Return a worker's reply, or raise what it raised. Cancelling this kills the worker that has the message."""
-        self._start()
-        packed = _packed(message)
+            self._start(self.size)
+        flow = flow or Flow(task_of(type(message).__name__))
+        warms = (message.model_id, message.task) if isinstance(message, Explain) else None
+        packed = pack(message)
         with suppress(WorkerKilled):
-            return message.read_reply(await self._run_once(packed))
-        return message.read_reply(await self._run_once(packed))
+            return message.read_reply(await self._run_once(Order(packed, flow, warms)))
+        return message.read_reply(await self._run_once(Order(packed, flow, warms)))
 
-    async def _run_once(self, message: bytes) -> list[bytes]:
-        # The worker used last is the likeliest to have the model warm.
-        worker = self._idle.pop() if self._idle else await self._wait_for_worker()
+    async def _run_once(self, order: Order) -> list[bytes]:
+        assert order.flow
+        self._turns.add(order.flow, order, time.monotonic())
+        self._dispatch()
         try:
-            reply = await _exchange(worker, message, self._seconds)
-        except TimeoutError:
-            raise OverLimit(
-                f"The work was stopped after {self._seconds:g} seconds. Ask for less (a lower `budget`, a smaller "
-                f"baseline), or have {self._seconds_variable} raised.",
-                code="time_limit",
-            ) from None
-        self._release(worker)
-        return reply
-
-    async def _wait_for_worker(self) -> Process:
-        turn: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
-        try:
-            return await turn
+            return await order.reply
         except asyncio.CancelledError:
-            if turn.done() and not turn.cancelled():
-                self._release(turn.result())
+            if order.worker is None:
+                with suppress(KeyError, ValueError):  # The queue may have been cleared meanwhile.
+                    self._turns.remove(order.flow, order)
+            elif order.worker.order is order:
+                order.worker.allow(self._plan.grace_seconds - order.age)
             raise
 
-    def _release(self, worker: Process) -> None:
-        """Hand a worker straight to the longest waiter, or a caller with many tasks would take it back first."""
-        if worker not in self._started:
-            return
-        if turn := self._next_turn():
-            turn.set_result(worker)
-        else:
-            self._idle.append(worker)
+    def _dispatch(self) -> None:
+        while self._idle and (order := self._turns.take(time.monotonic())):
+            self._send(self._warmest(order), order)
 
-    def _next_turn(self) -> asyncio.Future[Process] | None:
-        """Take the caller that has waited longest, of those that still wait."""
-        while self._waiting:
-            turn = self._waiting.popleft()
-            if not turn.cancelled():
-                return turn
-        return None
+    def _send(self, worker: Worker, order: Order) -> None:
+        self._idle.remove(worker)
+        worker.send(order, self._plan.seconds)
+
+    def _warmest(self, order: Order) -> Worker:
+        model_id = order.flow and order.flow.task.model_id
+        return max(
+            reversed(self._idle),
+            key=lambda worker: [bool(use and worker.is_warm_for.get(use)) for use in (order.warms, model_id)],
+        )
+
+    def _answered(self, worker: Worker, reply: list[bytes]) -> None:
+        order = worker.order
+        assert order
+        worker.order = None
+        has_failed = packets.is_failure(reply)
+        if order.warms:
+            worker.is_warm_for[order.warms] = not has_failed
+            if not has_failed:
+                worker.is_warm_for[order.warms[0]] = True
+        if not order.reply.done():
+            order.reply.set_result(reply)
+        self._end_turn(order)
+        self._idle.insert(len(self._idle) if order.flow else 0, worker)
+        self._dispatch()
+        if order.warms and not has_failed and order.age < _LONG_SECONDS:
+            self._warm_another(order)
+
+    def _warm_another(self, order: Order) -> None:
+        """Have an idle worker repeat a message, so that it is ready when others are busy or the store is silent."""
+        cold = [worker for worker in self._idle if order.warms not in worker.is_warm_for]
+        if cold and len(self._idle) > 1:
+            self._send(cold[0], Order(order.packed, warms=order.warms))
+
+    def _end_turn(self, order: Order | None) -> None:
+        if order and order.flow:
+            self._turns.finish(order.flow, order.age)
+
+    def _queue_depth(self) -> int:
+        """Count the requests too, since many may wait to be joined into one message."""
+        return max(len(self._turns), self.admission.total - (len(self._started) - len(self._idle)))
+
+    def _start(self, count: int) -> None:
+        self._supervisors = [asyncio.create_task(self._supervise(leads=index == 0)) for index in range(count)]
+        self._growing = asyncio.create_task(self._grow())
+
+    async def _grow(self) -> None:
+        while len(self._supervisors) < self.size + self._plan.spares:
+            await asyncio.sleep(_LONG_SECONDS / 4)
+            on_long_work = sum(bool(worker.order and worker.order.age > _LONG_SECONDS) for worker in self._started)
+            if on_long_work == len(self._supervisors):
+                self._supervisors.append(asyncio.create_task(self._supervise(leads=False)))
 
     async def _supervise(self, *, leads: bool) -> None:
         # One worker starts alone: it is ready sooner, and compiles the kernels that the others then read.
         if not leads:
             await self.one_started.wait()
+        fatal = None
         while True:
             try:
-                await self._keep_one_worker()
+                fatal = await self._keep_one_worker(fatal)
             except (OnnxplainError, OSError) as failure:
-                log("worker_did_not_start", "error", pool=self._name, cause=str(failure))
+                log("worker_did_not_start", "error", pool=self._plan.name, cause=str(failure))
+                self._end_turn(fatal)
+                fatal = None
                 if not self._started and not isinstance(failure, WorkerKilled):
-                    while turn := self._next_turn():
-                        turn.set_exception(Unavailable("No worker could be started. The service's log says why."))
+                    for order in self._turns.clear():
+                        _fail(order, Unavailable("No worker could be started. The service's log says why."))
+                self._dispatch()
                 await asyncio.sleep(1)
-            metrics.WORKER_RESTARTS.labels(self._name).inc()
+            metrics.WORKER_RESTARTS.labels(self._plan.name).inc()
 
-    async def _keep_one_worker(self) -> None:
-        worker = await asyncio.create_subprocess_exec(
-            *self._command, stdin=PIPE, stdout=PIPE, env=os.environ | _ONE_THREAD, limit=2**22
-        )
+    async def _keep_one_worker(self, fatal: Order | None) -> Order | None:
+        """Run a worker until it ends, and return the order that ended it, if one did.
+
+        That order's turn lasts until the next worker is ready, so a caller who costs workers cannot take the spare too.
+        """
+        worker = await Worker.start(self._command)
         try:
-            if self._first:
-                self._first.read_reply(await _exchange(worker, _packed(self._first), _START_SECONDS))
-            log("worker_started", pool=self._name, pid=worker.pid)
-            self._started.add(worker)
-            self.one_started.set()
-            self._release(worker)
-            status = await worker.wait()
-            log("worker_ended", "warning", pool=self._name, pid=worker.pid, status=status)
+            if first := self._plan.first:
+                worker.send(Order(pack(first)), _START_SECONDS)
+                first.read_reply(await worker.read())
+                worker.order = None
+            log("worker_started", pool=self._plan.name, pid=worker.process.pid)
+            self._end_turn(fatal)
+            await self._serve(worker)
+            log(
+                "worker_ended",
+                "warning",
+                pool=self._plan.name,
+                pid=worker.process.pid,
+                status=worker.process.returncode,
+            )
+            return worker.order
+        finally:
+            worker.kill()
+            await worker.process.wait()
+
+    async def _serve(self, worker: Worker) -> None:
+        self._started.add(worker)
+        self._idle.insert(0, worker)
+        self.one_started.set()
+        self._dispatch()
+        try:
+            while True:
+                self._answered(worker, await worker.read())
+        except Unavailable as failure:
+            if worker.order:
+                _fail(worker.order, self._time_limit() if worker.is_overdue else failure)
+            if isinstance(failure, WorkerKilled) and not worker.is_overdue:
+                self._end_turn(worker.order)
+                worker.order = None
         finally:
             self._started.discard(worker)
             self._idle = [other for other in self._idle if other is not worker]
-            _kill(worker)
-            await worker.wait()
+        self._dispatch()
+
+    def _time_limit(self) -> OverLimit:
+        return OverLimit(
+            f"The work was stopped after {self._plan.seconds:g} seconds. Ask for less (a lower `budget`, a smaller "
+            f"baseline), or have {self._plan.seconds_variable} raised.",
+            code="time_limit",
+        )
+
+
+def _fail(order: Order, failure: OnnxplainError) -> None:
+    if order.flow and not order.reply.done():
+        order.reply.set_exception(failure)
+
+
+def task_of(name: str, model_id: str | None = None, *, is_batch: bool = False) -> Task:
+    """Return a task of the present caller."""
+    return Task(caller.get().key, name, model_id, is_batch)
 
 
 def interactive_pool(settings: Settings) -> Pool:
     """Return the workers that a client waits for. They are warmed up before their first request."""
-    return Pool(
-        settings,
-        "interactive",
-        settings.workers,
+    plan = PoolPlan(
+        name="interactive",
+        size=settings.workers,
+        spares=settings.spare_workers,
         seconds=settings.task_seconds,
         seconds_variable="ONNXPLAIN_TASK_SECONDS",
+        grace_seconds=_LONG_SECONDS,  # A new worker takes longer than that, and has lost its models.
         first=WarmUp(),
     )
+    return Pool(settings, plan)
 
 
-def job_pool(settings: Settings, name: str = "jobs", size: int | None = None) -> Pool:
-    """Return workers that yield the processor to interactive ones. By default, those that run jobs' steps."""
-    return Pool(
-        settings,
-        name,
-        size or settings.job_workers or settings.workers,
+def job_pool(settings: Settings) -> Pool:
+    """Return the workers that run jobs' steps. A step that is cancelled stops at once, so it writes nothing more."""
+    return Pool(settings, _background(settings, "jobs", settings.job_workers or settings.workers))
+
+
+def file_pool(settings: Settings) -> Pool:
+    """Return the workers that read and write jobs' files."""
+    plan = _background(settings, "job_files", _FILE_WORKERS)
+    return Pool(settings, replace(plan, spares=settings.spare_workers, grace_seconds=_LONG_SECONDS))
+
+
+def _background(settings: Settings, name: str, size: int) -> PoolPlan:
+    """Describe workers that yield the processor to interactive ones."""
+    return PoolPlan(
+        name=name,
+        size=size,
+        is_lazy=True,
         seconds=settings.chunk_seconds,
         seconds_variable="ONNXPLAIN_CHUNK_SECONDS",
-        lazy=True,
         niceness=19,
     )
-
-
-def _packed(message: Message[Any]) -> bytes:
-    envelope = Envelope(kind=type(message).__name__, request_id=request_id.get())
-    return packets.pack([*envelope.to_parts(), *message.to_parts()])
-
-
-async def _exchange(worker: Process, message: bytes, seconds: float) -> list[bytes]:
-    """Send a message and return the reply. If there is none, the worker is dead or has been killed."""
-    assert worker.stdin and worker.stdout
-    try:
-        async with asyncio.timeout(seconds):
-            if not worker.stdin.is_closing():
-                worker.stdin.write(message)
-            (length,) = packets.LENGTH.unpack(await worker.stdout.readexactly(packets.LENGTH.size))
-            return packets.unpack(await worker.stdout.readexactly(length))
-    except asyncio.IncompleteReadError, ConnectionError:
-        status = await worker.wait()
-        error = WorkerKilled if status in (-signal.SIGKILL, -signal.SIGTERM) else Unavailable
-        raise error(
-            "The worker process ended while it ran this model: it crashed, or ran out of memory.", code="worker_crashed"
-        ) from None
-    except TimeoutError, asyncio.CancelledError:
-        _kill(worker)
-        raise
-
-
-def _kill(worker: Process) -> None:
-    with suppress(ProcessLookupError):
-        worker.kill()

@@ -6,6 +6,7 @@ Every replica of the API drives every job. A step that is sent twice meets a lea
 import asyncio
 import time
 from asyncio import to_thread
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -20,7 +21,8 @@ from onnxplain.storage.job_archive import JobArchive
 from onnxplain.storage.job_list import JobEntry
 from onnxplain.storage.jobs import JobFolder
 
-# Hands a step to a worker, waiting first come first served until there is room. So jobs take turns, step by step.
+# Hands a step to a worker, waiting first come first served until there is room. One job of each key waits there at a
+# time, so keys take turns step by step, and so do the jobs of one key.
 Send = Callable[[JobFolder, str], Awaitable[None]]
 
 _ROUND_STEPS = 32
@@ -57,6 +59,7 @@ class Driver:
         self._retainer = retainer
         self._readers = readers
         self._driven: dict[str, asyncio.Task[None]] = {}
+        self._turn_of_key = defaultdict[str | None, asyncio.Lock](asyncio.Lock)
         self._news = asyncio.Event()
         self._chores = [asyncio.create_task(chore()) for chore in (self._watch, self._sweep, self._word)]
 
@@ -85,7 +88,7 @@ class Driver:
         """Take a job to its end. What the store or the database cannot do now is tried again; other errors fail it."""
         try:
             folder = await to_thread(self._archive.open, entry)
-            await self._send_steps(folder)
+            await self._send_steps(folder, self._turn_of_key[entry.key])
             if not await to_thread(folder.ending):
                 await to_thread(self._archive.open, entry)  # Its manifest may have been lost meanwhile.
                 await to_thread(_require_an_answer, folder)
@@ -99,11 +102,12 @@ class Driver:
                 log("job_failed", "error", job=entry.id, code=failure.code)
             await to_thread(self._archive.end, entry, "failed", failure)
 
-    async def _send_steps(self, folder: JobFolder) -> None:
+    async def _send_steps(self, folder: JobFolder, turn: asyncio.Lock) -> None:
         started = time.monotonic()
         while (steps := await to_thread(_next_steps, folder)) is not None:
             for step in steps:
-                await self._send(folder, step)
+                async with turn:
+                    await self._send(folder, step)
             age = time.monotonic() - started
             await asyncio.sleep(min(_MIN_PAUSE_SECONDS + _PAUSE_SHARE * age, _MAX_PAUSE_SECONDS))
 

@@ -1,11 +1,10 @@
 """Answer a call from the cache or from the workers. A result stays the bytes that its worker wrote."""
 
 import hashlib
-from asyncio import shield
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -15,21 +14,25 @@ from pydantic_core import to_json
 from onnxplain.contract import limits
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
-from onnxplain.contract.messages import CheckRecords, Explain, Verify
+from onnxplain.contract.messages import AboutModel, CheckRecords, Explain, Verify
 from onnxplain.contract.models import ModelInfo
-from onnxplain.contract.packets import Message, Packet
+from onnxplain.contract.packets import Packet
 from onnxplain.contract.verification import Claim, Verification
 from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import Damaged, Forbidden, NotFound, OnnxplainError, OverLimit
 from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
+from onnxplain.server.callers import in_slices
 from onnxplain.server.pool.batcher import Batcher, Computation
-from onnxplain.server.pool.pool import Pool
+from onnxplain.server.pool.pool import Pool, task_of
+from onnxplain.server.pool.turns import Flow
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.server.services.records import NewResult, Records
 from onnxplain.server.services.results import Results, name_marks, with_call_fields
 from onnxplain.storage.retained import Origin, Receipt, new_retained_id
+
+_SLICE_CELLS = 5_000
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class RecordInput:
     entries: Sequence[Any]  # Its entry in each per-record option.
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class CacheableRequest:
     """All that a call's results depend on, but for the versions."""
 
@@ -56,21 +59,27 @@ class CacheableRequest:
         inputs = list(map(RecordInput, call.records, entries, strict=True))
         return cls(model_id=model.id, task=call.task, options=options, per_record=list(lists), inputs=inputs)
 
-    @property
+    @cached_property
     def batch_key(self) -> bytes:
         """What records must share to be computed together."""
         return to_json([self.task, self.model_id, self.options, self.per_record, ENGINE, LIBRARIES])
 
-    def keys(self, secret: bytes) -> list[str]:
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(task_of(self.task, self.model_id, is_batch=len(self.inputs) > 1), hash(self.batch_key))
+
+    async def keys(self, secret: bytes) -> list[str]:
         """Hash each input. With a secret, since the record behind a plain hash could be found by guessing."""
         shared = self.batch_key
         _check_size(len(shared) * len(self.inputs))  # Each result repeats the options, baseline and all.
         shared_digest = hashlib.blake2b(shared, key=secret, digest_size=20)
         keys = []
-        for one in self.inputs:
-            digest = shared_digest.copy()
-            digest.update(to_json([dict(sorted(one.record.items())), one.entries]))
-            keys.append(digest.hexdigest())
+        width = max(len(one.record) for one in self.inputs)
+        async for inputs in in_slices(self.inputs, 1 + _SLICE_CELLS // (1 + width)):
+            for one in inputs:
+                digest = shared_digest.copy()
+                digest.update(to_json([dict(sorted(one.record.items())), one.entries]))
+                keys.append(digest.hexdigest())
         return keys
 
     def worker_message(self, inputs: list[RecordInput]) -> Explain:
@@ -127,16 +136,15 @@ class Explanations:
 
     async def _compute(self, info: ModelInfo, call: Call, names: list[str], retained_ids: list[str]) -> list[bytes]:
         request = CacheableRequest.of(info, call)
-        keys = request.keys(self._secret)
+        keys = await request.keys(self._secret)
         marks = name_marks(keys, names) if self._marks_names else []
         found = await self._cache.get(keys + marks)
         bodies = {key: body for key, body in zip(keys, found, strict=False) if body}
         computed: set[str] = set()
         if not bodies.keys() >= set(keys):
-            with self._pool.admitted():
-                if len(keys) > 1:
-                    # Name every bad record before any slow work. Shielded, or a hang-up would cost a worker.
-                    await shield(self._run(info.id, CheckRecords(model_id=request.model_id, records=call.records)))
+            async with self._pool.admitted(request.flow.task):
+                if len(keys) > 1:  # Name every bad record before any slow work.
+                    await self._run(CheckRecords(model_id=info.id, records=call.records), Flow(request.flow.task))
                 computed = await self._compute_missing(request, keys, bodies)
         if marks and not all(found):
             await self._cache.put(dict.fromkeys(marks, b"1"))
@@ -155,8 +163,8 @@ class Explanations:
             return results
         await principal.require_model(model)
         request = CacheableRequest.of(await self._models.info(receipt.model_id), call)
-        keys = request.keys(self._secret)
-        with self._pool.admitted():
+        keys = await request.keys(self._secret)
+        async with self._pool.admitted(request.flow.task):
             for index in [index for index, result in enumerate(results) if not result]:
                 (body,) = await self._explain(request, [request.inputs[index]])
                 reference = call.references[index] if call.references else None
@@ -169,8 +177,9 @@ class Explanations:
     async def verify(self, principal: Principal, claim: Claim) -> Verification:
         """Check a result afresh, neither reading the cache nor writing it, and name what differs."""
         model = await self._model_to_verify(principal, claim)
-        with self._pool.admitted():
-            verified = await self._run(model.id, Verify(model_id=model.id, claim=to_json(claim)))
+        task = task_of("verifications", model.id)
+        async with self._pool.admitted(task):
+            verified = await self._run(Verify(model_id=model.id, claim=to_json(claim)), Flow(task))
         return Verification.model_validate_json(verified.verification)
 
     async def _model_to_verify(self, principal: Principal, claim: Claim) -> ModelInfo:
@@ -187,20 +196,21 @@ class Explanations:
                     return await self._models.info(made.model_id)
             raise
 
-    async def _run[Reply: Packet](self, model_id: str, message: Message[Reply]) -> Reply:
+    async def _run[Reply: Packet](self, message: AboutModel[Reply], flow: Flow) -> Reply:
         try:
-            return await self._pool.run(message)
+            return await self._pool.run(message, flow)
         except NotFound:
-            self._models.suspect(model_id)
-            raise await self._models.absence(model_id) from None
+            self._models.suspect(message.model_id)
+            raise await self._models.absence(message.model_id) from None
         except Damaged:
-            self._models.suspect(model_id)
+            self._models.suspect(message.model_id)
             raise
 
     async def _compute_missing(self, request: CacheableRequest, keys: list[str], bodies: dict[str, bytes]) -> set[str]:
         """Add the missing bodies. Return the keys that were computed for this call, and not for one that it joined."""
         missing = {key: one for key, one in zip(keys, request.inputs, strict=True) if key not in bodies}
-        with self._batcher.compute(request.batch_key, partial(self._explain, request), missing) as computation:
+        batch_key = request.flow.task, request.batch_key  # so that no call waits in another key's queue
+        with self._batcher.compute(batch_key, partial(self._explain, request), missing) as computation:
             try:
                 await _collect(keys, computation, bodies)
             finally:
@@ -211,7 +221,7 @@ class Explanations:
         return set(computation.own_keys)
 
     async def _explain(self, request: CacheableRequest, inputs: list[RecordInput]) -> list[bytes]:
-        explained = await self._run(request.model_id, request.worker_message(inputs))
+        explained = await self._run(request.worker_message(inputs), request.flow)
         for residual in explained.residuals:
             metrics.RESIDUALS.observe(abs(residual))
         return explained.results

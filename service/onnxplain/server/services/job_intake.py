@@ -12,7 +12,7 @@ from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.messages import TakeIn
 from onnxplain.contract.stored_jobs import Contents, Manifest
 from onnxplain.errors import Busy, Damaged, NotFound
-from onnxplain.server.pool.pool import Pool
+from onnxplain.server.pool.pool import Pool, task_of
 from onnxplain.storage.database.tables import now, time_of
 from onnxplain.storage.job_archive import JobArchive
 from onnxplain.storage.job_list import JobEntry
@@ -50,14 +50,16 @@ class Intake:
         digest = hashlib.blake2b(order.identity, key=store.secret, digest_size=20)
         is_listed: bool | None = False
         try:
-            with self.readers.admitted(), store.scratch_file() as copy:
+            # A file that has arrived is taken in even if its client leaves: a retry then finds the job.
+            with self.readers.admission.counted(task_of("sending jobs")), store.scratch_file() as copy:
                 await to_thread(_copy, file, copy, digest)
                 run.job_id = digest.hexdigest()
                 earlier = await to_thread(self._earlier, run.job_id)
                 if await to_thread(self._is_sound, earlier):
                     return run.job_id, False
-                if len(await to_thread(self.archive.entries.unfinished)) >= self.max_unfinished:
-                    raise Busy(f"{self.max_unfinished:,} jobs are unfinished. Wait for some, or cancel them.")
+                unfinished = await to_thread(self.archive.entries.unfinished)
+                if sum(entry.key == order.key for entry in unfinished) >= self.max_unfinished:
+                    raise Busy(f"{self.max_unfinished:,} of your jobs are unfinished. Wait for some, or cancel them.")
                 entry = replace(earlier, run=run.run) if earlier else _new_entry(order, run)
                 message = TakeIn(manifest=_manifest(order, entry), request=order.request, path=copy.name)
                 folder = JobFolder.of(store, (await self.readers.run(message)).manifest)

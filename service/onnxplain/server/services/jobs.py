@@ -3,7 +3,6 @@
 A limited key reaches a job if it has, for each of the job's models, its id or the name that it was asked under.
 """
 
-import asyncio
 import hashlib
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
@@ -22,7 +21,7 @@ from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.errors import Damaged, Forbidden, NotFound
 from onnxplain.server.auth import Principal
-from onnxplain.server.pool.pool import job_pool
+from onnxplain.server.pool.pool import file_pool, job_pool, task_of
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
 from onnxplain.server.scheduler.retaining import Retainer, as_retained
 from onnxplain.server.services.job_intake import Intake, Order
@@ -39,7 +38,6 @@ from onnxplain.storage.store import Store
 
 # However many dashboards poll a job, the store is asked this often at most.
 _STATUS_SECONDS = 0.05
-_FILE_WORKERS = 2
 
 
 class Submission(NamedTuple):
@@ -74,7 +72,7 @@ class Jobs:
         self._settings = settings
         self._models = models
         self._archive = JobArchive(store, database, timedelta(seconds=settings.job_expiry_seconds))
-        self._files = job_pool(settings, "job_files", _FILE_WORKERS)
+        self._files = file_pool(settings)
         self._intake = Intake(self._archive, self._files, settings.queued_jobs)
         self._retainer = Retainer(self._archive.entries, retention, self._files)
         self._statuses: TTLCache[str, Status] = TTLCache(1_000, _STATUS_SECONDS)
@@ -246,6 +244,5 @@ class Jobs:
             return Status(entry, self._archive.describe_damaged(entry, damage), folder, damage)
 
     async def _read[Reply: Packet](self, message: Message[Reply]) -> Reply:
-        with self._files.admitted():
-            # Shielded, or a client that hangs up would cost a worker and its warm models.
-            return await asyncio.shield(self._files.run(message))
+        async with self._files.admitted(task_of("reading jobs")):
+            return await self._files.run(message)

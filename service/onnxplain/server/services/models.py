@@ -16,7 +16,7 @@ from onnxplain.contract.records import Name
 from onnxplain.errors import Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
 from onnxplain.server.auth import Principal
 from onnxplain.server.names import Names, check_name, is_name, wait_for_replicas
-from onnxplain.server.pool.pool import Pool
+from onnxplain.server.pool.pool import Pool, task_of
 from onnxplain.storage.catalogue import Catalogue, Held, no_such_name
 from onnxplain.storage.events import Limit
 from onnxplain.storage.failed_checks import FailedChecks
@@ -181,7 +181,7 @@ class ModelRegistry:
 
     async def _add(self, principal: Principal, archive: bytes, name: str | None) -> Upload:
         limit = principal.limit
-        with self._pool.admitted():
+        async with self._pool.admitted(task_of("uploads")):
             inspection = (await self._load(InspectUpload(archive=archive))).outcome
         if isinstance(inspection, Refused):
             for subject in inspection.subjects:
