@@ -8,12 +8,21 @@ import time
 import uvloop
 
 
-def request(path, body):
-    content = json.dumps(body).encode()
-    head = (
-        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(content)}"
-    )
-    return head.encode() + b"\r\n\r\n" + content
+def request(path, body, key=None):
+    """Return a POST as it is sent. Its body is JSON already, or something to write as JSON."""
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    lines = [f"POST {path} HTTP/1.1", "Host: localhost", "Content-Type: application/json"]
+    lines.append(f"Content-Length: {len(content)}")
+    if key:
+        lines.append(f"Authorization: Bearer {key}")
+    return "\r\n".join(lines).encode() + b"\r\n\r\n" + content
+
+
+async def exchange(reader, writer, message):
+    """Return the answer's status and body."""
+    writer.write(message)
+    head = await reader.readuntil(b"\r\n\r\n")
+    return int(head[9:12]), await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
 
 
 def load(port, requests, connections, seconds, check, pause=0):
@@ -26,9 +35,7 @@ def load(port, requests, connections, seconds, check, pause=0):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         answered = 0
         for tag, message in requests:
-            writer.write(message)
-            head = await reader.readuntil(b"\r\n\r\n")
-            check(tag, int(head[9:12]), await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1])))
+            check(tag, *await exchange(reader, writer, message))
             answered += 1
             if time.perf_counter() > started + seconds:
                 break
