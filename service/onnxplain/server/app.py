@@ -15,7 +15,8 @@ from onnxplain.server import console, problems
 from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, records, results
 from onnxplain.server.api.direct import check_direct_routes
 from onnxplain.server.keys import Keyring
-from onnxplain.server.middleware import RequestMiddleware, is_loopback
+from onnxplain.server.middleware import RequestMiddleware
+from onnxplain.server.sites import is_loopback
 from onnxplain.server.state import Service
 from onnxplain.settings import Settings
 

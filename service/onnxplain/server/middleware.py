@@ -1,22 +1,21 @@
 """What every request passes through: the checks that need no route, then a log line and a measurement."""
 
 import base64
-import ipaddress
 import os
 import re
 import time
 from contextlib import suppress
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxplain import logs
-from onnxplain.errors import Forbidden, TooLarge
+from onnxplain.errors import TooLarge
 from onnxplain.server import metrics, problems
 from onnxplain.server.callers import Caller, caller
 from onnxplain.server.keys import LOCAL, Keyring
+from onnxplain.server.sites import check_site
 from onnxplain.settings import Settings
 
 # These show no data. Everything else needs a key, whether or not it has a route.
@@ -53,7 +52,7 @@ class RequestMiddleware:
 
         try:
             if not PUBLIC.fullmatch(scope["path"]):
-                self._check_site(scope, headers)
+                check_site(scope, headers, self._settings)
                 scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
                 caller.set(Caller(scope["key"].name, receive))
             await self._app(scope, self._limit_body(receive, headers), reply)
@@ -64,24 +63,6 @@ class RequestMiddleware:
             await response(scope, receive, reply)
         finally:
             _record(scope, status, time.perf_counter() - started)
-
-    def _check_site(self, scope: Scope, headers: Headers) -> None:
-        """Refuse what another site's page makes a browser send: it would come from loopback, or with a saved key."""
-        host = headers.get(b"host", b"").decode("latin-1")
-        if not self._keyring and not _names_loopback(host):
-            raise Forbidden("Without API keys, the service answers only to localhost.", code="foreign_host")
-        origin = headers.get(b"origin", b"").decode("latin-1")
-        site = headers.get(b"sec-fetch-site")
-        if site:  # Unlike Origin, this comes with an image or a script too, and is right behind any proxy.
-            followed_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
-            foreign = site not in (b"same-origin", b"none") and not followed_link
-        else:
-            foreign = bool(origin) and origin.partition("://")[2] != host
-        if foreign and origin not in self._settings.cors_origins:
-            raise Forbidden(
-                "Requests from another site's page are refused. List its origin in ONNXPLAIN_CORS_ORIGINS.",
-                code="foreign_origin",
-            )
 
     def _limit_body(self, receive: Receive, headers: Headers) -> Receive:
         """Refuse a large body by its stated length or, where it states none, as it arrives."""
@@ -115,19 +96,6 @@ def _request_id(headers: Headers) -> bytes:
 def _with_standard_headers(own: list[tuple[bytes, bytes]], request_id: bytes) -> list[tuple[bytes, bytes]]:
     missing = _HEADERS.keys() - dict(own)
     return [*own, *((name, _HEADERS[name]) for name in missing), (b"x-request-id", request_id)]
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-@lru_cache(64)
-def _names_loopback(host_header: str) -> bool:
-    with suppress(ValueError):
-        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
-    return False
 
 
 def _secret(headers: Headers) -> str:
