@@ -1,12 +1,14 @@
 """Answer a call from the cache or from the workers. A result stays the bytes that its worker wrote."""
 
 import hashlib
+from asyncio import Semaphore
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import orjson
 from pydantic_core import to_json
@@ -25,7 +27,7 @@ from onnxplain.server.auth import Principal
 from onnxplain.server.callers import in_slices
 from onnxplain.server.pool.batcher import Batcher, Computation
 from onnxplain.server.pool.pool import Pool, task_of
-from onnxplain.server.pool.turns import Flow
+from onnxplain.server.pool.turns import Flow, Task
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.server.services.records import NewResult, Records
@@ -33,6 +35,7 @@ from onnxplain.server.services.results import Results, name_marks, with_call_fie
 from onnxplain.storage.retained import Origin, Receipt, new_retained_id
 
 _SLICE_CELLS = 5_000
+_LARGE_CALL = 100  # records
 
 
 @dataclass(slots=True)
@@ -111,6 +114,7 @@ class Explanations:
         self._secret = secret
         self._marks_names = marks_names
         self._batcher = Batcher[RecordInput](pool.size)
+        self._places = WeakValueDictionary[Task, Semaphore]()
 
     async def answer(
         self, principal: Principal, model: str, call: Call, idempotency_key: str | None = None
@@ -142,7 +146,7 @@ class Explanations:
         bodies = {key: body for key, body in zip(keys, found, strict=False) if body}
         computed: set[str] = set()
         if not bodies.keys() >= set(keys):
-            async with self._pool.admitted(request.flow.task):
+            async with self._pool.admitted(request.flow.task), self._place_of(request):
                 if len(keys) > 1:  # Name every bad record before any slow work.
                     await self._run(CheckRecords(model_id=info.id, records=call.records), Flow(request.flow.task))
                 computed = await self._compute_missing(request, keys, bodies)
@@ -154,6 +158,12 @@ class Explanations:
             with_call_fields(bodies[key], key, cached=key not in computed, reference=reference, retained_id=retained_id)
             for key, reference, retained_id in zip_longest(keys, call.references or [], retained_ids)
         ]
+
+    def _place_of(self, request: CacheableRequest) -> AbstractAsyncContextManager[None]:
+        """Only a few of a task's large calls go on at once. If all took turns, none would end, and all would grow."""
+        if len(request.inputs) < _LARGE_CALL:
+            return nullcontext()
+        return self._places.setdefault(request.flow.task, Semaphore(self._pool.size + 1))
 
     async def _answer_again(self, principal: Principal, model: str, call: Call, receipt: Receipt) -> list[bytes]:
         """Return a call's first answer. A result that has been erased since is computed again, and kept nowhere."""
