@@ -21,8 +21,8 @@ FROM base-${TARGETARCH}
 RUN useradd --uid 10001 --no-create-home onnxplain \
     && install --directory --owner onnxplain --mode 700 /data /keys
 COPY --from=build /opt/onnxplain /opt/onnxplain
-# numba reads a cache only where it could also write.
-COPY --from=build --chown=onnxplain /var/cache/onnxplain /var/cache/onnxplain
+COPY --from=build /var/cache/onnxplain /var/cache/onnxplain
+# Only /data and /tmp need be writable, and /keys for `onnxplain key`.
 USER 10001
 ENV ONNXPLAIN_HOST=0.0.0.0 \
     ONNXPLAIN_PORT=8000 \

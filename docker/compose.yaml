@@ -4,6 +4,7 @@ name: onnxplain
 x-onnxplain: &onnxplain
   build: ..
   init: true
+  read_only: true # /tmp is a volume and no tmpfs, since an upload of 2 GB passes through it.
   restart: unless-stopped
   stop_grace_period: 30s # longer than ONNXPLAIN_DRAIN_SECONDS
   cap_drop: [ALL]
@@ -26,7 +27,7 @@ services:
         condition: service_healthy
     ports: ["127.0.0.1:8000:8000"] # for a proxy on this host that ends TLS
     networks: [default, inner]
-    volumes: ["data:/data", "keys:/keys", "database-socket:/run/postgresql"]
+    volumes: ["data:/data", /tmp, "keys:/keys", "database-socket:/run/postgresql"]
 
   worker:
     <<: *onnxplain
@@ -42,7 +43,7 @@ services:
     healthcheck:
       disable: true # It has no port to ask.
     networks: [inner]
-    volumes: ["data:/data"]
+    volumes: ["data:/data", /tmp]
 
   # It has no network, and so needs no password: only the API mounts its socket.
   postgres:

@@ -43,3 +43,10 @@ def test_only_the_api_reaches_postgresql():
     assert services["postgres"]["network_mode"] == "none"
     mounting = {name for name, service in services.items() if "database-socket:" in str(service.get("volumes"))}
     assert mounting == {"api", "postgres"}
+
+
+def test_our_containers_write_only_to_their_volumes():
+    services = yaml.safe_load(COMPOSE)["services"]
+    for name in ("api", "worker"):
+        assert services[name]["read_only"]
+        assert {"data:/data", "/tmp"} <= set(services[name]["volumes"])

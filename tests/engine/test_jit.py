@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -47,6 +48,7 @@ def later(x):
 }
 SCRIPT = "from kernels.loop import *; print(loop(Pair(0, 1)), sum(loop.stats.cache_hits.values()))"
 SUM = 2621
+BOUND_BY_MODES = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
 
 
 @pytest.fixture
@@ -54,10 +56,11 @@ def run_with(tmp_path):
     """Run the kernel in a new process with one edit to its files. Return its result, and whether it was cached."""
     (tmp_path / "kernels").mkdir()
 
-    def run(old="", new=""):
+    def run(old="", new="", **variables):
         for name, text in FILES.items():
             (tmp_path / "kernels" / f"{name}.py").write_text(text.replace(old, new))
-        output = subprocess.check_output([sys.executable, "-B", "-c", SCRIPT], cwd=tmp_path, env=environment())
+        command = [*BOUND_BY_MODES, sys.executable, "-B", "-c", SCRIPT]
+        output = subprocess.check_output(command, cwd=tmp_path, env=environment(**variables))
         return tuple(map(int, output.split()))
 
     assert run() == (SUM, False)
@@ -85,6 +88,25 @@ def test_a_kernel_is_compiled_again_when_what_it_uses_changes(run_with, old, new
 def test_a_kernel_is_not_compiled_again_for_what_it_does_not_use(run_with):
     assert run_with("UNUSED = 8", "UNUSED = 9") == (SUM, True)
     assert run_with("return 200", "return 201") == (SUM, True)
+
+
+@pytest.mark.parametrize("folder", ["kernels/__pycache__", "named"])
+def test_a_read_only_cache_is_used_while_it_is_true(run_with, tmp_path, folder):
+    home = tmp_path / "home"
+    home.mkdir(0o555)
+    variables = {
+        "HOME": home,
+        "XDG_CACHE_HOME": home,
+        "NUMBA_CACHE_DIR": tmp_path / folder if folder == "named" else "",
+    }
+    run_with(**variables)
+    subprocess.run(["chmod", "-R", "a-w", tmp_path / folder, tmp_path / "kernels/__pycache__"], check=True)
+    assert run_with(**variables) == (SUM, True)
+    edit = ("CALLED = 4", "CALLED = 14")
+    assert run_with(*edit, **variables) == (SUM + 10, False)
+    home.chmod(0o755)
+    assert [run_with(*edit, **variables) for _ in range(2)] == [(SUM + 10, False), (SUM + 10, True)]
+    assert run_with(**variables) == (SUM, True)
 
 
 def test_every_kernel_has_the_same_fingerprint_in_every_process():

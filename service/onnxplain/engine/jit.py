@@ -1,12 +1,14 @@
 """The decorators that compile kernels with numba, and keep their machine code on disk."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core import caching
 from numba.core.dispatcher import Dispatcher
 from threadpoolctl import ThreadpoolController
 
@@ -38,22 +40,54 @@ def one_thread[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     return cast(Kernel, ThreadpoolController().wrap(limits=1, user_api="blas")(function))
 
 
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """numba's cache on disk, held to a kernel's fingerprint in place of its file's date."""
+class _LastResort(caching.UserWideCacheLocator):  # type: ignore[misc]
+    """The last folder that numba tries, taken even if it is read-only."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Storage(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (*caching.CompileResultCacheImpl._locator_classes, _LastResort)
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache on disk, held to a kernel's fingerprint in place of its file's date.
+
+    numba uses only the first of its folders that it can write to. This also reads the read-only ones before that.
+    """
+
+    _impl_class = _Storage
 
     def __init__(self, compiled: Dispatcher) -> None:
         super().__init__(compiled.py_func)
         self._compiled = compiled
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
-        # Not at import: a kernel may use what its module defines further down. numba loads before it ever saves.
-        self._cache_file._source_stamp = fingerprint(self._compiled)
-        return super().load_overload(signature, target_context)
+        # Not at import: a kernel may use what its module defines further down. numba loads before it ever saves,
+        # so a miss leaves `_cache_file` at the folder to save in.
+        stamp = fingerprint(self._compiled)
+        for folder in [*self._read_only_folders(), self.cache_path]:
+            self._cache_file = caching.IndexDataCacheFile(folder, self._impl.filename_base, stamp)
+            with suppress(OSError):
+                if loaded := super().load_overload(signature, target_context):
+                    return loaded
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # The folder is read-only or full, so the next process compiles for itself.
+            super().save_overload(signature, compiled)
+
+    def _read_only_folders(self) -> list[str]:
+        locators = [caching.UserProvidedCacheLocator] if numba.config.CACHE_DIR else []
+        locators.append(caching.InTreeCacheLocator)
+        folders = [locator(self._py_func, inspect.getfile(self._py_func)).get_cache_path() for locator in locators]
+        return list(takewhile(lambda folder: folder != self.cache_path, folders))
 
 
 def _cached[Kernel: Callable[..., Any]](function: Kernel, **options: bool) -> Kernel:
     compiled = numba.njit(error_model="numpy", **options)(function)
     if isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
-        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        with suppress(RuntimeError):  # It has no source file, so each process compiles for itself.
             cast(Any, compiled)._cache = _KernelCache(compiled)
     return cast(Kernel, compiled)
