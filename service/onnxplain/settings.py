@@ -1,12 +1,15 @@
 """What an operator can set. Each field is also an environment variable: `data_dir` is ONNXPLAIN_DATA_DIR."""
 
-import os
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from onnxplain.cpus import usable_cpus
 
 CommaSeparated = Annotated[list[str], NoDecode]
 
@@ -16,6 +19,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    root_path: str = ""
     demo: bool = False
 
     data_dir: Path = Path("onnxplain-data")
@@ -26,7 +30,7 @@ class Settings(BaseSettings):
     cache_mb: PositiveInt = 256
     cache_seconds: PositiveInt = 24 * 60 * 60
 
-    workers: PositiveInt = min(os.cpu_count() or 1, 8)
+    workers: PositiveInt = Field(default_factory=lambda: min(usable_cpus(), 8))
     spare_workers: NonNegativeInt = 3
     worker_memory_mb: int = Field(4096, ge=512)
     task_seconds: PositiveFloat = 60
@@ -51,7 +55,24 @@ class Settings(BaseSettings):
     @field_validator("cors_origins", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
-        return value.replace(",", " ").split() if isinstance(value, str) else value
+        origins = value.replace(",", " ").split() if isinstance(value, str) else value
+        return [origin.lower().rstrip("/") for origin in origins]  # as a browser sends them
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _skip_service_link(cls, value: Any) -> Any:
+        """Kubernetes sets ONNXPLAIN_PORT=tcp://ADDRESS:PORT in every pod beside a Service named onnxplain."""
+        if isinstance(value, str) and value.startswith(("tcp://", "udp://", "sctp://")):
+            raise PydanticUseDefault
+        return value
+
+    @field_validator("root_path")
+    @classmethod
+    def _as_prefix(cls, value: str) -> str:
+        prefix = f"/{value.strip('/')}".rstrip("/")
+        if not re.fullmatch(r"(/(?!\.+(/|$))[\w.~-]+)*", prefix, re.ASCII):
+            raise ValueError("Give a path such as /credit/explain, of letters, digits and . _ ~ -")
+        return prefix
 
     @property
     def retention_period(self) -> timedelta | None:

@@ -20,6 +20,7 @@ def serve(
     context: typer.Context,
     host: Annotated[str | None, Option(help="Any but loopback needs --keys-file.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(help="0 picks a free one.", show_default="8000")] = None,
+    root_path: Annotated[str | None, Option(help="The path prefix that a proxy serves it under.")] = None,
     data_dir: Annotated[Path | None, Option(help="The store's folder.", show_default="onnxplain-data")] = None,
     store_url: Annotated[str | None, Option(help="s3://bucket/prefix, in place of the folder.")] = None,
     database_url: Annotated[str | None, Option(help="postgresql://..., in place of SQLite in the folder.")] = None,
@@ -66,6 +67,7 @@ def _greeting(settings: Settings, port: int) -> str:
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url += settings.root_path
     greeting = f"onnxplain is ready at {url} (the console), and its API docs at {url}/docs"
     if not settings.demo:
         return greeting

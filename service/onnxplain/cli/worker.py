@@ -18,6 +18,7 @@ def worker(
     workers: Annotated[int | None, Option(help="Processes.", show_default="a core each, up to 8")] = None,
 ) -> None:
     """Run the chunks of a service's jobs. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
+    from onnxplain.server.preflight import check_for_worker
     from onnxplain.server.scheduler.celery import work
     from onnxplain.settings import Settings
 
@@ -25,4 +26,5 @@ def worker(
     if not settings.broker_url:
         raise InvalidRequest("A worker needs --broker-url. On one machine, `onnxplain serve` runs jobs by itself.")
     logs.capture_libraries()
+    check_for_worker(settings.broker_url)
     work(settings, settings.broker_url)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.middleware.cors import CORSMiddleware
+from fastapi.routing import iter_route_contexts
 from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
 
@@ -16,7 +16,9 @@ from onnxplain.server.api import charts, explain, jobs, models, openapi, operati
 from onnxplain.server.api.direct import check_direct_routes
 from onnxplain.server.keys import Keyring
 from onnxplain.server.middleware import RequestMiddleware
-from onnxplain.server.sites import is_loopback
+from onnxplain.server.preflight import check_for_service
+from onnxplain.server.proxies import ProxyMiddleware, is_under
+from onnxplain.server.sites import add_cors, is_loopback
 from onnxplain.server.state import Service
 from onnxplain.settings import Settings
 
@@ -40,21 +42,24 @@ def create_app(settings: Settings, on_ready: Callable[[], None] = lambda: None) 
             "`onnxplain key NAME --role explain --keys-file keys.json`, and serve with `--keys-file keys.json`."
         )
     keyring = Keyring(settings.keys_file, settings.requests_per_second) if settings.keys_file else None
-    service = Service(settings)
-    app = routes_app(lifespan=lambda _: service.running(on_ready))
-    app.state.service = service
+    app = routes_app(lifespan=lambda app: app.state.service.running(on_ready))
+    _check_root_path(app, settings.root_path)
+    check_for_service(settings)
+    app.state.service = Service(settings)
     if settings.demo and not keyring:
         app.router.routes.insert(0, Route("/openapi.json", openapi.with_live_examples))
     app.add_middleware(RequestMiddleware, settings=settings, keyring=keyring)
     if settings.cors_origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=settings.cors_origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=["ETag", "Location", "Retry-After", "X-Request-ID"],
-        )
+        add_cors(app, settings)
+    app.add_middleware(ProxyMiddleware, root_path=settings.root_path)
     return app
+
+
+def _check_root_path(app: FastAPI, root_path: str) -> None:
+    """With a prefix such as /v1, a path could not show whether the proxy has stripped it."""
+    start = "/".join(root_path.split("/")[:3])  # A route's parameters come after its first two parts.
+    if root_path and any(is_under(route.path or "", start) for route in iter_route_contexts(app.routes)):
+        raise InvalidRequest(f"--root-path cannot start with {start}, as some of the service's own paths do.")
 
 
 def routes_app(**options: Any) -> FastAPI:

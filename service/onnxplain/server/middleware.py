@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import time
+from asyncio import CancelledError
 from contextlib import suppress
 from functools import lru_cache
 
@@ -51,12 +52,12 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            if not PUBLIC.fullmatch(scope["path"]):
+            if not PUBLIC.fullmatch(scope["path"], len(scope["root_path"])):
                 check_site(scope, headers, self._settings)
                 scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
                 caller.set(Caller(scope["key"].name, receive))
             await self._app(scope, self._limit_body(receive, headers), reply)
-        except Exception as failure:
+        except (Exception, CancelledError) as failure:  # uvicorn cancels what outlasts the drain.
             if status:
                 raise
             response = await problems.respond(Request(scope), failure)

@@ -1,5 +1,6 @@
 """Every error leaves as RFC 9457 problem details."""
 
+from asyncio import CancelledError
 from http import HTTPStatus
 
 from fastapi import Request, Response
@@ -10,13 +11,13 @@ from starlette.requests import ClientDisconnect
 from onnxplain import logs
 from onnxplain.contract.base import fault_of
 from onnxplain.contract.problems import ProblemDetails
-from onnxplain.errors import InvalidRequest, OnnxplainError
+from onnxplain.errors import InvalidRequest, OnnxplainError, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 HANDLED = (OnnxplainError, RequestValidationError, HTTPException, ClientDisconnect)
 
 
-async def respond(request: Request, failure: Exception) -> Response:
+async def respond(request: Request, failure: BaseException) -> Response:
     problem = ProblemDetails.of(_as_error(failure))
     headers = dict(failure.headers or {}) if isinstance(failure, HTTPException) else {}
     if problem.status in (429, 503):
@@ -29,7 +30,7 @@ async def respond(request: Request, failure: Exception) -> Response:
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def _as_error(failure: Exception) -> OnnxplainError:
+def _as_error(failure: BaseException) -> OnnxplainError:
     # FastAPI wraps whatever is raised while it reads a body.
     if isinstance(failure, HTTPException) and isinstance(failure.__cause__, OnnxplainError):
         return failure.__cause__
@@ -43,6 +44,8 @@ def _as_error(failure: Exception) -> OnnxplainError:
             error = OnnxplainError(failure.detail, code=HTTPStatus(failure.status_code).name.lower())
             error.status = failure.status_code
             return error
+        case CancelledError():
+            return Unavailable("The service stopped before it could answer. Send this again.", code="shutting_down")
         case ClientDisconnect():
             return InvalidRequest("The client left before it was answered.", code="client_left")
     logs.log("request_failed", "error", **logs.trace(failure))

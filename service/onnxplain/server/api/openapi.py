@@ -33,6 +33,8 @@ def with_problem_type(document: Document) -> Document:
 async def with_live_examples(request: Request) -> Response:
     """Make a decision and a job on the demo, or find them made. The document needs no key, so this is for no keys."""
     document = copy.deepcopy(request.app.openapi())
+    if root_path := request.scope["root_path"]:
+        document["servers"] = [{"url": root_path}]
     with suppress(OnnxplainError):  # The demo may have been deleted.
         await _add_live_examples(document, await current_service(request))
     return Response(orjson.dumps(document), media_type="application/json")

@@ -56,18 +56,19 @@ def locale_of(request: Request) -> Locale:
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:
     locale = locale_of(request)
     nonce = secrets.token_urlsafe()
-    template = _templates(locale).get_template(f"{page}.html")
+    root = request.scope["root_path"]
+    template = _templates(locale, root).get_template(f"{page}.html")
     context |= {"error": error, "nonce": nonce, "roles": request.scope["key"].roles, "query": request.query_params}
     html = await to_thread(template.render, context)
     policy = {"Content-Security-Policy": _POLICY.format(nonce=nonce)}
     response = HTMLResponse(html, error.status if error else 200, policy)
     if "locale" in request.query_params:
-        response.set_cookie("locale", locale, httponly=True)
+        response.set_cookie("locale", locale, path=root or "/", httponly=True)
     return response
 
 
 @cache
-def _templates(locale: Locale) -> Environment:
+def _templates(locale: Locale, root: str) -> Environment:
     words = language(locale, __package__)
     words.messages |= questions.report_messages(locale)
     templates = Environment(
@@ -79,6 +80,7 @@ def _templates(locale: Locale) -> Environment:
         lstrip_blocks=True,
     )
     templates.globals |= {
+        "root": root,  # Every link starts with it.
         "words": words,
         "say": words.say,
         "questions": questions,

@@ -50,9 +50,9 @@ class RedisCache:
 
     def __init__(self, url: str, seconds: int, secret: bytes) -> None:
         # Imported here, as it would add a quarter of a second to every start.
-        from redis.asyncio import BlockingConnectionPool, Redis
+        from onnxplain.server.redis_url import async_client
 
-        self._redis = Redis(connection_pool=BlockingConnectionPool.from_url(url))
+        self._redis = async_client(url)
         self._seconds = seconds
         self._secret = secret
         self._retry_at = 0.0
@@ -79,13 +79,15 @@ class RedisCache:
         """Wait briefly, and after a failure leave Redis alone for a while, so that few requests wait at all."""
         from redis import RedisError
 
+        from onnxplain.server.redis_url import cause
+
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await call
         except (RedisError, OSError) as failure:
             self._retry_at = time.monotonic() + _BACKOFF_SECONDS
             metrics.CACHE_FAULTS.inc()
-            log("redis_failed", "warning", error=type(failure).__name__)
+            log("redis_failed", "warning", error=cause(failure))
             raise Unavailable("The cache is out of reach. Try again later.", code="cache_unavailable") from None
 
     def _mac(self, key: str, body: bytes) -> bytes:
