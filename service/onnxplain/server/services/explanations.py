@@ -77,7 +77,7 @@ class CacheableRequest:
         _check_size(len(shared) * len(self.inputs))  # Each result repeats the options, baseline and all.
         shared_digest = hashlib.blake2b(shared, key=secret, digest_size=20)
         keys = []
-        width = max(len(one.record) for one in self.inputs)
+        width = max((len(one.record) for one in self.inputs), default=0)
         async for inputs in in_slices(self.inputs, 1 + _SLICE_CELLS // (1 + width)):
             for one in inputs:
                 digest = shared_digest.copy()
