@@ -23,6 +23,7 @@ class OnnxplainError(Exception):
 
     status = 500
     code = "internal_error"
+    left_out = 0  # The number of further faults, which are not listed.
 
     def __init__(self, detail: str, faults: Sequence[Fault] = (), *, code: str | None = None) -> None:
         super().__init__(detail)
@@ -48,7 +49,9 @@ class OnnxplainError(Exception):
 
     def with_faults(self, faults: Sequence[Fault]) -> Self:
         """Return a copy that has other faults."""
-        return self.rebuilt(self.detail, faults, self.code, self.status)
+        error = self.rebuilt(self.detail, faults, self.code, self.status)
+        error.left_out = self.left_out
+        return error
 
     def __str__(self) -> str:
         return "\n".join([self.detail, *(f"- {fault}" for fault in self.faults[:20])])
@@ -111,6 +114,14 @@ class Forbidden(OnnxplainError):
     status, code = 403, "forbidden"
 
 
+class TimedOut(OnnxplainError):
+    status, code = 408, "request_timeout"
+
+
+class HeadersTooLarge(OnnxplainError):
+    status, code = 431, "headers_too_large"
+
+
 class TooLarge(OnnxplainError):
     status, code = 413, "too_large"
 
@@ -133,6 +144,14 @@ def listing(names: Iterable[object], most: int = 60) -> str:
     """Quote names for a message, cutting a long list short."""
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def clipped(text: str, most: int) -> str:
+    """Cut the middle out of a long text. Its end may hold the fix."""
+    if len(text) <= most:
+        return text
+    kept = most // 2 - 20  # so that the result, with its note, is not cut again
+    return f"{text[:kept]}[{len(text) - 2 * kept:,} characters left out]{text[-kept:]}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -48,6 +48,8 @@ class Settings(BaseSettings):
     keys_file: Path | None = None
     cors_origins: CommaSeparated = []
     requests_per_second: PositiveInt = 5_000
+    silence_seconds: PositiveInt = 30
+    in_flight_mb: PositiveInt = 256
     json_mb: PositiveInt = 64
     model_mb: PositiveInt = 512
     upload_mb: PositiveInt = 2048

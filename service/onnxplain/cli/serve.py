@@ -35,6 +35,7 @@ def serve(
     import uvicorn
 
     from onnxplain.server.app import create_app
+    from onnxplain.server.connections import bounded_protocol
     from onnxplain.settings import Settings
 
     settings = Settings(**{name: value for name, value in context.params.items() if value is not None})
@@ -45,6 +46,7 @@ def serve(
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        http=bounded_protocol(settings.silence_seconds),
         ws="none",
         timeout_graceful_shutdown=settings.drain_seconds,
         timeout_keep_alive=75,  # longer than a load balancer's, or it sends requests down closing connections

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from onnxplain.contract import limits
-from onnxplain.contract.base import Input, Label, Output, Record, Scale, Value
+from onnxplain.contract.base import Input, Label, Output, Scale, SentRecord, Value
 from onnxplain.contract.methods import Method, Shapley
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
@@ -20,7 +20,7 @@ MAX_INTERACTING_PLAYERS = 200
 
 
 class BaselineRecords(Input):
-    records: list[Record] = Field(min_length=1, max_length=limits.RECORDS)
+    records: list[SentRecord] = Field(min_length=1, max_length=limits.RECORDS)
 
 
 BaselineChoice = Literal["background", "approved", "near_cutoff", "median"] | BaselineRecords
@@ -34,7 +34,9 @@ class AttributionOptions(Options):
     method: Method = Shapley()
     scale: Scale | None = Field(None, description="By default the first of the model's `scales`.")
     class_: Label | None = Field(None, alias="class")
-    labels: list[Label | float] | None = Field(None, description="For `loss`: each record's true class or value.")
+    labels: list[Label | float] | None = Field(
+        None, fail_fast=True, description="For `loss`: each record's true class or value."
+    )
     baseline: BaselineChoice = "background"
     compare_baselines: list[BaselineChoice] = Field([], max_length=8, description="Further baselines to set beside it.")
     grouped: bool = Field(False, description="Make each of the spec's groups one player.")

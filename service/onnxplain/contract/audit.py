@@ -51,7 +51,7 @@ class AuditOptions(ReportOptions):
     grouped: bool = False
     counterfactuals: CounterfactualOptions = Field(CounterfactualOptions(), description="The advice to audit.")
     shuffled_label_model: str | None = Field(None, description="The id or name of a twin trained on shuffled labels.")
-    skip: list[CheckName] = Field([], description="Checks to waive. They are reported as `not_run`.")
+    skip: list[CheckName] = Field([], max_length=100, description="Checks to waive. They are reported as `not_run`.")
     limits: dict[CheckName, float] = Field({}, description="Limits to use in place of the defaults.")
 
     @property

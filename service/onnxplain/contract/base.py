@@ -5,9 +5,21 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from onnxplain.contract import limits
 from onnxplain.contract.locales import nearest
 from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
 
@@ -15,9 +27,28 @@ Locale = str  # a BCP 47 tag
 Scale = Literal["logit", "probability", "score", "loss"]
 Label = bool | int | str
 Value = bool | int | float | str | None
+_PARSED = object()
+_TAG = re.compile("[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})*")
+
+
+def _keep_parsed(record: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    return record if info.context is _PARSED and type(record) is dict else validate(record)
+
+
 # A record's values are checked against the model's features, which can name the fix; so any JSON passes here.
 Record = dict[str, Any]
-_TAG = re.compile("[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})*")
+SentRecord = Annotated[Record, WrapValidator(_keep_parsed)]
+
+
+def at_most(count: int) -> BeforeValidator:
+    """Refuse a large mapping before its entries are validated. Pydantic's `max_length` does that only for a list."""
+
+    def check(given: Any) -> Any:
+        if isinstance(given, dict) and len(given) > count:
+            raise ValueError(f"There may be {count:,} entries, and there are {len(given):,}.")
+        return given
+
+    return BeforeValidator(check)
 
 
 class _Wordings(dict[Locale, str]):
@@ -93,8 +124,22 @@ def parse[AnyInput: Input](
             return kind.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
         return kind.model_validate(data)
     except ValidationError as failure:
-        faults = [fault_of(details) for details in failure.errors()]
-        raise error("Some fields are not valid.", faults) from None
+        raise _refusal(failure, error) from None
+
+
+def adopt[AnyInput: Input](kind: type[AnyInput], parsed: object) -> AnyInput:
+    """Validate what has just been parsed from JSON. Its records are kept as they are, since a copy would take long."""
+    try:
+        return kind.model_validate(parsed, context=_PARSED)
+    except ValidationError as failure:
+        raise _refusal(failure, InvalidRequest) from None
+
+
+def _refusal(failure: ValidationError, error: type[OnnxplainError]) -> OnnxplainError:
+    found = failure.errors(include_url=False, include_context=False, include_input=False)
+    refusal = error("Some fields are not valid.", list(map(fault_of, found[: limits.FAULTS])))
+    refusal.left_out = len(found) - len(refusal.faults)
+    return refusal
 
 
 def fault_of(details: ErrorDetails) -> Fault:

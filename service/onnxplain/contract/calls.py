@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from onnxplain.contract import limits
 from onnxplain.contract.attributions import AttributionOptions
-from onnxplain.contract.base import Input, Output, Record
+from onnxplain.contract.base import Input, Output, SentRecord
 from onnxplain.contract.counterfactuals import CounterfactualOptions
 from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.models import ModelInfo
@@ -19,8 +19,12 @@ from onnxplain.contract.records import Reference
 class Call(Options):
     """What a request holds besides its task's options. Only the records bear on the results."""
 
-    records: list[Record] = Field(max_length=limits.RECORDS, description="By feature name; null is a missing value.")
-    references: list[Reference | None] | None = Field(None, description="The caller's own id for each record.")
+    records: list[SentRecord] = Field(
+        max_length=limits.RECORDS, description="By feature name; null is a missing value."
+    )
+    references: list[Reference | None] | None = Field(
+        None, max_length=limits.RECORDS, description="The caller's own id for each record."
+    )
     retain: bool = Field(False, description="Store each result under a `retained_id`.")
 
     @model_validator(mode="after")

@@ -12,6 +12,23 @@ TREE_DEPTH = 1_000
 BUDGET = 10_000_000
 EXPRESSION_LENGTH = 1_000
 
+# JSON in a request
+ITEMS = 5_000  # in a list
+FIELDS = 5_000  # in an object
+VALUES = 2_500_000
+CLAIM_ITEMS = 25_000  # A result may list every pair of 200 players.
+NESTING = 200
+NAME_BYTES = 4_096
+VALUE_BYTES = 2**20
+SPEC_BYTES = 16 * 2**20
+SPEC_ITEMS = 100_000
+SPEC_VALUES = 500_000
+
+# What an error sends back
+FAULTS = 1_000
+MESSAGE_LENGTH = 2_000
+DETAIL_LENGTH = 10_000
+
 # Users' files
 COLUMNS = 5_000
 ROWS = 20_000_000

@@ -2,10 +2,11 @@
 
 import math
 from itertools import product
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
+from onnxplain.contract import limits
 from onnxplain.contract.base import Output, Value
 from onnxplain.contract.counterfactuals import CUTOFF_EXAMPLE
 from onnxplain.contract.models import ModelInfo
@@ -22,8 +23,10 @@ class OfferOptions(Options):
     task = "offers"
 
     maximise: str = Field(description="A feature whose action has a step, such as the loan's amount.")
-    over: dict[str, list[Value]] = Field(
-        {}, description=f"Values to try, by feature or context field. At most {MAX_COMBINATIONS} combinations."
+    over: dict[str, Annotated[list[Value], Field(max_length=limits.ITEMS, fail_fast=True)]] = Field(
+        {},
+        fail_fast=True,
+        description=f"Values to try, by feature or context field. At most {MAX_COMBINATIONS} combinations.",
     )
 
     @property

@@ -89,7 +89,9 @@ class _Failure(Packet):
 
     def error(self) -> OnnxplainError:
         problem = self.problem
-        return OnnxplainError.named(self.kind).rebuilt(problem.detail, problem.errors, problem.code, problem.status)
+        error = OnnxplainError.named(self.kind).rebuilt(problem.detail, problem.errors, problem.code, problem.status)
+        error.left_out = problem.errors_left_out
+        return error
 
 
 def answered(reply: Packet) -> list[bytes]:

@@ -4,8 +4,9 @@ from typing import Self
 
 from pydantic import Field
 
+from onnxplain.contract import limits
 from onnxplain.contract.base import Output
-from onnxplain.errors import Fault, OnnxplainError
+from onnxplain.errors import Fault, OnnxplainError, clipped
 
 
 class ProblemDetails(Output):
@@ -16,9 +17,22 @@ class ProblemDetails(Output):
     status: int
     code: str = Field(description="A stable name for the kind of error.")
     detail: str
-    errors: list[Fault] = Field(description="Every fault, with the index of its record and its feature.")
+    errors: list[Fault] = Field(description="The first 1,000 faults, each with its record's index and its feature.")
+    errors_left_out: int = Field(0, description="The number of further faults.")
 
     @classmethod
     def of(cls, error: OnnxplainError) -> Self:
-        title = error.code.replace("_", " ").capitalize()
-        return cls(title=title, status=error.status, code=error.code, detail=error.detail, errors=error.faults)
+        faults = error.faults[: limits.FAULTS]
+        return cls(
+            title=error.code.replace("_", " ").capitalize(),
+            status=error.status,
+            code=error.code,
+            detail=clipped(error.detail, limits.DETAIL_LENGTH),
+            errors=list(map(_short, faults)),
+            errors_left_out=error.left_out + len(error.faults) - len(faults),
+        )
+
+
+def _short(fault: Fault) -> Fault:
+    feature = fault.feature and clipped(fault.feature, limits.MESSAGE_LENGTH)
+    return Fault(clipped(fault.message, limits.MESSAGE_LENGTH), fault.record, feature)

@@ -6,11 +6,12 @@ from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from onnxplain.contract.base import Input, Label, Text
+from onnxplain.contract import limits
+from onnxplain.contract.base import Input, Label, Text, at_most
 from onnxplain.errors import listing
 
 FeatureType = Literal["number", "integer", "category"]
@@ -231,7 +232,9 @@ class Spec(Input):
     decision: Cutoff | None = None
     background: BackgroundSpec = BackgroundSpec()
     decimal_mark: Literal[".", ","] | None = Field(None, description="Of the background and the check file.")
-    features: dict[str, FeatureSpec] = Field({}, description='By name. "*" gives defaults for every feature.')
+    features: Annotated[dict[str, FeatureSpec], at_most(limits.FIELDS)] = Field(
+        {}, description='By name. "*" gives defaults for every feature.'
+    )
     context: dict[str, ContextField] = {}
     groups: dict[str, Group] = {}
     derived: dict[str, str] = {}

@@ -12,8 +12,9 @@ from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxplain import logs
-from onnxplain.errors import TooLarge
-from onnxplain.server import metrics, problems
+from onnxplain.errors import Busy
+from onnxplain.server import answers, metrics, problems
+from onnxplain.server.budget import Budget, Share, memory
 from onnxplain.server.callers import Caller, caller
 from onnxplain.server.keys import LOCAL, Keyring
 from onnxplain.server.sites import check_site
@@ -34,6 +35,7 @@ class RequestMiddleware:
         self._app = app
         self._settings = settings
         self._keyring = keyring
+        self._budget = Budget.of_memory(settings.in_flight_mb << 20, settings.queued_requests)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,48 +46,54 @@ class RequestMiddleware:
         request_id = _request_id(headers)
         logs.request_id.set(request_id.decode())
 
+        share = Share(self._budget, "")
+        memory.set(share)
+
         async def reply(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = _with_standard_headers(message.get("headers", []), request_id)
-            await send(message)
+            if len(message.get("body", b"")) > answers.SMALL_BYTES:
+                await answers.send_in_pieces(send, message)
+            else:
+                await send(message)
 
         try:
             if not PUBLIC.fullmatch(scope["path"], len(scope["root_path"])):
                 check_site(scope, headers, self._settings)
                 scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
+                share.key = scope["key"].name
                 caller.set(Caller(scope["key"].name, receive))
-            await self._app(scope, self._limit_body(receive, headers), reply)
+            await self._app(scope, receive, _within_budget(scope, share, reply))
         except (Exception, CancelledError) as failure:  # uvicorn cancels what outlasts the drain.
             if status:
                 raise
             response = await problems.respond(Request(scope), failure)
             await response(scope, receive, reply)
         finally:
+            share.release()
             _record(scope, status, time.perf_counter() - started)
 
-    def _limit_body(self, receive: Receive, headers: Headers) -> Receive:
-        """Refuse a large body by its stated length or, where it states none, as it arrives."""
-        is_upload = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
-        max_mb = self._settings.upload_mb if is_upload else self._settings.json_mb
-        size = int(headers.get(b"content-length", 0))
 
-        def check() -> None:
-            if size > max_mb << 20:
-                raise TooLarge(
-                    f"This kind of body may take {max_mb:,} MB. Send fewer records, or a job's file in parts."
-                )
+def _within_budget(scope: Scope, share: Share, send: Send) -> Send:
+    """Count a large answer until its client has read it. If there is no room, send a refusal in its place."""
+    is_refused = False
 
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            check()
-            return message
+    async def counted(message: Message) -> None:
+        nonlocal is_refused
+        if message["type"] == "http.response.start":
+            try:
+                answers.hold(share, message)
+            except Busy as refusal:
+                is_refused = True
+                response = await problems.respond(Request(scope), refusal)
+                await send({"type": "http.response.start", "status": refusal.status, "headers": response.raw_headers})
+                await send({"type": "http.response.body", "body": response.body})
+        if not is_refused:
+            await send(message)
 
-        check()
-        return receive if size else counted
+    return counted
 
 
 def _request_id(headers: Headers) -> bytes:

@@ -10,6 +10,7 @@ from onnxplain.contract.messages import BuildDemo
 from onnxplain.errors import OnnxplainError
 from onnxplain.logs import log
 from onnxplain.server.auth import Principal
+from onnxplain.server.budget import Budget
 from onnxplain.server.keys import LOCAL
 from onnxplain.server.names import Names
 from onnxplain.server.pool.pool import interactive_pool
@@ -33,6 +34,7 @@ class Service:
         self.store, self.database = storage
         self.pool = interactive_pool(settings)
         self.started = asyncio.Event()
+        self.spool = Budget.of_disk(2 * settings.upload_mb << 20, settings.queued_requests)
         self.catalogue = Catalogue(self.database, self.store)
         self.catalogue.remove_leftovers()
         self.retention = Retention(self.database, self.store.secret)

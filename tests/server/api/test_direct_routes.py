@@ -11,8 +11,10 @@ from onnxplain.contract.calls import DecisionRequest
 from onnxplain.errors import Forbidden
 from onnxplain.server.api.direct import DirectRoute, check_direct_routes
 from onnxplain.server.app import routes_app
+from onnxplain.server.budget import Budget, Share, memory
 from onnxplain.server.dependencies import CanManage, Serving
 from onnxplain.server.keys import LOCAL, Role
+from onnxplain.settings import Settings
 
 
 async def any_name(service: Serving, principal: CanManage, model: str, call: DecisionRequest, idempotency_key=None):
@@ -31,11 +33,12 @@ def router(**options):
 
 def post_as(role):
     app = FastAPI()
-    app.state.service = SimpleNamespace(names=None)
+    app.state.service = SimpleNamespace(names=None, settings=Settings())
     app.include_router(router())
     check_direct_routes(app)
 
     async def with_key(scope, receive, send):
+        memory.set(Share(Budget.of_memory(2**20, 1), "local"))
         await app(scope | {"key": LOCAL.replace(roles=[role])}, receive, send)
 
     client = httpx.AsyncClient(transport=httpx.ASGITransport(with_key), base_url="http://localhost")

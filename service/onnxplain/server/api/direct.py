@@ -1,23 +1,34 @@
 """Routes that call their endpoint themselves, since FastAPI's injection takes longer than a cache hit."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 from fastapi import FastAPI, Request, Response
 from fastapi.dependencies.models import Dependant
-from fastapi.routing import APIRoute, iter_route_contexts
+from fastapi.routing import iter_route_contexts
 from starlette.types import Receive, Scope, Send
 
-from onnxplain.contract.base import parse
+from onnxplain.contract import limits
+from onnxplain.contract.base import adopt, parse
 from onnxplain.contract.calls import Call
-from onnxplain.errors import InvalidRequest
+from onnxplain.errors import InvalidRequest, NotFound
+from onnxplain.server.auth import Principal
+from onnxplain.server.bodies import CALL, SMALL_BYTES, BoundedRequest, BoundedRoute, admit, reserve
+from onnxplain.server.budget import memory
 from onnxplain.server.dependencies import RequireRole, current_service
 from onnxplain.server.locales import preferred_locale
+from onnxplain.server.pool.pool import task_of
+from onnxplain.server.state import Service
 
 _MAX_KEY_LENGTH = 255
+_PARSED_PER_BYTE = 24  # as in a list of empty objects
+# A guess, which the answer's true size replaces if that is larger.
+_ANSWER_PER_RECORD = 12_000
+_ANSWER_PER_BYTE = 8
 
 
-class DirectRoute(APIRoute):
+class DirectRoute(BoundedRoute):
     """A POST whose endpoint takes `service`, `principal`, `model`, `call` and `idempotency_key`.
 
     The role that it enforces and the type of its body are read from the endpoint's signature. It runs no other
@@ -32,11 +43,13 @@ class DirectRoute(APIRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] != "POST":
             return await super().handle(scope, receive, send)
-        request = Request(scope, receive)
-        service = await current_service(request)
-        principal = self._require_role.authorise(scope["key"], service)
-        call = await self._read_call(request)
+        principal = await admit(scope, [self._require_role])
+        request = BoundedRequest(scope, receive, CALL)
+        service = request.service
         model = request.path_params["model"]
+        if request.stated_size > SMALL_BYTES:
+            await self._refuse_if_queue_is_full(service, principal, model)
+        call = await self._read_call(request)
         if "locale" not in call.model_fields_set and (languages := request.headers.get("accept-language")):
             info = await service.models.get(principal, model)
             call = call.replace(locale=preferred_locale(languages, info.locales))
@@ -45,10 +58,28 @@ class DirectRoute(APIRoute):
         )
         return await response(scope, receive, send)
 
-    async def _read_call(self, request: Request) -> Call:
-        if request.headers.get("content-type", "").startswith("multipart"):
+    async def _refuse_if_queue_is_full(self, service: Service, principal: Principal, model: str) -> None:
+        """Spare the reading of a large body. A small one is read all the same, since its results may be cached."""
+        with suppress(NotFound):  # A repeat of a retaining call is answered even once its name has gone.
+            info = await service.models.get(principal, model)
+            with service.pool.admission.counted(task_of(self._call_type.task, info.id, is_batch=True)):
+                pass
+
+    async def _read_call(self, request: BoundedRequest) -> Call:
+        """Return the call, once there is room for it and for the answer that it is likely to have."""
+        if request.is_multipart:
             raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
-        return parse(self._call_type, await request.body())
+        text = await request.text()
+        size = len(text)
+        if size <= SMALL_BYTES:
+            call = parse(self._call_type, bytes(text))
+            parsed_bytes = _PARSED_PER_BYTE * size
+        else:
+            call = adopt(self._call_type, await request.json())
+            parsed_bytes = memory.get().body
+        answer_bytes = _ANSWER_PER_RECORD * len(call.records) + _ANSWER_PER_BYTE * size
+        await reserve(parsed_bytes, min(answer_bytes, limits.ANSWER_BYTES))
+        return call
 
 
 def _idempotency_key(request: Request) -> str | None:

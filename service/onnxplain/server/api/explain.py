@@ -19,7 +19,7 @@ from onnxplain.contract.decisions import Decision
 from onnxplain.contract.examples import DEMO_APPLICANT, DEMO_OPTIONS
 from onnxplain.contract.offers import OfferSet
 from onnxplain.contract.predictions import Prediction
-from onnxplain.contract.raw_json import results_object
+from onnxplain.server.answers import results_response
 from onnxplain.server.api.direct import DirectRoute
 from onnxplain.server.api.parameters import ModelPath, example
 from onnxplain.server.auth import Principal
@@ -98,4 +98,4 @@ async def _answer(
     service: Service, principal: Principal, model: str, call: Call, idempotency_key: str | None
 ) -> Response:
     results = await service.explanations.answer(principal, model, call, idempotency_key)
-    return Response(results_object(results), media_type="application/json")
+    return results_response(results)

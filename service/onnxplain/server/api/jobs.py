@@ -1,33 +1,29 @@
 """Send, poll, read, cancel and delete jobs."""
 
-import io
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
 from functools import reduce
 from operator import or_
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic_core import from_json, to_json
-from starlette.datastructures import UploadFile
 
 from onnxplain.contract import limits
 from onnxplain.contract.examples import DEMO_APPLICANT
 from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS
-from onnxplain.errors import InvalidRequest
-from onnxplain.server.api.parameters import KnownJob, ModelPath, check_parts
+from onnxplain.server.api.job_bodies import PARTS, read_job
+from onnxplain.server.api.parameters import KnownJob, ModelPath
+from onnxplain.server.bodies import JOB, BoundedRequest, BoundedRoute, takes
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
 from onnxplain.server.locales import preferred_locale
 
-router = APIRouter(tags=["Jobs"])
+router = APIRouter(tags=["Jobs"], route_class=BoundedRoute)
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _SUMMARIES: Any = reduce(or_, [Summary, *(report.result for report in REPORTS.values())])
-_PARTS = ["records", "request"]
 _REQUEST = (
     "`task`, that task's options and, for a file with labels, `label`: the name of their column. "
     "`decimal_mark`, '.' or ',', says how to read a number such as 1.234. "
@@ -37,7 +33,7 @@ _BODY = {
     "multipart/form-data": {
         "schema": {
             "type": "object",
-            "required": _PARTS,
+            "required": PARTS,
             "properties": {
                 "records": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, Parquet or xlsx."},
                 "request": {"type": "string", "description": f"JSON: {_REQUEST}", "default": '{"task": "predictions"}'},
@@ -62,17 +58,13 @@ _BODY = {
     responses={200: {"model": Job, "description": "Already held"}},
     openapi_extra={"requestBody": {"required": True, "content": _BODY}},
 )
+@takes(JOB)
 async def send_job(
     service: Serving, principal: CanExplain, model: ModelPath, request: Request, response: Response
 ) -> Job:
     """Start a task on a file or a list of records. The same file and request give, resume or mend the same job."""
     info = await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
-    async with AsyncExitStack() as stack:
-        if request.headers.get("content-type", "").startswith("multipart"):
-            form = request.form(max_part_size=service.settings.json_mb << 20)
-            file, fields = await _from_form(await stack.enter_async_context(form))
-        else:
-            file, fields = await to_thread(_from_json, await request.body())
+    async with read_job(cast(BoundedRequest, request)) as (file, fields):
         if languages := request.headers.get("accept-language"):
             fields.setdefault("locale", preferred_locale(languages, info.locales))
         submission = await service.jobs.submit(principal, model, file, fields)
@@ -166,33 +158,6 @@ async def _download(job: Job, kind: FileFormat, pieces: AsyncIterator[bytes]) ->
     name = f"{job.task}-{job.id[:8]}{'' if job.state == 'done' else '-partial'}.{kind}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Job-State": job.state}
     return StreamingResponse(body(), headers=headers, media_type=_MEDIA_TYPES[kind])
-
-
-async def _from_form(form: Mapping[str, UploadFile | str]) -> tuple[IO[bytes], dict[str, Any]]:
-    check_parts(form, _PARTS)
-    records = form.get("records")
-    request = form.get("request")
-    if not isinstance(records, UploadFile) or request is None:
-        raise InvalidRequest('Send the file as `records`, and JSON such as {"task": "attributions"} as `request`.')
-    return records.file, _object(request if isinstance(request, str) else await request.read(2**26))
-
-
-def _from_json(body: bytes) -> tuple[IO[bytes], dict[str, Any]]:
-    fields = _object(body)
-    records = fields.pop("records", None)
-    if not isinstance(records, list):
-        raise InvalidRequest("The request needs `records`, a list of objects. To send a file, use multipart/form-data.")
-    return io.BytesIO(to_json({"records": records}, inf_nan_mode="constants")), fields
-
-
-def _object(text: str | bytes) -> dict[str, Any]:
-    try:
-        fields = from_json(text)
-    except (ValueError, TypeError) as error:
-        raise InvalidRequest(f"The request is not valid JSON: {error}.") from None
-    if not isinstance(fields, dict):
-        raise InvalidRequest('The request must be a JSON object, such as {"task": "attributions"}.')
-    return fields
 
 
 async def _pieces(file: IO[bytes]) -> AsyncIterator[bytes]:

@@ -7,16 +7,18 @@ from fastapi import APIRouter, Body, File, Form, Path, Request, Response, Upload
 from onnxplain.contract.calls import Models, NameTarget, StoredModel
 from onnxplain.contract.records import Name
 from onnxplain.server.api.parameters import ModelPath, check_parts, example
+from onnxplain.server.bodies import MODEL_FILES, BoundedRoute, read_spec, takes
 from onnxplain.server.dependencies import Anyone, CanManage, Serving
 from onnxplain.storage.models import ModelFiles
 
-router = APIRouter(tags=["Models"])
+router = APIRouter(tags=["Models"], route_class=BoundedRoute)
 
 _PARTS = ["model", "background", "spec", "weights", "check", "name"]
 NamePath = Annotated[str, Path(openapi_examples=example("loans"))]
 
 
 @router.post("/v1/models", status_code=201, responses={200: {"model": StoredModel, "description": "Already held"}})
+@takes(MODEL_FILES)
 async def upload_model(
     service: Serving,
     principal: CanManage,
@@ -39,7 +41,7 @@ async def upload_model(
     files = ModelFiles(
         model=await model.read(),
         background=await _read(background),
-        spec=await _read(spec),
+        spec=await read_spec(spec),
         check=await _read(check),
         weights={file.filename or "": await file.read() for file in weights or []},
     )
@@ -87,7 +89,5 @@ async def remove_name(service: Serving, principal: CanManage, name: NamePath) ->
     await service.models.remove_name(principal, name)
 
 
-async def _read(part: UploadFile | str | None) -> bytes | None:
-    if part is None or isinstance(part, str):
-        return part.encode() if part else None
-    return await part.read()
+async def _read(part: UploadFile | None) -> bytes | None:
+    return await part.read() if part else None

@@ -7,9 +7,10 @@ from fastapi import APIRouter, Body, Header, Query, Response
 
 from onnxplain.contract.records import Events, EventsQuery, RetainedPage, Search, Trends, TrendsQuery
 from onnxplain.server.api.parameters import NOT_MODIFIED, ModelPath, example, tagged
+from onnxplain.server.bodies import BoundedRoute
 from onnxplain.server.dependencies import CanManage, CanRead, Serving
 
-router = APIRouter(tags=["Records"])
+router = APIRouter(tags=["Records"], route_class=BoundedRoute)
 
 
 @router.post("/v1/explanations/search", response_model=RetainedPage)

@@ -7,9 +7,10 @@ from fastapi import APIRouter, Response
 
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim, Verification
+from onnxplain.server.bodies import CLAIM, BoundedRoute, takes
 from onnxplain.server.dependencies import CanExplain, CanManage, CanRead, Serving
 
-router = APIRouter(tags=["Results"])
+router = APIRouter(tags=["Results"], route_class=BoundedRoute)
 
 
 @router.get("/v1/explanations/{id}", response_model=reduce(or_, (task.result for task in TASKS.values())))
@@ -25,6 +26,7 @@ async def erase_explanation(service: Serving, principal: CanManage, id: str) -> 
 
 
 @router.post("/v1/verifications")
+@takes(CLAIM)
 async def verify_explanation(service: Serving, principal: CanExplain, claim: Claim) -> Verification:
     """Recompute a result, without the cache, and name what differs."""
     return await service.explanations.verify(principal, claim)

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
-from onnxplain.contract import limits
 from onnxplain.contract.base import Record, Value, parse
 from onnxplain.contract.calls import CALLS
 from onnxplain.contract.examples import DEMO_APPLICANT
@@ -14,6 +13,7 @@ from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.spec import FeatureType
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import OnnxplainError
+from onnxplain.server.bodies import APPLICANT_FORM, takes
 from onnxplain.server.console.pages import PageRoute, locale_of, render
 from onnxplain.server.console.questions import ABOUT_A_RECORD, asked
 from onnxplain.server.dependencies import CanExplain, Serving
@@ -30,10 +30,11 @@ async def show_form(service: Serving, principal: CanExplain, request: Request, m
 
 
 @router.post("/console/models/{model}/applicant")
+@takes(APPLICANT_FORM)
 async def explain(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
     """The form has `value.NAME` for each feature and context field. A what-if has `was.NAME` for each changed one."""
     stored = await service.models.describe(principal, model)
-    form = {name: str(text) for name, text in (await request.form(max_fields=3 * limits.FEATURES)).items()}
+    form = {name: str(text) for name, text in (await request.form()).items()}
     record = _record(stored, form, "value")
     original = _record(stored, form, "was")
     try:

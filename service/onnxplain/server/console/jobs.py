@@ -8,6 +8,7 @@ from onnxplain.contract.summaries import MODEL_SLICES
 from onnxplain.contract.tasks import REPORTS
 from onnxplain.errors import OnnxplainError
 from onnxplain.server.auth import Principal
+from onnxplain.server.bodies import JOB_FORM, takes
 from onnxplain.server.console.forms import required_file
 from onnxplain.server.console.pages import PageRoute, locale_of, render
 from onnxplain.server.console.questions import ABOUT_A_FILE, asked
@@ -23,6 +24,7 @@ async def show_file_form(service: Serving, principal: CanExplain, request: Reque
 
 
 @router.post("/console/models/{model}/jobs")
+@takes(JOB_FORM)
 async def send_file(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
     async with request.form() as form:
         try:

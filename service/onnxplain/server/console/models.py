@@ -7,6 +7,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData
 
 from onnxplain.errors import OnnxplainError
+from onnxplain.server.bodies import MODEL_FILES, read_spec, takes
 from onnxplain.server.console.forms import chosen_files, required_file
 from onnxplain.server.console.pages import PageRoute, render
 from onnxplain.server.dependencies import Anyone, CanManage, Serving
@@ -22,6 +23,7 @@ async def show_models(service: Serving, principal: Anyone, request: Request) -> 
 
 
 @router.post("/")
+@takes(MODEL_FILES)
 async def upload(service: Serving, principal: CanManage, request: Request) -> Response:
     async with request.form() as form:
         try:
@@ -40,6 +42,7 @@ async def show_model(service: Serving, principal: Anyone, request: Request, mode
 
 async def _model_files(form: FormData) -> ModelFiles:
     model = await required_file(form, "model").read()
-    parts = {part: await file.read() for part in ("background", "spec", "check") for file in chosen_files(form, part)}
+    parts = {part: await file.read() for part in ("background", "check") for file in chosen_files(form, part)}
     weights = {file.filename or "": await file.read() for file in chosen_files(form, "weights")}
-    return ModelFiles(model, **parts, weights=weights)
+    spec = await read_spec(next(reversed(chosen_files(form, "spec")), None))
+    return ModelFiles(model, **parts, spec=spec, weights=weights)

@@ -11,7 +11,6 @@ from typing import Any
 from babel.dates import format_datetime, format_timedelta
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
-from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
@@ -21,6 +20,7 @@ from onnxplain.present import applicant_text, standing, values
 from onnxplain.present.charts import cell_text, draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
+from onnxplain.server.bodies import BoundedRoute
 from onnxplain.server.console import questions
 from onnxplain.server.locales import preferred_locale
 
@@ -32,7 +32,7 @@ _POLICY = (
 )
 
 
-class PageRoute(APIRoute):
+class PageRoute(BoundedRoute):
     """Shows an error as a page, where the API would send JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

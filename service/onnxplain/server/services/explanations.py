@@ -24,6 +24,7 @@ from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import Damaged, Forbidden, NotFound, OnnxplainError, OverLimit
 from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
+from onnxplain.server.budget import hold_answer
 from onnxplain.server.callers import in_slices
 from onnxplain.server.pool.batcher import Batcher, Computation
 from onnxplain.server.pool.pool import Pool, task_of
@@ -265,3 +266,4 @@ def _check_size(size: int) -> None:
             f"The answer would take over {limits.ANSWER_BYTES >> 20} MiB. Send fewer records, or send them as a job. "
             "Each result repeats a baseline's records, so upload many of those as the model's background."
         )
+    hold_answer(size)

@@ -18,6 +18,7 @@ from onnxplain.errors import Fault, InvalidRecords, InvalidTable, listing, sugge
 from onnxplain.tables import Table
 
 _MAX_UNKNOWN_NAMES = 20
+_MAX_HINTS = 100  # Each compares a name with every absent one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class Encoder:
             if not isinstance(record, Mapping):
                 raise InvalidRecords([Fault("A record is an object of values by feature name.", index)])
             if record.keys() != self.fields.position.keys():
-                faults += self._check_names(index, record)
+                faults += self._check_names(index, record, with_hints=len(faults) < _MAX_HINTS)
             rows[index] = [_number(feature, record.get(feature.name)) for feature in self.fields]
         return self._finish(rows, faults, lambda row, feature: records[row].get(feature.name))
 
@@ -128,14 +129,12 @@ class Encoder:
         """Check rows that are encoded already, and have no context."""
         return self.without_context._finish(rows.copy(), [], lambda row, feature: None).faults
 
-    def _check_names(self, index: int, record: Mapping[str, Any]) -> list[Fault]:
+    def _check_names(self, index: int, record: Mapping[str, Any], *, with_hints: bool) -> list[Fault]:
         absent = [name for name in self.required if name not in record]
         others = [name for name in record if name not in self.fields.position and name not in self.ignored]
         unknown = list(map(str, others[:_MAX_UNKNOWN_NAMES]))
-        faults = [
-            Fault(f"The model has no feature {name!r}.{suggestion(name, absent) or ' Leave it out.'}", index, name)
-            for name in unknown
-        ]
+        hints = {name: suggestion(name, absent) or " Leave it out." for name in unknown if with_hints}
+        faults = [Fault(f"The model has no feature {name!r}.{hints.get(name, '')}", index, name) for name in unknown]
         for name in absent:
             optional = self.fields[self.fields.position[name]].takes_missing
             advice = "Give its value, or null if it is missing." if optional else "Give its value."

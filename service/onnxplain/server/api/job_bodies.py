@@ -1,0 +1,103 @@
+"""A job's file and its request, from a form or from JSON."""
+
+import io
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO, Any, NamedTuple
+
+from pydantic_core import to_json
+from starlette.datastructures import FormData, UploadFile
+
+from onnxplain.contract import limits
+from onnxplain.contract.json_slices import Builder, Text, check_values
+from onnxplain.errors import InvalidRequest, TooLarge
+from onnxplain.server.api.parameters import check_parts
+from onnxplain.server.bodies import JOB, BoundedRequest, counted, reserve, reserve_parsed
+from onnxplain.server.callers import give_way
+
+PARTS = ["records", "request"]
+
+
+class SentJob(NamedTuple):
+    file: IO[bytes]
+    fields: dict[str, Any]
+
+
+@asynccontextmanager
+async def read_job(request: BoundedRequest) -> AsyncIterator[SentJob]:
+    if request.is_multipart:
+        async with request.form() as form:
+            yield await _from_form(form, request.service.settings.json_mb)
+    else:
+        yield await _from_json(await request.text())
+
+
+async def _from_form(form: FormData, max_mb: int) -> SentJob:
+    check_parts(form, PARTS)
+    records = form.get("records")
+    request = form.get("request")
+    if not isinstance(records, UploadFile) or request is None:
+        raise InvalidRequest('Send the file as `records`, and JSON such as {"task": "attributions"} as `request`.')
+    if isinstance(request, str):
+        return SentJob(records.file, await _parse(request.encode(), None))
+    if (request.size or 0) > max_mb << 20:
+        raise TooLarge(f"A job's `request` may take {max_mb:,} MB. Put the values for each record in the file.")
+    await reserve(request.size or 0)
+    return SentJob(records.file, await _parse(await request.read(), None))
+
+
+async def _from_json(text: Text) -> SentJob:
+    writer = _RecordWriter()
+    fields = await _parse(text, writer)
+    records = fields.pop("records", None)
+    if not isinstance(records, list):
+        raise InvalidRequest("The request needs `records`, a list of objects. To send a file, use multipart/form-data.")
+    return SentJob(writer.finish(records), fields)
+
+
+class _RecordWriter:
+    """Moves records to a file as they are parsed, since as objects millions would not fit in memory."""
+
+    def __init__(self) -> None:
+        self.file = io.BytesIO()
+        self.records: list[Any] | None = None
+
+    def take(self, records: list[Any]) -> bool:
+        """Move all but the last, which may be unfinished, and say whether there were any."""
+        if records is not self.records:  # Where a name is repeated, the last one counts.
+            self.records = records
+            self.file = io.BytesIO()
+            self.file.write(b'{"records":[')
+        if len(records) < 2:
+            return False
+        self.file.write(to_json(records[:-1], inf_nan_mode="constants")[1:-1] + b",")
+        del records[:-1]
+        return True
+
+    def finish(self, records: list[Any]) -> IO[bytes]:
+        self.take(records)
+        self.file.write(to_json(records, inf_nan_mode="constants")[1:] + b"}")
+        self.file.seek(0)
+        return self.file
+
+
+async def _parse(text: Text, writer: _RecordWriter | None) -> dict[str, Any]:
+    """Return a request's fields. The limit on values is for those that stay in memory."""
+    builder = Builder(text)
+    held = 0
+    held_beside_records = 0
+    for piece in await counted(text, JOB.counts):
+        held += piece.values
+        check_values(held, limits.VALUES)
+        await reserve_parsed(max(len(text), writer.file.tell() if writer else 0), held)
+        await give_way()
+        builder.add(piece)
+        if not isinstance(builder.value, dict):
+            raise InvalidRequest('The request must be a JSON object, such as {"task": "attributions"}.')
+        if writer and isinstance(records := builder.value.get("records"), list):
+            if records is not writer.records:
+                held_beside_records = held
+            if writer.take(records):
+                held = min(held, held_beside_records + piece.values)
+    fields: dict[str, Any] = builder.value
+    return fields
