@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -120,22 +121,34 @@ class Redis(Process):
 
 
 class S3(Process):
-    """moto, with one bucket named `bucket`."""
+    """MinIO, with one bucket named `bucket`."""
 
     def __init__(self, folder):
-        port = free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        super().__init__([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], folder / "s3.log", {})
+        if not shutil.which("minio"):
+            pytest.skip("needs minio")
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        (folder / "minio" / "bucket").mkdir(parents=True, exist_ok=True)
+        command = ["minio", "server", folder / "minio", "--address", f"127.0.0.1:{self.port}"]
+        command += ["--certs-dir", folder / "minio-certs"]
+        variables = {
+            "MINIO_ROOT_USER": "test",
+            "MINIO_ROOT_PASSWORD": "test-secret",
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+            "MINIO_CI_CD": "on",  # It then reserves little memory.
+        }
+        super().__init__(command, folder / "s3.log", variables)
         self.client_variables = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
         }
 
     def is_ready(self):
-        return httpx.put(f"{self.url}/bucket", trust_env=False).is_success
+        return httpx.get(f"{self.url}/minio/health/cluster", trust_env=False).is_success
 
 
 class Postgres(Process):
@@ -198,6 +211,22 @@ def postgres_server():
 def postgres():
     with postgres_server() as postgres:
         yield postgres
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def new_s3_url(s3, monkeypatch):
+    """Gives an empty prefix at each call, which this process can reach."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3.client_variables.items():
+        monkeypatch.setenv(name, value)
+    return lambda: f"s3://bucket/{secrets.token_hex(8)}"
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])

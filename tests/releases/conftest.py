@@ -1,27 +1,9 @@
-import os
 import secrets
 
 import psycopg
 import pytest
 
 from onnxplain.settings import Settings
-from tests.servers import S3
-
-
-@pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with S3(tmp_path_factory.mktemp("s3")) as server:
-        yield server
-
-
-@pytest.fixture
-def new_s3_url(s3, monkeypatch):
-    """Gives an empty prefix at each call, which this process can reach."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in s3.client_variables.items():
-        monkeypatch.setenv(name, value)
-    return lambda: f"s3://bucket/{secrets.token_hex(8)}"
 
 
 @pytest.fixture(scope="session")
