@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     queued_requests: PositiveInt = 256
     drain_seconds: PositiveInt = 25
 
+    stale_names_seconds: NonNegativeInt = 60 * 60
     replace_database: str | None = None
     retention_days: float | None = Field(None, gt=0, le=36_500)
 

@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import func, make_url, select
 
 from onnxplain.errors import Unavailable
-from onnxplain.storage.database import Database, connections
+from onnxplain.storage.database import Database
+from onnxplain.storage.database.connections import Patience
 from onnxplain.storage.database.schema import upgrade_schema
 from onnxplain.storage.database.tables import models
 from tests.servers import wait_until
@@ -39,9 +40,9 @@ def test_a_writer_sees_what_was_written_while_it_waited(replicas):
         assert counted.result() == 1
 
 
-def test_a_writer_that_goes_silent_loses_its_turn(replicas, monkeypatch):
+def test_a_writer_that_goes_silent_loses_its_turn(replicas):
     first, second = replicas
-    monkeypatch.setattr(connections, "_SILENT_WRITER_SECONDS", 1)
+    first.patience = Patience(statement=30, silent_writer=1)
     with ThreadPoolExecutor(1) as threads, pytest.raises(Unavailable), first.write() as connection:
         connection.execute(models.insert().values(id="a"))
         assert threads.submit(count_models, second).result(timeout=20) == 0

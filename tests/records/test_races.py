@@ -126,8 +126,8 @@ def check_outage(lender, name, retained_ids):
         connection.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
         try:
             connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [database])
-            answers = [admin.ask(name), admin.search(model=name), admin.read(retained_ids[0]), admin.get("/readyz")]
-            assert [answer.status_code for answer in answers] == [503] * 4
+            answers = [admin.ask(name), admin.search(model=name), admin.read(retained_ids[0])]
+            assert [answer.status_code for answer in answers] == [503] * 3
         finally:
             connection.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
     retained_ids += ids(admin.retain(name))

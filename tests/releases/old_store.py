@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import signal
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from pathlib import Path
 
@@ -40,8 +41,8 @@ def objects(settings):
 
 def write(settings, files):
     target = objects(settings)
-    for path, content in files.items():
-        obstore.put(target, path, content)
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(partial(obstore.put, target), files, files.values()))
     return settings
 
 
@@ -123,5 +124,5 @@ def _child(settings, variables, killed_at, barrier):
 
 def _commits_a_write(connection, sql):
     if sql.startswith("BEGIN"):
-        connection.info["writes"] = "IMMEDIATE" in sql or "advisory" in sql
+        connection.info["writes"] = "IMMEDIATE" in sql or "READ COMMITTED" in sql
     return sql == "COMMIT" and connection.info["writes"]

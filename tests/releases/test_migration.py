@@ -135,7 +135,7 @@ def test_a_migrated_store_answers_as_it_did(new_settings, tmp_path, s3):
 
 
 def test_a_kill_at_any_step_loses_nothing(new_settings):
-    for step in count(0, 3 if new_settings().store_url else 1):  # S3's mock is slow to fill.
+    for step in count(0, 3 if new_settings().store_url else 1):  # A bucket is slow to fill.
         settings = write(new_settings(), FILES)
         code = old_store.exit_code(old_store.start_in_child(settings, killed_at=step))
         if json.loads(old_store.read(settings, "store.json"))["format"] == 1:  # 0.1.0 would still open it.

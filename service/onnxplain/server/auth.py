@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onnxplain.errors import Damaged, Forbidden, listing
+from onnxplain.errors import Damaged, Forbidden, Unavailable, listing
 from onnxplain.server.keys import Key, Role
 from onnxplain.server.names import Names, is_id, is_name
 from onnxplain.storage.result_index import Scope
@@ -94,8 +94,14 @@ class Principal:
         )
 
     async def _own_name_of(self, model_id: str) -> str | None:
+        outage = None
         for name in self.own_names:
-            with suppress(Damaged):  # A damaged name gives no model, and the key's other names still do.
-                if await self.names.current(name) == model_id:
-                    return name
+            try:
+                with suppress(Damaged):  # A damaged name gives no model, and the key's other names still do.
+                    if await self.names.current(name) == model_id:
+                        return name
+            except Unavailable as failure:  # Only the database can say that a name is absent.
+                outage = failure
+        if outage:
+            raise outage
         return None

@@ -13,6 +13,7 @@ CACHE_MISSES = Counter("onnxplain_cache_misses", "Records that were computed.")
 CACHE_FAULTS = Counter("onnxplain_cache_faults", "Calls to Redis that failed, and entries that were corrupt.")
 QUEUE_DEPTH = Gauge("onnxplain_queue_depth", "Requests, or steps of jobs, that wait for a worker.", ["pool"])
 UNFINISHED_JOBS = Gauge("onnxplain_unfinished_jobs", "Jobs in the store that are queued or running.")
+REACHABLE = Gauge("onnxplain_reachable", "1 while the store, or the database, answers.", ["part"])
 WORKER_RESTARTS = Counter("onnxplain_worker_restarts", "Workers that ended and were replaced.", ["pool"])
 RESIDUALS = Histogram(
     "onnxplain_completeness_residual",

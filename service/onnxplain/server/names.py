@@ -1,43 +1,133 @@
-"""What names and ids stand for, remembered briefly so that most requests do not wait for the database."""
+"""What names and ids stand for, kept in memory so that a call waits for neither the database nor the store.
+
+A replica keeps asking the database whether anything has changed, and trusts each answer for `TRUST_SECONDS`. Whoever
+changes a name announces that in the store, and then waits as long before answering. While the database is late, the
+store is asked in its place. So after a promotion or a deletion is acknowledged, no replica that reaches either one
+starts a call on the old model. One that reaches neither goes by what it last knew, for a limited time.
+"""
 
 import asyncio
 import re
 import time
-from asyncio import to_thread
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
 
-from cachetools import LRUCache
-
-from onnxplain.errors import InvalidRequest
+from onnxplain.errors import InvalidRequest, Unavailable
+from onnxplain.logs import log, trace
+from onnxplain.server import metrics
+from onnxplain.server.threads import Threads, on_database, on_store
 from onnxplain.storage.catalogue import Catalogue
+from onnxplain.storage.targets import TargetReader
 
 _ID = re.compile(r"[0-9a-f]{32,64}")
 _NAME = re.compile(r"\w[\w .-]{0,99}")
-# A replica trusts what it read of a name for this long. Whoever changes one waits as long before answering, so
-# after a promotion or a deletion is acknowledged, no replica starts a request on the old model.
 TRUST_SECONDS = 0.25
-
-
-class _Trusted(NamedTuple):
-    until: float
-    model_id: str
+_POLL_SECONDS = 0.06
+_LATE_SECONDS = 0.13
+_REREAD_SECONDS = 1  # Damage is no event, so it is found by reading everything again.
+_STORE_CHECK_SECONDS = 5
+_MAX_WAIT_SECONDS = 10
 
 
 class Names:
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, reader: TargetReader, stale_seconds: float) -> None:
         self._catalogue = catalogue
-        self._trusted = LRUCache[str, _Trusted](4096)
+        self._reader = reader
+        self._stale_seconds = stale_seconds
+        self._threads = Threads("names", 2)
+        self._news = asyncio.Event()
+        self.reaches = {"database": True, "store": True}
+        # Each time is when a question was sent, not when it was answered.
+        self._read_at = time.monotonic()
+        self._confirmed_at = self._read_at
+        self._database_confirmed_at = self._read_at
+        self._store_asked_at = self._read_at
+        self._targets = reader.read()
+        self._announced = 0
 
     async def current(self, model: str) -> str | None:
         """Return the id of the model that a name or an id stands for now, if one is held."""
-        now = time.monotonic()
-        trusted = self._trusted.get(model)
-        if trusted and now <= trusted.until:
-            return trusted.model_id
-        model_id = await to_thread(self._read, model)
-        if model_id:  # A model that is absent may be uploaded at any moment.
-            self._trusted[model] = _Trusted(now + TRUST_SECONDS, model_id)
-        return model_id
+        if model in self._targets.model_ids:
+            oldest = time.monotonic() - TRUST_SECONDS
+            if self._confirmed_at < oldest:
+                await self._wait_for_confirmation(oldest)
+        # A model that is absent may have been uploaded a moment ago.
+        return self._targets.model_ids.get(model) or await on_database(self._read, model)
+
+    @property
+    def are_known(self) -> bool:
+        """Whether calls can be answered."""
+        if not self._is_cut_off:
+            return True
+        return not self._is_outdated and time.monotonic() < self._confirmed_at + self._stale_seconds
+
+    async def tell_replicas(self) -> None:
+        """Return once no replica trusts what it read before this call."""
+        try:
+            await on_store(self._reader.announce)
+        except Unavailable as failure:
+            raise Unavailable(
+                "The change was made, but a replica that is cut off from the database may not learn of it, since it "
+                "could not be announced in the store. Send the call again.",
+                code=failure.code,
+            ) from None
+        finally:
+            await asyncio.sleep(TRUST_SECONDS)
+
+    async def follow_forever(self) -> None:
+        await asyncio.gather(self._poll("database", self._ask_database), self._poll("store", self._ask_store))
+
+    @property
+    def _is_outdated(self) -> bool:
+        return self._announced > self._targets.generation
+
+    @property
+    def _is_cut_off(self) -> bool:
+        """Whether no confirmation is to be expected."""
+        return not self.reaches["database"] and (self._is_outdated or not self.reaches["store"])
+
+    async def _wait_for_confirmation(self, oldest: float) -> None:
+        try:
+            async with asyncio.timeout(_MAX_WAIT_SECONDS):
+                while self._confirmed_at < oldest and not self._is_cut_off:
+                    await self._news.wait()
+        except TimeoutError:
+            raise _unknown() from None
+        if not self.are_known:
+            raise _unknown()
+
+    async def _poll(self, part: str, ask: Callable[[], Awaitable[None]]) -> None:
+        metrics.REACHABLE.labels(part).set_function(lambda: self.reaches[part])
+        while True:
+            started = time.monotonic()
+            try:
+                await ask()
+                self.reaches[part] = True
+            except Exception as failure:
+                if self.reaches[part]:
+                    log("out_of_reach", "error", part=part, **trace(failure))
+                self.reaches[part] = False
+            self._news.set()
+            self._news.clear()
+            await asyncio.sleep(started + _POLL_SECONDS - time.monotonic())
+
+    async def _ask_database(self) -> None:
+        asked_at = time.monotonic()
+        is_due = asked_at > self._read_at + _REREAD_SECONDS
+        if is_due or await self._threads(self._reader.has_changed, self._targets.generation):
+            self._targets = await self._threads(self._reader.read)
+            self._read_at = asked_at
+        self._database_confirmed_at = asked_at
+        self._confirmed_at = max(self._confirmed_at, asked_at)
+
+    async def _ask_store(self) -> None:
+        """While all is well, ask only now and then, to know whether it can be reached."""
+        asked_at = time.monotonic()
+        is_needed = asked_at > self._database_confirmed_at + _LATE_SECONDS or not self.reaches["store"]
+        if is_needed or asked_at > self._store_asked_at + _STORE_CHECK_SECONDS:
+            self._store_asked_at = asked_at
+            self._announced = await self._threads(self._reader.announced)
+            if not self._is_outdated:
+                self._confirmed_at = max(self._confirmed_at, asked_at)
 
     def _read(self, model: str) -> str | None:
         if is_id(model):
@@ -45,9 +135,11 @@ class Names:
         return self._catalogue.target(model) if is_name(model) else None
 
 
-async def wait_for_replicas() -> None:
-    """Return once no replica trusts what it read before this call."""
-    await asyncio.sleep(TRUST_SECONDS)
+def _unknown() -> Unavailable:
+    return Unavailable(
+        "This replica cannot reach the database, and what it knows of the models may be out of date. Try again later.",
+        code="store_unavailable",
+    )
 
 
 def is_id(text: str) -> bool:

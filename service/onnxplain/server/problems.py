@@ -12,6 +12,7 @@ from onnxplain import logs
 from onnxplain.contract.base import fault_of
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import InvalidRequest, OnnxplainError, Unavailable
+from onnxplain.storage.outages import disk_outage
 
 MEDIA_TYPE = "application/problem+json"
 HANDLED = (OnnxplainError, RequestValidationError, HTTPException, ClientDisconnect)
@@ -34,6 +35,8 @@ def _as_error(failure: BaseException) -> OnnxplainError:
     # FastAPI wraps whatever is raised while it reads a body.
     if isinstance(failure, HTTPException) and isinstance(failure.__cause__, OnnxplainError):
         return failure.__cause__
+    if not isinstance(failure, OnnxplainError) and (outage := disk_outage(failure)):
+        return outage
     match failure:
         case OnnxplainError():
             return failure

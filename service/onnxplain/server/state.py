@@ -14,17 +14,22 @@ from onnxplain.server.budget import Budget
 from onnxplain.server.keys import LOCAL
 from onnxplain.server.names import Names
 from onnxplain.server.pool.pool import interactive_pool
+from onnxplain.server.scheduler.driver import stop
 from onnxplain.server.services.cache import Cache, MemoryCache, RedisCache
 from onnxplain.server.services.explanations import Explanations
 from onnxplain.server.services.jobs import Jobs
 from onnxplain.server.services.models import ModelRegistry
 from onnxplain.server.services.records import Records
 from onnxplain.server.services.results import Results
+from onnxplain.server.services.uncaching import Uncacher
 from onnxplain.settings import Settings
+from onnxplain.storage.cache_erasures import CacheErasures
 from onnxplain.storage.catalogue import Catalogue
+from onnxplain.storage.database.connections import SERVING
 from onnxplain.storage.opening import open_storage
 from onnxplain.storage.retained import Retention
 from onnxplain.storage.store import Store
+from onnxplain.storage.targets import TargetReader
 
 
 class Service:
@@ -38,13 +43,16 @@ class Service:
         self.catalogue = Catalogue(self.database, self.store)
         self.catalogue.remove_leftovers()
         self.retention = Retention(self.database, self.store.secret)
-        self.names = Names(self.catalogue)
+        targets = TargetReader(self.database, self.store)
+        targets.drop_unknown_announcements()
+        self.names = Names(self.catalogue, targets, settings.stale_names_seconds)
         cache = _cache(settings, self.store)
         self.models = ModelRegistry(
             self.store, self.pool, self.names, self.catalogue, max_mb=settings.model_mb, started=self.started
         )
-        self.records = Records(storage, self.catalogue, self.retention, cache)
-        self.results = Results(cache, self.records)
+        self._uncacher = Uncacher(cache, CacheErasures(self.database))
+        self.records = Records(storage, self.catalogue, self.retention, self._uncacher)
+        self.results = Results(cache, self._uncacher, self.records)
         self.explanations = Explanations(
             self.models,
             self.pool,
@@ -59,26 +67,28 @@ class Service:
     @asynccontextmanager
     async def running(self, on_ready: Callable[[], None]) -> AsyncIterator[None]:
         """Start up in the background, so that the service is alive while its workers are still warming."""
+        self.database.patience = SERVING
         async with self.pool, self.jobs.running():
-            starting = asyncio.create_task(self._start(on_ready))
-            expiring = asyncio.create_task(self.records.expire_forever(self.settings.retention_period))
+            chores = [
+                self.names.follow_forever(),
+                self._start(on_ready),
+                self.records.expire_forever(self.settings.retention_period),
+                self._uncacher.retry_forever(),
+            ]
+            tasks = list(map(asyncio.create_task, chores))
             yield
-            starting.cancel()
-            expiring.cancel()
+            await stop(*tasks)
         self.database.close()
 
-    async def is_ready(self) -> bool:
-        """Redis has no say: without it, requests are computed."""
-        return self.started.is_set() and self.pool.ready and await asyncio.to_thread(self._reaches_storage)
+    @property
+    def is_ready(self) -> bool:
+        """Whether a warm model can decide. An outage that all replicas share must not take them all out of service."""
+        return self.started.is_set() and self.pool.ready and self.names.are_known
 
     def read_metrics(self, principal: Principal) -> bytes:
         """Return the metrics in Prometheus's format. They cover every model."""
         principal.require_every_model()
         return generate_latest()
-
-    def _reaches_storage(self) -> bool:
-        with self.database.read():
-            return self.store.exists("store.json")
 
     async def _start(self, on_ready: Callable[[], None]) -> None:
         try:

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, exists, select
 
 from onnxplain.storage.catalogue import is_held
 from onnxplain.storage.database import Database
+from onnxplain.storage.database.clock import next_moment
 from onnxplain.storage.database.tables import Moment, job_names, jobs
 from onnxplain.storage.events import Limit, Subject, record_events
 from onnxplain.storage.models import no_such_model
@@ -66,6 +67,11 @@ class JobCatalogue:
     def next_to_word(self) -> JobEntry | None:
         query = select(jobs).where(jobs.c.ended_at.is_not(None), ~jobs.c.is_worded).order_by(jobs.c.ended_at)
         return next(iter(self._read(query.limit(1))), None)
+
+    def next_creation(self) -> Moment:
+        """Return a time for a new job that lists it as the newest."""
+        with self._database.read() as connection:
+            return next_moment(connection, jobs.c.created_at)
 
     def runs(self) -> set[str]:
         with self._database.read() as connection:

@@ -177,7 +177,8 @@ class JobFolder(Run, ABC):
             state = ending.state
             seconds_left = 0 if state == "done" else None
         elif plan and done:
-            seconds_left = round((datetime.now(UTC) - plan.started_at).total_seconds() * (total - done) / done, 1)
+            elapsed = (datetime.now(UTC) - plan.started_at).total_seconds()
+            seconds_left = round(elapsed * (total - done) / done, 1) if elapsed > 0 else None  # Clocks can step back.
         return Job(
             **self.manifest.model_dump(include={"id", "model_id", "model_name", "request", "created_at"}),
             task=self.manifest.request["task"],

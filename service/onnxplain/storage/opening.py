@@ -24,6 +24,7 @@ from onnxplain.storage.binding import (
 from onnxplain.storage.database import Database
 from onnxplain.storage.database.schema import upgrade_schema
 from onnxplain.storage.migration import migrate, remove_erased_files
+from onnxplain.storage.outages import diagnosed
 from onnxplain.storage.sqlite_file import SQLITE_FILE, LocalDatabase
 from onnxplain.storage.store import FORMAT, HEADER, Header, Store
 
@@ -38,6 +39,7 @@ class Storage(NamedTuple):
         remove_erased_files(self.store, self.database)
 
 
+@diagnosed()
 def open_storage(settings: Settings) -> Storage:
     """Each step is safe to repeat after a crash, and to run beside another replica's."""
     store = _open_store(settings)

@@ -12,11 +12,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Text, bindparam, cast, exists, select
 
 from onnxplain.errors import Damaged, InvalidRequest
 from onnxplain.storage.catalogue import is_held
 from onnxplain.storage.database import Database
+from onnxplain.storage.database.clock import next_moment
 from onnxplain.storage.database.seals import is_sealed, sealed
 from onnxplain.storage.database.tables import DAY, Moment, facets, now, postings, receipts, results, time_of
 from onnxplain.storage.events import Subject, record_events
@@ -26,9 +27,6 @@ from onnxplain.storage.result_index import ANY, Facet, Filter, Posting, ResultIn
 _RECEIPT_LIFETIME = 2 * DAY
 _FIXED_ROW_BYTES = 40  # the header, the time and the seal
 _PAGE_BYTES = 32 * 2**20
-# A clock that is this far behind the last result's is taken for another replica's, and times go on rising.
-_CLOCK_SKEW = 5_000_000
-_LAST_MOMENT = select(func.max(results.c.at))
 _INSERT = results.insert()
 # These are read as text, whatever an edit has made of them, so that damage in one row cannot fail the query.
 _TEXTS = ("retained_id", "key", "model_id", "names")
@@ -145,10 +143,7 @@ class Retention:
         """Store results of one model as of now, within the caller's write transaction."""
         if not is_held(connection, model_id):
             raise no_such_model(model_id)
-        start = now()
-        last = connection.scalar(_LAST_MOMENT) or 0
-        if start <= last < start + _CLOCK_SKEW:
-            start = last + 1
+        start = next_moment(connection, results.c.at)
         self.insert(connection, prepared, range(start, start + len(prepared)))
 
     def insert(self, connection: Connection, prepared: Sequence[Prepared], moments: Sequence[Moment]) -> None:

@@ -6,7 +6,7 @@
     models/MODEL           the job's own copy of a model, which outlives the model's deletion
     results/STEP/FAILED    a step's result, named for its count of failed rows; written once
     lines/START            the JSON of a page of rows, where their chunk does not hold it; written once
-    attempts/STEP/NUMBER   the time until which an attempt holds the step
+    attempts/STEP/NUMBER   a lease on the step, which its holder keeps rewriting
     end.json               how it ended
     summaries/HASH
     scratch/               a worker's copies of chunks, kept here so that those a crash leaves go with the job

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import secrets
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,17 +12,17 @@ from typing import IO, NamedTuple
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore, ObjectStore, from_url
+from obstore.store import LocalStore, ObjectStore
 
-from onnxplain.errors import Conflict, NotFound, Unavailable
+from onnxplain.errors import Conflict, NotFound
 from onnxplain.logs import log
+from onnxplain.storage.bucket import Bucket, diagnose, is_missing_bucket
 from onnxplain.storage.held_files import held_file, sweep
+from onnxplain.storage.outages import Breaker, Outage, diagnosed
 
 FORMAT = 2
 HEADER = "store.json"
 _DATA_FOLDERS = ("databases", "job-data", "names", "retained")
-
-Data = bytes | Path | IO[bytes]
 
 
 class Header(NamedTuple):
@@ -35,8 +34,9 @@ class Header(NamedTuple):
 
 
 class Store:
-    """Every method blocks, so the event loop calls them through `asyncio.to_thread`."""
+    """Every method blocks, so the event loop calls them on a thread (`server/threads.py`)."""
 
+    @diagnosed()
     def __init__(self, location: str, *, create: bool = True, to_migrate: bool = False) -> None:
         """Open a folder or a URL. If it holds no store, make one there or refuse.
 
@@ -44,13 +44,15 @@ class Store:
         """
         self.location = location
         path = location.removeprefix("file://")
-        self.folder = None if "://" in path else Path(path)
-        with _errors_as_unavailable():
+        self._bucket = Bucket(location) if "://" in path or path.startswith("s3:") else None
+        self.folder = None if self._bucket else Path(path)
+        self._breaker = Breaker("store", self._probe)
+        with self._calling():
             if self.folder:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.objects: ObjectStore = LocalStore(self.folder) if self.folder else from_url(location)
+            self.objects: ObjectStore = self._bucket.objects if self._bucket else LocalStore(self.folder)
         # Another process may be making the store. It writes the header first, so `header` finds that too.
-        if not self.exists(HEADER) and not self.holds_data():
+        if self.get(HEADER) is None and not self.holds_data():
             if not create:
                 raise NotFound(
                     f"There is no store at {location}. Start the service first, and name the same store as it does."
@@ -93,48 +95,56 @@ class Store:
         return has_models or any(any(self.paths(folder)) for folder in _DATA_FOLDERS)
 
     def get(self, path: str) -> bytes | None:
-        with _errors_as_unavailable(), suppress(FileNotFoundError):
+        with self._calling(), _unless_absent():
             return bytes(obstore.get(self.objects, path).bytes())
         return None
 
     def exists(self, path: str) -> bool:
-        with _errors_as_unavailable(), suppress(FileNotFoundError):
+        with self._calling(), _unless_absent():
             return bool(obstore.head(self.objects, path))
         return False
 
     def paths(self, folder: str) -> Iterator[str]:
         """Yield the path of everything under a folder, at any depth and in no order."""
-        with _errors_as_unavailable():
+        with self._calling():
             for found in obstore.list(self.objects, folder):
                 yield from (entry["path"] for entry in found)
 
     def children(self, folder: str) -> list[str]:
         """Return the names of the folders directly under one. A name may outlast its last file."""
-        with _errors_as_unavailable():
+        with self._calling():
             found = obstore.list_with_delimiter(self.objects, folder)["common_prefixes"]
         return sorted(path.rpartition("/")[2] for path in found)
 
-    def put(self, path: str, data: Data) -> None:
-        with _errors_as_unavailable():
-            self._write(path, data, overwrite=True)
+    def put(self, path: str, data: bytes) -> None:
+        with self._calling():
+            if self._bucket:
+                self._bucket.put(path, data)
+            else:
+                self._write_file(path, data, overwrite=True)
 
-    def create(self, path: str, data: Data) -> bool:
-        """Write unless the path is taken, and say whether it was written. Of several who race, one wins."""
-        with _errors_as_unavailable(), suppress(AlreadyExistsError):
-            self._write(path, data, overwrite=False)
+    def create(self, path: str, data: bytes) -> bool:
+        """Write unless the path is taken, and say whether it was written. Of several who race, one wins.
+
+        If this raises, the file may have been written all the same.
+        """
+        with self._calling(), suppress(AlreadyExistsError):
+            if self._bucket:
+                return self._bucket.create(path, data)
+            self._write_file(path, data, overwrite=False)
             return True
         return False
 
     def delete(self, *paths: str) -> None:
         """Remove the paths that exist, in order."""
         for path in paths:
-            with _errors_as_unavailable(), suppress(FileNotFoundError):
+            with self._calling(), _unless_absent():
                 obstore.delete(self.objects, path)
                 self._sync_folders(path)
 
     def delete_many(self, paths: Sequence[str]) -> None:
         """Remove the paths that exist, in no order, which is far quicker."""
-        with _errors_as_unavailable():
+        with self._calling():
             if self.folder is None:
                 obstore.delete(self.objects, paths)
                 return
@@ -148,13 +158,13 @@ class Store:
     def scratch_file(self) -> Iterator[IO[bytes]]:
         """Yield a temporary file with a name. If this process dies, `sweep_staging` removes it."""
         with ExitStack() as stack:
-            with _errors_as_unavailable():
+            with self._calling():
                 file = stack.enter_context(held_file(*self._staging()))
             yield file
 
     def sweep_staging(self) -> None:
         """Remove the staged and scratch files of processes that have died. They may hold applicants' data."""
-        with _errors_as_unavailable():
+        with self._calling():
             sweep(*self._staging())
 
     def _staging(self) -> tuple[Path, str]:
@@ -163,13 +173,26 @@ class Store:
             return self.folder / "staging", ""
         return Path(tempfile.gettempdir()), f"onnxplain-{self.id}-"
 
-    def _write(self, path: str, data: Data, *, overwrite: bool) -> None:
-        if self.folder is None:
-            obstore.put(self.objects, path, data, mode="overwrite" if overwrite else "create")
-            return
+    def _probe(self) -> None:
+        with _unless_absent():
+            obstore.get(self.objects, HEADER).bytes()
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._breaker.check()
+        try:
+            yield
+        except (BaseError, OSError) as failure:
+            outage = Outage.of("store", diagnose(failure, self.location))
+            log("store_failed", "error", cause=outage.diagnosis)
+            if self._bucket:
+                self._breaker.trip(outage)
+            raise outage from failure
+
+    def _write_file(self, path: str, data: bytes, *, overwrite: bool) -> None:
         # obstore never syncs. Syncing after its rename could leave an empty file in place of the old one.
         with self.scratch_file() as staged:
-            _copy(data, staged)
+            staged.write(data)
             staged.flush()
             os.fsync(staged.fileno())
             obstore.rename(self.objects, f"staging/{Path(staged.name).name}", path, overwrite=overwrite)
@@ -181,16 +204,6 @@ class Store:
                 _sync(self.folder / parent)
 
 
-def _copy(data: Data, target: IO[bytes]) -> None:
-    if isinstance(data, bytes):
-        target.write(data)
-    elif isinstance(data, Path):
-        with data.open("rb") as source:
-            shutil.copyfileobj(source, target)
-    else:
-        shutil.copyfileobj(data, target)
-
-
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -200,12 +213,10 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def _errors_as_unavailable() -> Iterator[None]:
+def _unless_absent() -> Iterator[None]:
+    """Pass over a file that is not there. A missing bucket is an outage, and says nothing of the file."""
     try:
         yield
-    except (BaseError, OSError) as failure:
-        log("store_failed", "error", cause=str(failure).partition("\n")[0])
-        raise Unavailable(
-            "The store cannot be read or written: it may be full or out of reach. Try again later.",
-            code="store_unavailable",
-        ) from failure
+    except FileNotFoundError as failure:
+        if is_missing_bucket(failure):
+            raise

@@ -9,6 +9,7 @@ from onnxplain.contract import packets
 from onnxplain.contract.messages import WorkerOptions
 from onnxplain.contract.packets import Envelope, Handler
 from onnxplain.errors import OnnxplainError, OverLimit
+from onnxplain.storage.outages import disk_outage
 from onnxplain.storage.store import Store
 from onnxplain.worker.model_cache import WarmModels
 
@@ -39,6 +40,8 @@ def _answer(handlers: Mapping[str, Handler[WarmModels]], models: WarmModels, par
         advice = "Ask for less, or have ONNXPLAIN_WORKER_MEMORY_MB raised."
         return packets.failed(OverLimit(f"{cause} {advice}", code="memory_limit"))
     except Exception as failure:
+        if outage := disk_outage(failure):
+            return packets.failed(outage)
         logs.log("task_failed", "error", task=envelope.kind, **logs.trace(failure))
         cause = f"The work failed with {type(failure).__name__}. The service's log says where."
         return packets.failed(OnnxplainError(cause))

@@ -15,6 +15,8 @@ import pytest
 from redis import Redis
 
 from tests.server.api.samples import RECORD, attributions, call, keep_busy, linear, problem, result, spinning, worker_of
+from tests.server.jobs import client as jobs
+from tests.server.jobs.client import chunk_workers
 from tests.servers import redis_server, serve, wait_until
 
 _fresh = ({"x1": x1, "x2": 5} for x1 in count(10))
@@ -65,8 +67,6 @@ def test_requests_succeed_while_redis_hangs_or_is_down_and_caching_resumes(site)
     site.redis.kill()
     assert not explain(site.other, RECORD)["cached"]
     assert site.other.client.get("/readyz").is_success
-    kept = explain(site.one, RECORD, retain=True)["retained_id"]
-    assert problem(site.one.client.delete(f"/v1/explanations/{kept}")) == (503, "cache_unavailable")
     site.redis.start()
     for server in (site.one, site.other):
         assert wait_until(lambda: explain(server, RECORD)["cached"])  # noqa: B023
@@ -91,6 +91,40 @@ def test_a_full_disk_acknowledges_nothing_and_loses_nothing(site):
         api.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     assert files() == before
     assert site.one.upload(**linear(9)).status_code == 201
+
+
+def test_a_full_disk_gives_503_for_files_and_fails_no_job(tmp_path):
+    def limit_files(processes, size):
+        for process in processes:
+            process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def rows(count):
+        return b"x1,x2\n" + b"".join(b"%d,5\n" % x1 for x1 in range(count))
+
+    with serve(tmp_path) as server:
+        server.upload("loans", **linear()).raise_for_status()
+        done = jobs.start(server, "loans", rows(5_000), task="predictions")
+        jobs.poll(server, done)
+        api = psutil.Process(server.process.pid)
+        limit_files([api, *api.children()], 50)
+        refused = [
+            jobs.send(server, "loans", rows(100), task="predictions"),
+            jobs.send(server, "loans", rows(300_000), task="predictions"),  # This is spooled to disk as it arrives.
+            server.upload(**linear() | {"background": rows(300_000)}),
+            *(server.client.get(f"{done}/results?format={kind}") for kind in ("csv", "parquet")),
+        ]
+        # Now the chunks are read back, and it is the export itself that fails.
+        limit_files(api.children(), max(path.stat().st_size for path in server.data_dir.glob("job-data/*/results/*/*")))
+        refused.append(server.client.get(f"{done}/results?format=csv"))
+        assert [problem(response) for response in refused] == [(503, "store_unavailable")] * 6
+
+        limit_files([api, *api.children()], resource.RLIM_INFINITY)
+        (job_worker,) = [child for child in api.children() if child.pid in chunk_workers(server)]
+        limit_files([job_worker], 50)
+        waiting = jobs.start(server, "loans", rows(100), task="predictions")
+        wait_until(lambda: server.log.read_text().count("job_step_interrupted") >= 2)
+        limit_files([job_worker], resource.RLIM_INFINITY)
+        assert jobs.poll(server, waiting)["state"] == "done"
 
 
 def test_a_client_that_hangs_up_leaves_no_trace_on_the_next(site):

@@ -39,6 +39,11 @@ def lines(server, path):
     return [json.loads(line) for line in server.client.get(f"{path}/results?format=jsonl").iter_lines()]
 
 
+def chunk_workers(server):
+    events = (json.loads(line) for line in server.log.read_text().splitlines() if '"worker_started"' in line)
+    return [event["pid"] for event in events if event["pool"] == "jobs"]
+
+
 def archive_of(server, lifetime=timedelta(days=7)):
     """Open the jobs of a server whose store is its data folder."""
     database_url = server.variables.get("ONNXPLAIN_DATABASE_URL") or None

@@ -1,6 +1,5 @@
 """Jobs under real faults: on one machine, and on Celery workers with the store in S3."""
 
-import json
 import os
 import signal
 import subprocess
@@ -17,7 +16,7 @@ import redis
 
 from onnxplain import Explainer
 from tests import graphs
-from tests.server.jobs.client import Worker, archive_of, lines, poll, send, start
+from tests.server.jobs.client import Worker, archive_of, chunk_workers, lines, poll, send, start
 from tests.servers import ONNXPLAIN, S3, free_port, redis_server, serve, wait_until
 
 RANDOM = np.random.default_rng(0)
@@ -82,11 +81,6 @@ def assert_each_row_once(server, path, work):
     table = pl.read_parquet(server.client.get(f"{path}/results?format=parquet").content)
     assert table["row"].to_list() == [line["row"] for line in lines(server, path)] == list(range(job["total"]))
     np.testing.assert_allclose(table.select("^attribution.*$"), work.values[table["row"] % len(RECORDS)], atol=1e-12)
-
-
-def chunk_workers(server):
-    events = (json.loads(line) for line in server.log.read_text().splitlines() if '"worker_started"' in line)
-    return [event["pid"] for event in events if event["pool"] == "jobs"]
 
 
 def test_a_job_survives_its_worker_being_killed(alone, work):

@@ -18,10 +18,10 @@ async def liveness() -> dict[str, str]:
 
 @router.get("/readyz")
 async def readiness(service: Serving) -> dict[str, str]:
-    """A worker is warm and the store and the database can be read."""
-    if not await service.is_ready():
-        raise Unavailable("The service is starting, or has no worker or no store.", code="not_ready")
-    return {"status": "ready"}
+    """A worker is warm, and the models' names are known. `degraded`: the store or the database is out of reach."""
+    if not service.is_ready:
+        raise Unavailable("The service is starting, has no worker, or has lost track of its models.", code="not_ready")
+    return {"status": "ready" if all(service.names.reaches.values()) else "degraded"}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -5,8 +5,7 @@ Every replica of the API drives every job. A step that is sent twice meets a lea
 
 import asyncio
 import time
-from asyncio import to_thread
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -14,9 +13,10 @@ from onnxplain.errors import InvalidTable, NotFound, OnnxplainError, Unavailable
 from onnxplain.logs import log, trace
 from onnxplain.server import metrics
 from onnxplain.server.pool.pool import Pool
-from onnxplain.server.scheduler.leases import attempt, leased
+from onnxplain.server.scheduler.leases import LeaseWatch, attempt, back_off
 from onnxplain.server.scheduler.retaining import Retainer
 from onnxplain.server.scheduler.wording import word_rows
+from onnxplain.server.threads import on_scheduler
 from onnxplain.storage.job_archive import JobArchive
 from onnxplain.storage.job_list import JobEntry
 from onnxplain.storage.jobs import JobFolder
@@ -77,7 +77,7 @@ class Driver:
                 await asyncio.wait_for(self._news.wait(), _WATCH_SECONDS)
 
     async def _follow_list(self) -> None:
-        unfinished = {entry.run: entry for entry in await to_thread(self._archive.entries.unfinished)}
+        unfinished = {entry.run: entry for entry in await on_scheduler(self._archive.entries.unfinished)}
         metrics.UNFINISHED_JOBS.set(len(unfinished))
         for run in [run for run, task in self._driven.items() if run not in unfinished or task.done()]:
             self._driven.pop(run).cancel()
@@ -87,33 +87,39 @@ class Driver:
     async def _drive(self, entry: JobEntry) -> None:
         """Take a job to its end. What the store or the database cannot do now is tried again; other errors fail it."""
         try:
-            folder = await to_thread(self._archive.open, entry)
+            folder = await on_scheduler(self._archive.open, entry)
             await self._send_steps(folder, self._turn_of_key[entry.key])
-            if not await to_thread(folder.ending):
-                await to_thread(self._archive.open, entry)  # Its manifest may have been lost meanwhile.
-                await to_thread(_require_an_answer, folder)
+            if not await on_scheduler(folder.ending):
+                await on_scheduler(self._archive.open, entry)  # Its manifest may have been lost meanwhile.
+                await on_scheduler(_require_an_answer, folder)
                 if not await self._retainer.retain(entry, folder):
                     return
-            await to_thread(self._archive.end, entry, "done")
+            await on_scheduler(self._archive.end, entry, "done")
         except Unavailable:
             raise
         except OnnxplainError as failure:
             if not isinstance(failure, NotFound):
                 log("job_failed", "error", job=entry.id, code=failure.code)
-            await to_thread(self._archive.end, entry, "failed", failure)
+            await on_scheduler(self._archive.end, entry, "failed", failure)
 
     async def _send_steps(self, folder: JobFolder, turn: asyncio.Lock) -> None:
         started = time.monotonic()
-        while (steps := await to_thread(_next_steps, folder)) is not None:
-            for step in steps:
+        leases = LeaseWatch(folder)
+        sendings = Counter[str]()
+        due_at: dict[str, float] = {}  # A step that keeps coming back, as in an outage, is sent ever less often.
+        while (steps := await on_scheduler(_free_steps, folder, leases)) is not None:
+            now = time.monotonic()
+            for step in [step for step in steps if due_at.get(step, now) <= now][:_ROUND_STEPS]:
                 async with turn:
                     await self._send(folder, step)
+                sendings[step] += 1
+                due_at[step] = time.monotonic() + back_off(sendings[step])
             age = time.monotonic() - started
             await asyncio.sleep(min(_MIN_PAUSE_SECONDS + _PAUSE_SHARE * age, _MAX_PAUSE_SECONDS))
 
     async def _sweep(self) -> None:
         while True:
-            await _logging_faults(to_thread(self._archive.sweep))
+            await _logging_faults(on_scheduler(self._archive.sweep))
             await asyncio.sleep(min(_SWEEP_SECONDS, self._archive.lifetime.total_seconds()))
 
     async def _word(self) -> None:
@@ -122,11 +128,11 @@ class Driver:
             await _logging_faults(word_rows(self._archive, self._readers, is_idle=lambda: not self._driven))
 
 
-def _next_steps(folder: JobFolder) -> list[str] | None:
-    """Return some steps to send, or None if there will be no more."""
+def _free_steps(folder: JobFolder, leases: LeaseWatch) -> list[str] | None:
+    """Return the steps that nobody has, or None if there will be no more."""
     if folder.is_live() and (missing := folder.missing()):
-        running = leased(folder)
-        return [step for step in missing if step not in running][:_ROUND_STEPS]
+        running = leases.running()
+        return [step for step in missing if step not in running]
     return None
 
 

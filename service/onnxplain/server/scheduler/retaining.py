@@ -1,6 +1,5 @@
 """Retain a job's results once its steps are finished: in the order of their rows, a page to a transaction."""
 
-from asyncio import to_thread
 from dataclasses import dataclass
 
 import orjson
@@ -9,6 +8,7 @@ from onnxplain.contract.columns import ERROR, ROW
 from onnxplain.contract.messages import ReadLines
 from onnxplain.contract.raw_json import merge_objects
 from onnxplain.server.pool.pool import Pool
+from onnxplain.server.threads import on_scheduler
 from onnxplain.storage.job_list import JobCatalogue, JobEntry
 from onnxplain.storage.jobs import REPORT, JobFolder, result_file
 from onnxplain.storage.retained import Origin, Prepared, Retention
@@ -25,23 +25,23 @@ class Retainer:
 
     async def retain(self, entry: JobEntry, folder: JobFolder) -> bool:
         """Say whether all is retained. It is not if the job has ended, or another replica is further on."""
-        current = await to_thread(self.entries.get, entry.id)
+        current = await on_scheduler(self.entries.get, entry.id)
         if current is None or current.retained_rows is None:
             return True
         if folder.has_every_row:
             return await self._retain_rows(entry, folder, current.retained_rows)
-        return current.retained_rows > 0 or await to_thread(self._retain_report, entry, folder)
+        return current.retained_rows > 0 or await on_scheduler(self._retain_report, entry, folder)
 
     async def _retain_rows(self, entry: JobEntry, folder: JobFolder, first: int) -> bool:
-        for part, chunk in (await to_thread(folder.readable_parts)).items():
+        for part, chunk in (await on_scheduler(folder.readable_parts)).items():
             for start in range(max(first, chunk.start), chunk.stop, _ROWS_AT_ONCE):
                 stop = min(start + _ROWS_AT_ONCE, chunk.stop)
                 message = ReadLines(
                     **folder.address, part=part, start=start, stop=stop, limit=_ROWS_AT_ONCE, retained_rows=stop
                 )
                 lines = (await self.readers.run(message)).data.splitlines()
-                prepared = await to_thread(self._prepare_rows, entry, lines)
-                if not await to_thread(self.entries.retain, entry, range(start, stop), prepared, self.retention):
+                prepared = await on_scheduler(self._prepare_rows, entry, lines)
+                if not await on_scheduler(self.entries.retain, entry, range(start, stop), prepared, self.retention):
                     return False
         return True
 

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -20,11 +20,14 @@ _BACKOFF_SECONDS = 2
 
 
 class Cache(Protocol):
-    """`get` and `put` never fail: what cannot be reached is a miss. `delete` fails unless the entry is gone."""
+    """`get` and `put` never fail: what cannot be reached is a miss. `find` and `delete` raise `Unavailable`."""
+
+    withheld: set[str]  # keys that are misses, whatever is held under them
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+    async def find(self, keys: Sequence[str]) -> list[bytes | None]: ...
     async def put(self, entries: Mapping[str, bytes]) -> None: ...
-    async def delete(self, key: str) -> None: ...
+    async def delete(self, keys: Collection[str]) -> None: ...
 
 
 class MemoryCache:
@@ -32,17 +35,21 @@ class MemoryCache:
 
     def __init__(self, size: int, seconds: float) -> None:
         self._entries = TTLCache[str, bytes](size, seconds, getsizeof=lambda body: len(body) + _ENTRY_OVERHEAD)
+        self.withheld: set[str] = set()
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [self._entries.get(key) for key in keys]
+        return [None if key in self.withheld else self._entries.get(key) for key in keys]
+
+    find = get
 
     async def put(self, entries: Mapping[str, bytes]) -> None:
         for key, body in entries.items():
             with suppress(ValueError):  # larger than the whole cache
                 self._entries[key] = body
 
-    async def delete(self, key: str) -> None:
-        self._entries.pop(key, None)
+    async def delete(self, keys: Collection[str]) -> None:
+        for key in keys:
+            self._entries.pop(key, None)
 
 
 class RedisCache:
@@ -56,13 +63,17 @@ class RedisCache:
         self._seconds = seconds
         self._secret = secret
         self._retry_at = 0.0
+        self.withheld: set[str] = set()
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         if keys and time.monotonic() >= self._retry_at:
             with suppress(Unavailable):
-                found = await self._ask(self._redis.mget([_name(key) for key in keys]))
-                return [self._verified(key, entry) for key, entry in zip(keys, found, strict=True)]
+                return await self.find(keys)
         return [None] * len(keys)
+
+    async def find(self, keys: Sequence[str]) -> list[bytes | None]:
+        found = await self._ask(self._redis.mget([_name(key) for key in keys]))
+        return [self._verified(key, entry) for key, entry in zip(keys, found, strict=True)]
 
     async def put(self, entries: Mapping[str, bytes]) -> None:
         if entries and time.monotonic() >= self._retry_at:
@@ -72,8 +83,9 @@ class RedisCache:
             with suppress(Unavailable):
                 await self._ask(writes.execute())
 
-    async def delete(self, key: str) -> None:
-        await self._ask(self._redis.delete(_name(key)))
+    async def delete(self, keys: Collection[str]) -> None:
+        if keys:
+            await self._ask(self._redis.delete(*map(_name, keys)))
 
     async def _ask[Reply](self, call: Awaitable[Reply]) -> Reply:
         """Wait briefly, and after a failure leave Redis alone for a while, so that few requests wait at all."""
@@ -94,7 +106,7 @@ class RedisCache:
         return hashlib.blake2b(key.encode() + body, key=self._secret, digest_size=_MAC_SIZE).digest()
 
     def _verified(self, key: str, entry: bytes | str | None) -> bytes | None:
-        if not isinstance(entry, bytes):
+        if not isinstance(entry, bytes) or key in self.withheld:
             return None
         body = entry[_MAC_SIZE:]
         if entry[:_MAC_SIZE] == self._mac(key, body):

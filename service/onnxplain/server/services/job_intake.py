@@ -1,7 +1,6 @@
 """Turn a file and a request into a job: a new one, one that is already held, or one that goes on where it stopped."""
 
 import hashlib
-from asyncio import to_thread
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
@@ -11,9 +10,10 @@ from pydantic_core import to_json
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.messages import TakeIn
 from onnxplain.contract.stored_jobs import Contents, Manifest
-from onnxplain.errors import Busy, Damaged, NotFound
+from onnxplain.errors import Busy, Damaged, NotFound, Unavailable
 from onnxplain.server.pool.pool import Pool, task_of
-from onnxplain.storage.database.tables import now, time_of
+from onnxplain.server.threads import on_store
+from onnxplain.storage.database.tables import Moment, time_of
 from onnxplain.storage.job_archive import JobArchive
 from onnxplain.storage.job_list import JobEntry
 from onnxplain.storage.jobs import VERSIONS, JobFolder
@@ -52,23 +52,25 @@ class Intake:
         try:
             # A file that has arrived is taken in even if its client leaves: a retry then finds the job.
             with self.readers.admission.counted(task_of("sending jobs")), store.scratch_file() as copy:
-                await to_thread(_copy, file, copy, digest)
+                await on_store(_copy, file, copy, digest)
                 run.job_id = digest.hexdigest()
-                earlier = await to_thread(self._earlier, run.job_id)
-                if await to_thread(self._is_sound, earlier):
+                earlier = await on_store(self._earlier, run.job_id)
+                if await on_store(self._is_sound, earlier):
                     return run.job_id, False
-                unfinished = await to_thread(self.archive.entries.unfinished)
+                unfinished = await on_store(self.archive.entries.unfinished)
                 if sum(entry.key == order.key for entry in unfinished) >= self.max_unfinished:
                     raise Busy(f"{self.max_unfinished:,} of your jobs are unfinished. Wait for some, or cancel them.")
-                entry = replace(earlier, run=run.run) if earlier else _new_entry(order, run)
+                created_at = await on_store(self.archive.entries.next_creation)
+                entry = replace(earlier, run=run.run) if earlier else _new_entry(order, run, created_at)
                 message = TakeIn(manifest=_manifest(order, entry), request=order.request, path=copy.name)
                 folder = JobFolder.of(store, (await self.readers.run(message)).manifest)
-            await to_thread(self._complete, folder, earlier)
+            await on_store(self._complete, folder, earlier)
             is_listed = None  # A call that fails now may still have committed, so its run is left to the sweep.
-            is_listed = await to_thread(self._list, entry, earlier)
+            is_listed = await on_store(self._list, entry, earlier)
         finally:
             if is_listed is False:
-                await to_thread(run.purge)
+                with suppress(Unavailable):  # The sweep removes what is left.
+                    await on_store(run.purge)
         return run.job_id, is_listed
 
     def _earlier(self, job_id: str) -> JobEntry | None:
@@ -104,14 +106,14 @@ class Intake:
         return is_resumed
 
 
-def _new_entry(order: Order, run: Run) -> JobEntry:
+def _new_entry(order: Order, run: Run, created_at: Moment) -> JobEntry:
     return JobEntry(
         id=run.job_id,
         run=run.run,
         model_id=order.model_id,
         names=order.names,
         key=order.key,
-        created_at=now(),
+        created_at=created_at,
         retained_rows=0 if order.request.retain else None,
     )
 

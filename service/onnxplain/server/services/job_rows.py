@@ -1,6 +1,5 @@
 """Read a job's rows back as JSON: a row job's results, or the rows that a report left out."""
 
-from asyncio import to_thread
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from pydantic_core import from_json
 
 from onnxplain.contract.columns import ROW
 from onnxplain.contract.messages import Content, ReadLines
+from onnxplain.server.threads import on_store
 from onnxplain.storage.jobs import JobFolder
 
 _CHUNK_LINES = 1_000
@@ -27,8 +27,8 @@ class JobRows:
 
     async def stream(self) -> AsyncIterator[bytes]:
         """Yield the rows that are finished now, in order, as JSON Lines. Damage is found before the first."""
-        await to_thread(self.folder.check_rows)
-        for part, rows in (await to_thread(self.folder.readable_parts)).items():
+        await on_store(self.folder.check_rows)
+        for part, rows in (await on_store(self.folder.readable_parts)).items():
             start = rows.start
             while start < rows.stop:
                 lines = await self._read(part, range(start, rows.stop), _CHUNK_LINES)
@@ -43,8 +43,8 @@ class JobRows:
 
     async def _page_of_results(self, offset: int, limit: int) -> Lines:
         """While the job runs, stop before the first unfinished row, so that none is skipped."""
-        has_ended = await to_thread(self.folder.ending) is not None
-        parts = await to_thread(self.folder.readable_parts)
+        has_ended = await on_store(self.folder.ending) is not None
+        parts = await on_store(self.folder.readable_parts)
         lines: list[bytes] = []
         for part, rows in parts.items():
             if offset < rows.stop and len(lines) < limit and (has_ended or offset >= rows.start):
@@ -58,7 +58,7 @@ class JobRows:
     async def _page_with_gaps(self, offset: int, limit: int) -> Lines:
         """Read one line more than the page holds, to learn which row comes next."""
         lines: list[bytes] = []
-        for part, rows in (await to_thread(self.folder.readable_parts)).items():
+        for part, rows in (await on_store(self.folder.readable_parts)).items():
             if offset < rows.stop and len(lines) <= limit:
                 lines += await self._read(part, range(max(offset, rows.start), rows.stop), limit + 1 - len(lines))
         return Lines(lines[:limit], _row_of(lines[limit]) if len(lines) > limit else None)

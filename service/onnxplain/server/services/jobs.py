@@ -4,7 +4,6 @@ A limited key reaches a job if it has, for each of the job's models, its id or t
 """
 
 import hashlib
-from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -27,6 +26,7 @@ from onnxplain.server.scheduler.retaining import Retainer, as_retained
 from onnxplain.server.services.job_intake import Intake, Order
 from onnxplain.server.services.job_rows import JobRows
 from onnxplain.server.services.models import ModelRegistry
+from onnxplain.server.threads import on_store
 from onnxplain.settings import Settings
 from onnxplain.storage.database import Database
 from onnxplain.storage.job_archive import JobArchive
@@ -127,11 +127,11 @@ class Jobs:
     async def describe_all(self, principal: Principal, offset: int = 0, limit: int = 100) -> JobList:
         """Return a page of the principal's jobs, the newest first. A damaged one is there as failed."""
         archive = self._archive
-        entries = await to_thread(archive.entries.newest, principal.limit, archive.expiry, offset, limit + 1)
+        entries = await on_store(archive.entries.newest, principal.limit, archive.expiry, offset, limit + 1)
         jobs = []
         for entry in entries[:limit]:
             with suppress(NotFound, Forbidden):
-                status = await to_thread(self._inspect, entry)
+                status = await on_store(self._inspect, entry)
                 status.require_reach(principal)
                 jobs.append(status.job)
         return JobList(jobs=jobs, next=offset + limit if len(entries) > limit else None)
@@ -139,7 +139,7 @@ class Jobs:
     async def cancel(self, principal: Principal, job_id: str) -> Job:
         """Stop a job, unless it has ended. Its finished rows stay."""
         status = await self._status(principal, job_id, fresh=True)
-        await to_thread(self._archive.end, status.entry, "cancelled")
+        await on_store(self._archive.end, status.entry, "cancelled")
         return (await self._refresh(job_id)).job
 
     async def delete(self, principal: Principal, job_id: str) -> None:
@@ -147,7 +147,7 @@ class Jobs:
         is_erased = False
         while not is_erased:
             status = await self._status(principal, job_id, fresh=True)
-            is_erased = await to_thread(self._archive.delete, status.entry, principal.key.name)
+            is_erased = await on_store(self._archive.delete, status.entry, principal.key.name)
         self._statuses.pop(job_id, None)
 
     async def cancel_or_delete(self, principal: Principal, job_id: str) -> Job | None:
@@ -189,16 +189,16 @@ class Jobs:
         status = await self._status(principal, job_id, fresh=True)
         folder = status.whole()
         is_done = status.job.state == "done"
-        if ready := await to_thread(folder.ready_summary, by, is_done=is_done):
+        if ready := await on_store(folder.ready_summary, by, is_done=is_done):
             return ready if status.entry.retained_rows is None else as_retained(folder, ready)
         file = f"summaries/{hashlib.sha256(to_json([by, label])).hexdigest()}"
         with suppress(Damaged):  # A damaged summary is made again from the rows.
-            if kept := await to_thread(folder.get, file):
+            if kept := await on_store(folder.get, file):
                 return kept
         summary = await self._read(ReadSummary(**folder.address, by=by, label=label))
         if is_done:
-            await to_thread(folder.put, file, summary.data)
-            await to_thread(folder.purge_if_deleted)
+            await on_store(folder.put, file, summary.data)
+            await on_store(folder.purge_if_deleted)
         return summary.data
 
     async def report(
@@ -221,7 +221,7 @@ class Jobs:
         return status
 
     async def _refresh(self, job_id: str) -> Status:
-        status = await to_thread(self._look_up, job_id)
+        status = await on_store(self._look_up, job_id)
         self._statuses[job_id] = status
         return status
 

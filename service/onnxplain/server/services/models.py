@@ -1,7 +1,6 @@
 """The models that the service holds."""
 
 import asyncio
-from asyncio import to_thread
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,8 +14,9 @@ from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.records import Name
 from onnxplain.errors import Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
 from onnxplain.server.auth import Principal
-from onnxplain.server.names import Names, check_name, is_name, wait_for_replicas
+from onnxplain.server.names import Names, check_name, is_name
 from onnxplain.server.pool.pool import Pool, task_of
+from onnxplain.server.threads import on_database, on_store
 from onnxplain.storage.catalogue import Catalogue, Held, no_such_name
 from onnxplain.storage.events import Limit
 from onnxplain.storage.failed_checks import FailedChecks
@@ -81,10 +81,10 @@ class ModelRegistry:
     async def describe_all(self, principal: Principal) -> Models:
         """Describe the models that the principal may use, in the order of their names, and the nameless last."""
         await self._started.wait()
-        failed = await to_thread(self._failed_checks.subjects)
+        failed = await on_store(self._failed_checks.subjects)
         models = []
         damaged = []
-        for model_id, held in sorted((await to_thread(self._catalogue.names)).items()):
+        for model_id, held in sorted((await on_database(self._catalogue.names)).items()):
             if not principal.reaches(model_id, held.now):
                 continue
             try:
@@ -96,7 +96,7 @@ class ModelRegistry:
             except NotFound:  # It has just been deleted.
                 continue
             if failed and not failed.isdisjoint(subjects(info.graph_hash, info.spec)):
-                info = await to_thread(self._with_failed_check, principal, info, held)
+                info = await on_store(self._with_failed_check, principal, info, held)
             models.append(_with_names(principal, info, held))
         return Models(models=sorted(models, key=lambda model: (not model.names, model.names)), damaged=damaged)
 
@@ -107,7 +107,7 @@ class ModelRegistry:
             raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
         if name is not None:
             check_name(name)
-        return await self._add(principal, await to_thread(files.pack), name)
+        return await self._add(principal, await asyncio.to_thread(files.pack), name)
 
     async def add_demo(self, principal: Principal, archive: bytes) -> None:
         """Store the demo model, to which the limit on uploads does not apply."""
@@ -118,15 +118,15 @@ class ModelRegistry:
         principal.require_names(name)
         check_name(name)
         info = await self._latest_info(await self._find(principal, model))
-        before = await to_thread(self._catalogue.point, name, info.id, principal.key.name)
+        before = await on_database(self._catalogue.point, name, info.id, principal.key.name)
         if before is not None:
-            await wait_for_replicas()
+            await self._names.tell_replicas()
         return await self._stored(principal, info, name)
 
     async def history(self, principal: Principal, name: str) -> Name:
         await self._started.wait()
         principal.require_names(name)
-        history = await to_thread(self._catalogue.history, name) if is_name(name) else None
+        history = await on_database(self._catalogue.history, name) if is_name(name) else None
         if history is None:
             raise no_such_name(name)
         return history
@@ -134,8 +134,8 @@ class ModelRegistry:
     async def remove_name(self, principal: Principal, name: str) -> None:
         """Make a name point at nothing. Its model, its history and what was made under it stay."""
         await self.history(principal, name)
-        await to_thread(self._catalogue.remove_name, name, principal.key.name)
-        await wait_for_replicas()
+        await on_database(self._catalogue.remove_name, name, principal.key.name)
+        await self._names.tell_replicas()
 
     async def delete(self, principal: Principal, model: str) -> None:
         """Remove a model and the names that point at it, unless retained results need it."""
@@ -143,13 +143,13 @@ class ModelRegistry:
         held = await self._held(model_id)
         # A model that has been another team's may still be that team's way back.
         principal.require_names(*(held.now if principal.owns(model_id) else held.ever))
-        await to_thread(self._catalogue.delete, model_id, principal.key.name)
+        await on_store(self._catalogue.delete, model_id, principal.key.name)
         self._infos.pop(model_id, None)
-        await wait_for_replicas()
+        await self._names.tell_replicas()
 
     async def absence(self, model_id: str) -> OnnxplainError:
         """Return why a model's archive was not found."""
-        is_held = await to_thread(self._catalogue.holds, model_id)
+        is_held = await on_database(self._catalogue.holds, model_id)
         return damaged_model(model_id) if is_held else no_such_model(model_id)
 
     def suspect(self, model_id: str) -> None:
@@ -158,7 +158,7 @@ class ModelRegistry:
 
     async def _check_if_suspect(self, model_id: str) -> None:
         if model_id in self._suspects:
-            if not await to_thread(self._is_whole, model_id):
+            if not await on_store(self._is_whole, model_id):
                 raise await self.absence(model_id)
             self._suspects.discard(model_id)
 
@@ -172,11 +172,11 @@ class ModelRegistry:
 
     async def _held(self, model_id: str) -> Held:
         """Return a model's names. One that has just been deleted has none."""
-        return (await to_thread(self._catalogue.names, model_id)).get(model_id) or Held(now=[], ever=set())
+        return (await on_database(self._catalogue.names, model_id)).get(model_id) or Held(now=[], ever=set())
 
     async def _stored(self, principal: Principal, info: ModelInfo, asked_as: str | None) -> StoredModel:
         held = await self._held(info.id)
-        info = await to_thread(self._with_failed_check, principal, info, held)
+        info = await on_store(self._with_failed_check, principal, info, held)
         return _with_names(principal, info, held, asked_as)
 
     async def _add(self, principal: Principal, archive: bytes, name: str | None) -> Upload:
@@ -185,22 +185,22 @@ class ModelRegistry:
             inspection = (await self._load(InspectUpload(archive=archive))).outcome
         if isinstance(inspection, Refused):
             for subject in inspection.subjects:
-                await to_thread(self._failed_checks.add, subject, inspection.failure, name, limit)
+                await on_store(self._failed_checks.add, subject, inspection.failure, name, limit)
             raise InvalidModel(inspection.failure.detail, inspection.faults, code=CheckFailed.code)
         info = inspection.info
-        is_new = not await to_thread(self._catalogue.holds, info.id)
+        is_new = not await on_database(self._catalogue.holds, info.id)
         if not is_new and not await principal.may_use(info.id):
             # A limited key may go back to a model of its own by sending its files again.
             principal.require_names(*((await self._held(info.id)).ever or [None]))
-        await to_thread(self._apply_failed_checks, inspection, name, limit)
-        if is_new or info.export_check == "passed" or not await to_thread(self._is_whole, info.id):
-            await to_thread(self._store.put, archive_path(info.id), archive)
+        await on_store(self._apply_failed_checks, inspection, name, limit)
+        if is_new or info.export_check == "passed" or not await on_store(self._is_whole, info.id):
+            await on_store(self._store.put, archive_path(info.id), archive)
             await self._keep_info(info)
         else:
             info = await self._latest_info(info.id)
-        before = await to_thread(self._catalogue.add, info.id, archive, name, principal.key.name)
-        if before not in (None, info.id):
-            await wait_for_replicas()
+        before = await on_store(self._catalogue.add, info.id, archive, name, principal.key.name)
+        if before is not None:  # Even if it is the same: this may repeat a call that could not tell them.
+            await self._names.tell_replicas()
         return Upload(await self._stored(principal, info, name), is_new)
 
     def _is_whole(self, model_id: str) -> bool:
@@ -240,12 +240,12 @@ class ModelRegistry:
     async def _read_info(self, model_id: str) -> ModelInfo:
         """A description is derived from the uploaded files, once for each version of the engine."""
         with suppress(Damaged):
-            if stored := await to_thread(get_sealed, self._store, description_path(model_id)):
+            if stored := await on_store(get_sealed, self._store, description_path(model_id)):
                 info = ModelInfo.model_validate_json(stored)
                 self._infos[model_id] = info
                 return info
         try:
-            archive = await to_thread(read_archive, self._store, model_id)
+            archive = await on_store(read_archive, self._store, model_id)
         except NotFound:
             raise await self.absence(model_id) from None
         description = await self._load(DescribeStored(archive=archive))
@@ -254,7 +254,7 @@ class ModelRegistry:
         return info
 
     async def _keep_info(self, info: ModelInfo) -> None:
-        await to_thread(put_sealed, self._store, description_path(info.id), info.model_dump_json().encode())
+        await on_store(put_sealed, self._store, description_path(info.id), info.model_dump_json().encode())
         self._infos[info.id] = info
 
 

@@ -1,8 +1,7 @@
 """The system of record, as the API uses it: retained results, their trends, and the audit trail."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from onnxplain.errors import InvalidRequest, NotFound, OnnxplainError
 from onnxplain.logs import log
 from onnxplain.server.auth import Principal
 from onnxplain.server.names import is_id, is_name
-from onnxplain.server.services.cache import Cache
+from onnxplain.server.services.uncaching import Uncacher
+from onnxplain.server.threads import Threads, on_database, on_store
 from onnxplain.storage.catalogue import Catalogue
 from onnxplain.storage.database.tables import moment_of
 from onnxplain.storage.events import Subject, read_events, record_events
@@ -39,20 +39,20 @@ class NewResult(NamedTuple):
 class Records:
     """Queries have threads of their own, and so do writes, so that no number of searches holds up a decision."""
 
-    def __init__(self, storage: Storage, catalogue: Catalogue, retention: Retention, cache: Cache) -> None:
+    def __init__(self, storage: Storage, catalogue: Catalogue, retention: Retention, uncacher: Uncacher) -> None:
         self._storage = storage
         self._database = storage.database
         self._catalogue = catalogue
         self._retention = retention
-        self._cache = cache
-        self._queries = ThreadPoolExecutor(_QUERY_THREADS, "query")
-        self._writes = ThreadPoolExecutor(_WRITE_THREADS, "retain")
+        self._uncacher = uncacher
+        self._queries = Threads("query", _QUERY_THREADS)
+        self._writes = Threads("retain", _WRITE_THREADS)
 
     def repeat(self, principal: Principal, idempotency_key: str, call: object) -> Repeat:
         return self._retention.repeat(principal.key.name, idempotency_key, call)
 
     async def receipt(self, repeat: Repeat) -> Receipt | None:
-        return await asyncio.to_thread(self._retention.receipt, repeat)
+        return await on_database(self._retention.receipt, repeat)
 
     async def retain(self, results: Sequence[NewResult], origin: Origin, repeat: Repeat | None) -> Receipt | None:
         """Store all of a call's results or none. If an equal call came first, store none and return its receipt."""
@@ -61,10 +61,10 @@ class Records:
             prepared = [self._retention.prepare(one.retained_id, one.result, origin) for one in results]
             return self._retention.keep(prepared, origin.model_id, repeat)
 
-        return await _run(self._writes, keep)
+        return await self._writes(keep)
 
     async def get(self, principal: Principal, *retained_ids: str) -> list[Retained | None]:
-        found = await asyncio.to_thread(self._retention.get, *retained_ids)
+        found = await on_database(self._retention.get, *retained_ids)
         for retained in filter(None, found):
             principal.require_reach(retained.origin.model_id, retained.origin.names)
             if not _reaches_other_models(principal, retained):
@@ -74,8 +74,8 @@ class Records:
     async def erase(self, principal: Principal, retained: Retained) -> None:
         """Erase a result, whole or damaged, and its cached copy."""
         await self._uncache(retained)
-        await asyncio.to_thread(self._retention.erase, retained.retained_id, principal.key.name)
-        await asyncio.to_thread(self._storage.remove_erased_copies)
+        await on_database(self._retention.erase, retained.retained_id, principal.key.name)
+        await on_store(self._storage.remove_erased_copies)
 
     async def record_erasure(self, principal: Principal, subject: Subject) -> None:
         """Record the erasure of something that the database never held."""
@@ -84,42 +84,41 @@ class Records:
             with self._database.write() as connection:
                 record_events(connection, self._storage.store.secret, principal.key.name, "erase", [subject])
 
-        await asyncio.to_thread(record)
+        await on_database(record)
 
     async def search(self, principal: Principal, search: Search) -> bytes:
         """Return a `RetainedPage`, as JSON."""
-        return await _run(self._queries, partial(self._search, principal, search))
+        return await self._queries(self._search, principal, search)
 
     async def trends(self, principal: Principal, model: str, query: TrendsQuery) -> Trends:
-        return await _run(self._queries, partial(self._trends, principal, model, query))
+        return await self._queries(self._trends, principal, model, query)
 
     async def events(self, principal: Principal, query: EventsQuery) -> Events:
         read = partial(read_events, self._database, self._storage.store.secret)
-        return await _run(self._queries, partial(read, principal.limit, query.after, query.limit))
+        return await self._queries(read, principal.limit, query.after, query.limit)
 
     async def expire_forever(self, period: timedelta | None) -> None:
         """Drop old receipts and, if there is a retention period, erase the results that are older than it."""
         interval = min(_EXPIRY_INTERVAL, period or _EXPIRY_INTERVAL)
         while True:
             try:
-                await asyncio.to_thread(self._retention.drop_old_receipts)
+                await on_database(self._retention.drop_old_receipts)
                 if period is not None:
                     await self._erase_older(period)
-                await asyncio.to_thread(self._database.drop_deleted_copies)  # A crash may have cut an erasure short.
-                await asyncio.to_thread(self._storage.remove_erased_copies)
+                await on_database(self._database.drop_deleted_copies)  # A crash may have cut an erasure short.
+                await on_store(self._storage.remove_erased_copies)
             except OnnxplainError as failure:
                 log("expiry_failed", "error", cause=failure.code)
             await asyncio.sleep(interval.total_seconds())
 
     async def _erase_older(self, period: timedelta) -> None:
         before = moment_of(datetime.now(UTC) - period)
-        while erased := await asyncio.to_thread(self._retention.erase_before, before, _EXPIRED_AT_ONCE):
-            for retained in erased:
-                await self._uncache(retained)
+        while erased := await on_database(self._retention.erase_before, before, _EXPIRED_AT_ONCE):
+            await self._uncache(*erased)
 
-    async def _uncache(self, retained: Retained) -> None:
-        if retained.result and (result_id := orjson.loads(retained.result).get("id")):
-            await self._cache.delete(result_id)
+    async def _uncache(self, *erased: Retained) -> None:
+        result_ids = (orjson.loads(retained.result).get("id") for retained in erased if retained.result)
+        await self._uncacher.remove(set(filter(None, result_ids)))
 
     def _search(self, principal: Principal, search: Search) -> bytes:
         period = _moments(search)
@@ -181,7 +180,3 @@ def _moments(period: Period) -> range:
     start = moment_of(period.from_) if period.from_ else EVER.start
     stop = moment_of(period.to) if period.to else EVER.stop
     return range(start, stop)
-
-
-async def _run[Outcome](threads: ThreadPoolExecutor, work: Callable[[], Outcome]) -> Outcome:
-    return await asyncio.get_running_loop().run_in_executor(threads, work)

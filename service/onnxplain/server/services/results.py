@@ -2,31 +2,36 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import orjson
 
 from onnxplain.contract.raw_json import merge_objects
+from onnxplain.errors import Unavailable
 from onnxplain.server.auth import Principal
 from onnxplain.server.services.cache import Cache
 from onnxplain.server.services.records import Records, no_such_result
+from onnxplain.server.services.uncaching import Uncacher
 from onnxplain.storage.events import Subject
 from onnxplain.storage.retained import Retained, is_retained_id
 
 _RESULT_ID = re.compile("[0-9a-f]{40}")
 
+LookUp = Callable[[Sequence[str]], Awaitable[list[bytes | None]]]
+
 
 class Results:
     """Names share a model's cached results, so the cache also marks each name that a result was made under."""
 
-    def __init__(self, cache: Cache, records: Records) -> None:
+    def __init__(self, cache: Cache, uncacher: Uncacher, records: Records) -> None:
         self._cache = cache
+        self._uncacher = uncacher
         self._records = records
 
     async def get(self, principal: Principal, result_id: str) -> bytes:
         if is_retained_id(result_id):
             return (await self._retained(principal, result_id)).whole()
-        body, _ = await self._cached(principal, result_id)
+        body, _ = await self._cached(principal, result_id, self._cache.get)
         return with_call_fields(body, result_id, cached=True)
 
     async def erase(self, principal: Principal, result_id: str) -> None:
@@ -34,8 +39,13 @@ class Results:
         if is_retained_id(result_id):
             await self._records.erase(principal, await self._retained(principal, result_id))
             return
-        _, subject = await self._cached(principal, result_id)
-        await self._cache.delete(result_id)
+        try:
+            _, subject = await self._cached(principal, result_id, self._cache.find)
+        except Unavailable:
+            if principal.limit is not None:  # Only the cache knows whether the result is this key's.
+                raise
+            subject = Subject(result_id, None, None)
+        await self._uncacher.remove([result_id])
         await self._records.record_erasure(principal, subject)
 
     async def _retained(self, principal: Principal, retained_id: str) -> Retained:
@@ -44,11 +54,11 @@ class Results:
             raise no_such_result()
         return retained
 
-    async def _cached(self, principal: Principal, result_id: str) -> tuple[bytes, Subject]:
-        if not _RESULT_ID.fullmatch(result_id):
+    async def _cached(self, principal: Principal, result_id: str, look_up: LookUp) -> tuple[bytes, Subject]:
+        if not _RESULT_ID.fullmatch(result_id) or await self._uncacher.is_erased(result_id):
             raise no_such_result()
         own_names = principal.own_names
-        body, *marks = await self._cache.get([result_id, *name_marks([result_id], own_names)])
+        body, *marks = await look_up([result_id, *name_marks([result_id], own_names)])
         if not body:
             raise no_such_result()
         model_id = orjson.loads(body)["provenance"]["model_id"]

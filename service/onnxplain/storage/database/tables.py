@@ -151,6 +151,9 @@ job_names = Table(
     Column("name", Text, primary_key=True, index=True),
 )
 
+# The results that were erased while the cache was out of reach.
+cache_erasures = Table("cache_erasures", metadata, Column("result_id", Text, primary_key=True))
+
 
 def moment_of(time: datetime) -> Moment:
     return (time - _EPOCH) // _MICROSECOND
