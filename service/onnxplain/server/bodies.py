@@ -19,8 +19,8 @@ from onnxplain.contract import limits
 from onnxplain.contract.json_slices import SLICE_BYTES, Builder, Counts, Slice, Text, scan
 from onnxplain.errors import TooLarge
 from onnxplain.server.auth import Principal
-from onnxplain.server.budget import Share, memory
-from onnxplain.server.callers import give_way, while_connected
+from onnxplain.server.budget import Share, memory, reserve
+from onnxplain.server.callers import give_way
 from onnxplain.server.dependencies import RequireRole
 from onnxplain.server.state import Service
 from onnxplain.settings import Settings
@@ -188,14 +188,6 @@ async def counted(text: Text, most: Counts) -> list[Slice]:
         if len(text) > SMALL_BYTES:
             await give_way()
     return slices
-
-
-async def reserve(body: int, answer: int = 0) -> None:
-    """Wait for room for a request whose body has been read, unless its client leaves."""
-    share = memory.get()
-    if not share.try_reserve(body, answer):
-        async with while_connected():
-            await share.reserve(body, answer)
 
 
 async def reserve_parsed(text_bytes: int, values: int) -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from onnxplain.errors import Busy
+from onnxplain.server.callers import while_connected
 
 _SMALL_BYTES = 2**17
 _MEDIUM_BYTES = 2**22
@@ -146,6 +147,20 @@ class Budget:
 
 
 memory = ContextVar[Share]("memory")  # of the request that is being served
+
+
+async def reserve(body: int, answer: int = 0) -> None:
+    """Wait for room for a request whose body has been read, unless its client leaves."""
+    share = memory.get()
+    if not share.try_reserve(body, answer):
+        async with while_connected():
+            await share.reserve(body, answer)
+
+
+async def reserve_answer(at_least: int) -> None:
+    """Wait for more room, if a request is being served and its answer is known to outgrow what was guessed."""
+    if (share := memory.get(None)) and share.body + at_least > share.size:
+        await reserve(share.body, share.size - share.body + at_least)
 
 
 def hold_answer(size: int) -> None:

@@ -14,8 +14,8 @@ from onnxplain.contract.base import adopt, parse
 from onnxplain.contract.calls import Call
 from onnxplain.errors import InvalidRequest, NotFound
 from onnxplain.server.auth import Principal
-from onnxplain.server.bodies import CALL, SMALL_BYTES, BoundedRequest, BoundedRoute, admit, reserve
-from onnxplain.server.budget import memory
+from onnxplain.server.bodies import CALL, SMALL_BYTES, BoundedRequest, BoundedRoute, admit
+from onnxplain.server.budget import memory, reserve
 from onnxplain.server.dependencies import RequireRole, current_service
 from onnxplain.server.locales import preferred_locale
 from onnxplain.server.pool.pool import task_of

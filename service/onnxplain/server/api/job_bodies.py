@@ -12,7 +12,8 @@ from onnxplain.contract import limits
 from onnxplain.contract.json_slices import Builder, Text, check_values
 from onnxplain.errors import InvalidRequest, TooLarge
 from onnxplain.server.api.parameters import check_parts
-from onnxplain.server.bodies import JOB, BoundedRequest, counted, reserve, reserve_parsed
+from onnxplain.server.bodies import JOB, BoundedRequest, counted, reserve_parsed
+from onnxplain.server.budget import reserve
 from onnxplain.server.callers import give_way
 
 PARTS = ["records", "request"]

@@ -24,7 +24,7 @@ from onnxplain.contract.versions import ENGINE, LIBRARIES
 from onnxplain.errors import Damaged, Forbidden, NotFound, OnnxplainError, OverLimit
 from onnxplain.server import metrics
 from onnxplain.server.auth import Principal
-from onnxplain.server.budget import hold_answer
+from onnxplain.server.budget import hold_answer, reserve_answer
 from onnxplain.server.callers import in_slices
 from onnxplain.server.pool.batcher import Batcher, Computation
 from onnxplain.server.pool.pool import Pool, task_of
@@ -76,6 +76,7 @@ class CacheableRequest:
         """Hash each input. With a secret, since the record behind a plain hash could be found by guessing."""
         shared = self.batch_key
         _check_size(len(shared) * len(self.inputs))  # Each result repeats the options, baseline and all.
+        await reserve_answer(len(shared) * len(self.inputs))
         shared_digest = hashlib.blake2b(shared, key=secret, digest_size=20)
         keys = []
         width = max((len(one.record) for one in self.inputs), default=0)
@@ -153,7 +154,9 @@ class Explanations:
                 computed = await self._compute_missing(request, keys, bodies)
         if marks and not all(found):
             await self._cache.put(dict.fromkeys(marks, b"1"))
-        _check_size(sum(len(bodies[key]) for key in keys))
+        size = sum(len(bodies[key]) for key in keys)
+        _check_size(size)
+        await reserve_answer(size)
         metrics.CACHE_HITS.inc(len(keys) - len(computed))
         return [
             with_call_fields(bodies[key], key, cached=key not in computed, reference=reference, retained_id=retained_id)
@@ -250,6 +253,7 @@ async def _collect(keys: list[str], computation: Computation, bodies: dict[str, 
             bodies[key] = outcome
             size += len(outcome)
             _check_size(size)
+            hold_answer(size)
         elif isinstance(outcome, OnnxplainError) and any(fault.record == 0 for fault in outcome.faults):
             # A copy, as other calls may have the same outcome.
             errors.append(outcome.with_faults([replace(fault, record=index) for fault in outcome.faults]))
@@ -266,4 +270,3 @@ def _check_size(size: int) -> None:
             f"The answer would take over {limits.ANSWER_BYTES >> 20} MiB. Send fewer records, or send them as a job. "
             "Each result repeats a baseline's records, so upload many of those as the model's background."
         )
-    hold_answer(size)
