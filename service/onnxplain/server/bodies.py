@@ -13,6 +13,7 @@ from fastapi import Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.datastructures import FormData, UploadFile
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from onnxplain.contract import limits
@@ -107,8 +108,9 @@ class BoundedRequest(Request):
         super().__init__(scope, receive)
         self.kind = kind
         self.service: Service = scope["app"].state.service
-        self.stated_size = int(self.headers.get("content-length", 0))
-        self.is_multipart = self.headers.get("content-type", "").lower().startswith("multipart/")
+        headers = dict(scope["headers"])
+        self.stated_size = int(headers.get(b"content-length", 0))
+        self.is_multipart: bool = headers.get(b"content-type", b"").lower().startswith(b"multipart/")
         self._max_bytes = ((self.is_multipart and kind.max_multipart_bytes) or kind.max_bytes)(self.service.settings)
         self._disk: Share | None = None
         self._text: bytearray | None = None
@@ -140,6 +142,15 @@ class BoundedRequest(Request):
             async for chunk in self.stream():
                 self._text += chunk
         return self._text
+
+    async def small_text(self) -> bytes:
+        """Return a body whose stated size is small, without the cost of a stream."""
+        text = b""
+        while (message := await self.receive())["type"] == "http.request":
+            text += message.get("body", b"")
+            if not message.get("more_body"):
+                return text
+        raise ClientDisconnect
 
     async def body(self) -> Any:
         return await self.text()
@@ -212,7 +223,8 @@ async def read_spec(part: UploadFile | str | None) -> bytes | None:
 async def admit(scope: Scope, roles: list[RequireRole]) -> Principal:
     """Check a key's roles, and its hold on the model or the name in the URL."""
     service: Service = scope["app"].state.service
-    (principal, *_) = [role.authorise(scope["key"], service) for role in roles]
+    for role in roles:
+        principal = role.authorise(scope["key"], service)
     if principal.limit is not None:
         if model := scope["path_params"].get("model"):
             await service.started.wait()

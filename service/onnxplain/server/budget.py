@@ -8,7 +8,7 @@ pools: it never waits, so a request of any size is served in its turn, and those
 import asyncio
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -26,7 +26,7 @@ _LEEWAY = 3
 class _Pool:
     largest: float  # of one share
     free: int
-    held: Counter[str] = field(default_factory=Counter)
+    held: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
 
     def fits(self, key: str, size: int, leeway: int) -> bool:
         return size <= self.largest and self.held[key] + size <= leeway * (self.free - size)

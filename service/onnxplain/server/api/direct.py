@@ -69,7 +69,7 @@ class DirectRoute(BoundedRoute):
         """Return the call, once there is room for it and for the answer that it is likely to have."""
         if request.is_multipart:
             raise InvalidRequest("Send this call's records as JSON. A file of them goes to the model's /jobs.")
-        text = await request.text()
+        text = await (request.small_text() if 0 < request.stated_size <= SMALL_BYTES else request.text())
         size = len(text)
         if size <= SMALL_BYTES:
             call = parse(self._call_type, bytes(text))
