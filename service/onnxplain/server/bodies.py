@@ -145,9 +145,9 @@ class BoundedRequest(Request):
 
     async def small_text(self) -> bytes:
         """Return a body whose stated size is small, without the cost of a stream."""
-        text = b""
+        text: bytes = b""
         while (message := await self.receive())["type"] == "http.request":
-            text += message.get("body", b"")
+            text += bytes(message.get("body", b""))
             if not message.get("more_body"):
                 return text
         raise ClientDisconnect
