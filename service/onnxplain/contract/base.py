@@ -24,7 +24,7 @@ from onnxplain.contract.locales import nearest
 from onnxplain.errors import Fault, InvalidRequest, OnnxplainError, listing, suggestion
 
 Locale = str  # a BCP 47 tag
-Scale = Literal["logit", "probability", "score", "loss"]
+Scale = Literal["logit", "probability", "score", "raw", "loss"]
 Label = bool | int | str
 Value = bool | int | float | str | None
 _PARSED = object()

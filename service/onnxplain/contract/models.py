@@ -11,6 +11,8 @@ from onnxplain.contract.results import Notice
 from onnxplain.contract.spec import FeatureType, Spec
 from onnxplain.errors import NotApplicable, listing
 
+Structure = Literal["trees", "additive", "network", "general"]
+
 
 class FeatureInfo(Output):
     name: str
@@ -37,7 +39,7 @@ class ModelInfo(Output):
     export_check: Literal["passed", "not_run", "failed"] = Field(
         description="`failed` while a check that this graph failed stands. A warning then gives the cause."
     )
-    structure: Literal["trees", "additive", "general"] = Field(description="What the graph is, on the default scale.")
+    structure: Structure = Field(description="What the graph's body is, whatever link follows it.")
     methods: list[str]
     scales: list[Scale] = Field(description="The scales that apply; the first is the default.")
     exact_scales: list[Scale] = Field(description="Those on which Shapley values are exact whatever the budget.")

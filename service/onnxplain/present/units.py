@@ -8,6 +8,8 @@ from onnxplain.present.language import language
 def output_unit(output: OutputSpec, scale: Scale, label: Label | None, locale: Locale) -> str:
     """`label` is the class being explained, which need not be the one that the spec has words for."""
     say = language(locale).say
+    if scale == "raw":
+        return say("unit.raw")
     meaning = in_locale(output.label, locale) if output.label and label == output.class_ else None
     if output.kind != "score":
         return say(f"unit.{scale}", meaning=meaning or say("unit.class", label=label))

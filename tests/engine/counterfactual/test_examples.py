@@ -8,7 +8,7 @@ import pytest
 
 from onnxplain import Explainer, demo
 from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS
-from onnxplain.engine.model.function import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble
 from onnxplain.errors import InvalidRequest, NotApplicable
 from tests import graphs
 from tests.server.api.samples import call, problem, result

@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Columns, Floats
 from onnxplain.engine.attribution.game import Game
-from onnxplain.engine.model.function import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, TreesAndTerms
 from onnxplain.engine.trees.shap import TreeExplainer, build_explainer
 from onnxplain.engine.trees.weights import weights_for_shapley
 
@@ -22,13 +22,15 @@ _PARTS = 8
 @dataclass(frozen=True)
 class _Parts:
     explainers: list[TreeExplainer]
+    mean_terms: list[Floats]  # of each part, by player
 
     @property
     def nbytes(self) -> int:
         return sum(explainer.nbytes for explainer in self.explainers)
 
 
-def _split_baseline(game: Game, ensemble: Ensemble) -> _Parts:
+def _split_baseline(game: Game, body: TreesAndTerms) -> _Parts:
+    ensemble = body.ensemble
     # Shuffled, since the parts of a sorted file would be too alike, or too unlike.
     rows = np.random.default_rng(0).permutation(game.baseline_columns)
     parts = np.array_split(rows, min(_PARTS, len(rows)))
@@ -38,28 +40,41 @@ def _split_baseline(game: Game, ensemble: Ensemble) -> _Parts:
         )
         for part in parts
     ]
-    return _Parts(explainers)
+    return _Parts(explainers, [_terms_by_player(game, body.additive, part).mean(axis=0) for part in parts])
 
 
 def _tree_errors(game: Game, ensemble: Ensemble, columns: Columns, values: Floats) -> Floats:
-    explainers = game.cached(_split_baseline, lambda: _split_baseline(game, ensemble)).explainers
+    no_terms = Additive(np.zeros(columns.shape[1]), 0)
+    return _batch_mean_errors(game, TreesAndTerms(ensemble, no_terms), columns, values)
+
+
+def _batch_mean_errors(game: Game, body: TreesAndTerms, columns: Columns, values: Floats) -> Floats:
+    parts = game.cached(_split_baseline, lambda: _split_baseline(game, body))
+    from_trees = values - _terms_by_player(game, body.additive, columns)
     squares = np.zeros(values.shape)
-    for explainer in explainers:
-        squares += len(explainer.background) * (explainer.values(columns) - values) ** 2
-    return np.sqrt(squares / ((len(explainers) - 1) * len(game.baseline)))
+    for explainer, mean_terms in zip(parts.explainers, parts.mean_terms, strict=True):
+        squares += len(explainer.background) * (explainer.values(columns) - mean_terms - from_trees) ** 2
+    return np.sqrt(squares / ((len(parts.explainers) - 1) * len(game.baseline)))
+
+
+def _terms_by_player(game: Game, additive: Additive, columns: Columns) -> Floats:
+    terms = np.zeros((len(game.players), len(columns)))
+    if additive.weights.any():
+        np.add.at(terms, game.column_players, additive.terms(columns).T)
+    return terms.T
 
 
 def _additive_errors(game: Game, additive: Additive, columns: Columns, values: Floats) -> Floats:
     def of_mean_terms() -> Floats:
-        terms = np.zeros((len(game.players), len(game.baseline)))
-        np.add.at(terms, game.column_players, (game.baseline_columns * additive.weights).T)
-        return np.asarray(terms.std(axis=1, ddof=1) / np.sqrt(len(game.baseline)))
+        terms = _terms_by_player(game, additive, game.baseline_columns)
+        return np.asarray(terms.std(axis=0, ddof=1) / np.sqrt(len(game.baseline)))
 
     return np.broadcast_to(game.cached(_additive_errors, of_mean_terms), values.shape)
 
 
 _BY_BODY: dict[type, Callable[[Game, Any, Columns, Floats], Floats]] = {
     Ensemble: _tree_errors,
+    TreesAndTerms: _batch_mean_errors,
     Additive: _additive_errors,
 }
 

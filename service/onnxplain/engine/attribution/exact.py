@@ -11,8 +11,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Columns, Floats
 from onnxplain.engine.attribution.game import AttributionInput, Game
-from onnxplain.engine.model.function import Additive, Body, Ensemble
-from onnxplain.engine.model.structure import TOLERANCE
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Ensemble, TreesAndTerms
 from onnxplain.engine.trees.interactions import build_interactions
 from onnxplain.engine.trees.shap import TreeExplainer, build_explainer
 from onnxplain.engine.trees.weights import MethodWeights, weights_for_occlusion, weights_for_shapley
@@ -46,9 +45,9 @@ def _tree_interactions(game: Game, ensemble: Ensemble, columns: Columns) -> Floa
 
 def _additive_values(game: Game, additive: Additive, columns: Columns) -> Floats:
     """In a sum, each term's value is its distance from its mean over the baseline, by either method."""
-    means = game.cached("baseline_means", lambda: game.baseline_columns.mean(axis=0, dtype=np.float64))
+    means = game.cached("mean_terms", lambda: additive.terms(game.baseline_columns).mean(axis=0))
     values = np.zeros((len(game.players), len(columns)))
-    np.add.at(values, game.column_players, ((columns - means) * additive.weights).T)
+    np.add.at(values, game.column_players, (additive.terms(columns) - means).T)
     return np.ascontiguousarray(values.T)
 
 
@@ -56,16 +55,30 @@ def _no_interactions(game: Game, additive: Additive, columns: Columns) -> Floats
     return np.zeros((len(columns), math.comb(len(game.players), 2)))
 
 
+def _plus_terms(of_trees: Callable[[Game, Ensemble, Columns], Floats]) -> ExactAlgorithm:
+    def compute(game: Game, body: TreesAndTerms, columns: Columns) -> Floats:
+        return of_trees(game, body.ensemble, columns) + _additive_values(game, body.additive, columns)
+
+    return ExactAlgorithm("tree", compute)
+
+
+def _interactions_beside_terms(game: Game, body: TreesAndTerms, columns: Columns) -> Floats:
+    return _tree_interactions(game, body.ensemble, columns)
+
+
 SHAPLEY: dict[type, ExactAlgorithm] = {
     Ensemble: ExactAlgorithm("tree", _tree_shapley),
+    TreesAndTerms: _plus_terms(_tree_shapley),
     Additive: ExactAlgorithm("additive", _additive_values),
 }
 INTERACTIONS: dict[type, ExactAlgorithm] = {
     Ensemble: ExactAlgorithm("tree", _tree_interactions),
+    TreesAndTerms: ExactAlgorithm("tree", _interactions_beside_terms),
     Additive: ExactAlgorithm("additive", _no_interactions),
 }
 OCCLUSION: dict[type, ExactAlgorithm] = {
     Ensemble: ExactAlgorithm("tree", _tree_occlusion),
+    TreesAndTerms: _plus_terms(_tree_occlusion),
     Additive: ExactAlgorithm("additive", _additive_values),
 }
 

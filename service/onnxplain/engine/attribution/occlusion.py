@@ -13,7 +13,7 @@ from onnxplain.engine.attribution import exact
 from onnxplain.engine.attribution.estimate import Estimate, conditional_estimate, require_budget, require_finite
 from onnxplain.engine.attribution.game import AttributionInput, Game
 from onnxplain.engine.jit import one_thread
-from onnxplain.engine.model.function import Body
+from onnxplain.engine.model.form.bodies import Body
 from onnxplain.engine.model.mixing import predict_mixtures
 
 _MIN_SAMPLES = 32  # for a trustworthy standard error

@@ -18,7 +18,7 @@ from onnxplain.engine.counterfactual.solvers.choices import first_alike
 from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, list_leaves
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge_ties
 from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
-from onnxplain.engine.model.function import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble
 
 _NEAR_STEPS = 20_000
 _MAX_SUSPECTS = 20_000

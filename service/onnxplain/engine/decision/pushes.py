@@ -31,8 +31,10 @@ class Causes(NamedTuple):
 def reason_options(model: Model, baseline: BaselineChoice) -> AttributionOptions:
     """Return the options of the attributions that reasons come from."""
     info = model.info
+    scale: Scale = next(iter(info.exact_scales), info.scales[0])
     # A class's raw score can rise while its probability falls, so it would not say what is adverse.
-    scale: Scale = "logit" if model.decision_scale == "probability" and info.scales[0] == "score" else info.scales[0]
+    if model.decision_scale == "probability" and info.scales[0] == "score":
+        scale = "logit"
     return AttributionOptions(scale=scale, baseline=baseline, grouped=True).resolve(info)
 
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from onnxplain.contract.decisions import Side
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
-from onnxplain.engine.model.function import Additive, Ensemble, predict_or_nan
+from onnxplain.engine.model.form.bodies import Additive, Ensemble
+from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.mixing import predict_mixtures
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.trees.profiles import Cuts, find_cuts, tree_profiles
@@ -121,7 +122,9 @@ def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
     outputs, profiles = _profiles(game, alternatives, columns)
     noise = _ROUNDING * (np.abs(outputs) + np.abs(game.baseline_outputs).max())
     lean = _lean(own, alternatives.values, alternatives.shares, sign * (profiles - outputs[:, None]), noise)
-    model_rows = np.full(len(rows), 0 if game.function.body else 1 + len(alternatives.values))
+    model_rows = np.full(
+        len(rows), 0 if isinstance(game.function.body, Ensemble | Additive) else 1 + len(alternatives.values)
+    )
 
     # Where the feature only helps together with others, ask what it does to the baseline's own rows.
     unmoved = np.flatnonzero(lean == 0)

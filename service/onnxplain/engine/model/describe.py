@@ -5,27 +5,32 @@ import json
 
 import numpy as np
 
+from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
-from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo
+from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo, Structure
 from onnxplain.contract.results import Notice
-from onnxplain.engine.model.function import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network, TreesAndTerms
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model, hash_rows
+from onnxplain.engine.model.subgraphs import UNCONFIRMED
 from onnxplain.errors import listing
 
 _STEADY_BACKGROUND_ROWS = 100
-_STRUCTURE_NAMES: dict[type, str] = {Ensemble: "trees", Additive: "additive"}
+# A model of several sums is named for the first of these that it has.
+_STRUCTURES: dict[type, Structure] = {
+    Network: "network",
+    Ensemble: "trees",
+    TreesAndTerms: "trees",
+    Additive: "additive",
+}
 
 
 def describe(model: Model, model_hash: str, graph_hash: str, warnings: list[Notice], *, checked: bool) -> ModelInfo:
     head = model.head
     rows = model.background
     label = head.classes[0] if head.classes and model.spec.output.class_ is None else model.spec.output.class_
-    formed = [scale for scale in head.scales if model.engine.has_form(head.reading(scale, label))]
-    structures = {scale: found for scale in formed if (found := model.function(scale, label).body) is not None}
-    default = structures.get(head.scales[0])
-    if len(structures) < len(formed):
-        message = "The graph's structure could not be confirmed against onnxruntime, so it is explained as a black box."
-        warnings = [*warnings, Notice(code="structure_not_used", message=message)]
+    scales = _scales(model, label)
+    default = model.function(scales[0], label)
     background = None if rows is None else BackgroundInfo(rows=len(rows), hash=hash_rows(rows))
     features = _features(model)
     differentiable = model.engine.lineage.features_reaching(head.tensors.output, smoothly=True)
@@ -34,17 +39,46 @@ def describe(model: Model, model_hash: str, graph_hash: str, warnings: list[Noti
         id=_model_id(model, model_hash, background),
         model_hash=model_hash,
         graph_hash=graph_hash,
-        warnings=warnings + _advice(model, checked=checked) + _ask_about_special_values(model),
+        warnings=warnings + _why_general(default) + _advice(model, checked=checked) + _ask_about_special_values(model),
         export_check="passed" if checked else "not_run",
-        structure=_STRUCTURE_NAMES.get(type(default), "general"),
+        structure=_structure(default),
         methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
-        scales=head.scales,
-        exact_scales=list(structures),
+        scales=scales,
+        exact_scales=[scale for scale in scales if _adds_up(model, scale, label)],
         classes=head.classes,
         features=features,
         background=background,
         spec=model.spec,
     )
+
+
+def _scales(model: Model, label: Label | None) -> list[Scale]:
+    """A link of one sum has the scale `raw`, unless the link is the graph's own last sigmoid."""
+    scales = model.head.scales
+    linked = model.function(scales[0], label).linked
+    return [*scales, "raw"] if linked is not None and len(linked.sums) == 1 else scales
+
+
+def _adds_up(model: Model, scale: Scale, label: Label | None) -> bool:
+    if scale == "probability" and model.head.link is not None:
+        return False
+    return isinstance(model.function(scale, label).body, Ensemble | Additive | TreesAndTerms)
+
+
+def _structure(function: Function) -> Structure:
+    kinds = set(map(type, function.linked.sums if function.linked else [function.body]))
+    return next((name for kind, name in _STRUCTURES.items() if kind in kinds), "general")
+
+
+def _why_general(function: Function) -> list[Notice]:
+    if function.obstacle is None:
+        return []
+    message = (
+        f"{function.obstacle} stops the graph from being read as sums and a link, so it is explained as a black box. "
+        "Values may be estimates, and advice may have no proof."
+    )
+    codes = ["structure_not_used"] if function.obstacle == UNCONFIRMED else []
+    return [Notice(code=code, message=message) for code in [*codes, "treated_as_black_box"]]
 
 
 def _model_id(model: Model, model_hash: str, background: BackgroundInfo | None) -> str:

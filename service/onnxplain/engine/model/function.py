@@ -1,57 +1,21 @@
 """A model on one scale for one class, as the methods see it.
 
-Where the graph shows that the output is a sum of trees or of weighted columns, that sum is the function's body. Each
-method keeps a table from a body's type to its exact algorithm, and treats a body that is not there as a black box.
+Where the graph shows that the output is a sum of trees, weighted columns or hidden units, that sum is the function's
+body. Each method keeps a table from a body's type to its exact algorithm, and treats a body that is not there as a
+black box.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Predict, Rows
 from onnxplain.engine.model.finite_differences import Gradients, adaptive_differences, central_differences, moved_rows
+from onnxplain.engine.model.form.bodies import Body, Linked
 from onnxplain.engine.model.mixing import predict_swaps
-from onnxplain.engine.trees.ensemble import Trees, reach_leaves
 from onnxplain.errors import Fault, InvalidRecords, ModelFailed
-
-
-@dataclass(frozen=True, eq=False)
-class Ensemble:
-    """The output is `offset` plus one leaf of each tree."""
-
-    trees: Trees
-    offset: float
-
-    def predict(self, columns: Columns) -> Floats:
-        leaves = reach_leaves(self.trees, self.trees.roots, np.ascontiguousarray(columns, np.float64))
-        return np.asarray(self.offset + self.trees.value[leaves].sum(axis=1))
-
-    def size(self, columns: Columns) -> float:
-        """How large the numbers being summed are, which sets how far float32 can drift."""
-        return self._size
-
-    @cached_property
-    def _size(self) -> float:
-        return float(abs(self.offset) + np.maximum.reduceat(np.abs(self.trees.value), self.trees.roots).sum())
-
-
-class Additive(NamedTuple):
-    """The output is `offset` plus a weighted sum of the columns."""
-
-    weights: Floats
-    offset: float
-
-    def predict(self, columns: Columns) -> Floats:
-        return np.asarray(self.offset + (columns * self.weights).sum(axis=1))
-
-    def size(self, columns: Columns) -> Floats:
-        return np.asarray(abs(self.offset) + np.abs(columns * self.weights).sum(axis=1))
-
-
-Body = Ensemble | Additive
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,17 +30,20 @@ class Function:
     preprocess: Callable[[Rows], Columns]
     predict_preprocessed: Callable[[Columns], Floats]
     feature_of_column: Ints
-    body: Body | None = None  # None for an opaque function, and behind a link: see `Head.body_and_link`
+    body: Body | None = None  # if the function is one sum
+    linked: Linked | None = None  # if it is a link of sums
+    obstacle: str | None = None  # if it is neither: what stopped the reading
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod
-    def opaque(cls, predict: Predict, features: int) -> Function:
+    def opaque(cls, predict: Predict, features: int, obstacle: str | None = None) -> Function:
         """Wrap a function of which nothing is known."""
         return cls(
             predict=predict,
             preprocess=lambda rows: rows,
             predict_preprocessed=predict,
             feature_of_column=np.arange(features),
+            obstacle=obstacle,
         )
 
     def outputs(self, rows: Rows) -> Floats:

@@ -19,9 +19,11 @@ from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.features.formulas import Formulas
 from onnxplain.engine.model.features.ranges import Ranges
+from onnxplain.engine.model.form.link import IDENTITY, SIGMOID, Link
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.onnx.outputs import Head
 from onnxplain.engine.model.subgraphs import SubgraphRunner
+from onnxplain.errors import NotApplicable
 
 _MEMORY_BYTES = 1 << 30
 _MAX_KEPT = 64
@@ -69,8 +71,26 @@ class Model:
     def function(self, scale: Scale, label: Label | None) -> Function:
         """Return the model on one of its scales, for one of its classes."""
         if (scale, label) not in self._functions:
-            self._functions[scale, label] = self.engine.function(self.head.reading(scale, label), self.probes)
+            self._functions[scale, label] = self._raw_function(label) if scale == "raw" else self._read(scale, label)
         return self._functions[scale, label]
+
+    def body_and_link(self, label: Label | None) -> tuple[Function, Link]:
+        """Return the number that a threshold is compared with, as a link of one function that may have a body."""
+        if self.head.link is not None and self.function("logit", label).body is not None:
+            return self.function("logit", label), SIGMOID
+        decided = self.function(self.decision_scale, label)
+        if decided.linked is not None and len(decided.linked.sums) == 1:
+            return self.function("raw", label), decided.linked.link
+        return decided, IDENTITY
+
+    def _read(self, scale: Scale, label: Label | None) -> Function:
+        return self.engine.function(self.head.reading(scale, label), self.probes)
+
+    def _raw_function(self, label: Label | None) -> Function:
+        decided = self.function(self.decision_scale, label)
+        if decided.linked is None or len(decided.linked.sums) > 1:
+            raise NotApplicable(f"The output for the class {label!r} is no link of one sum. Use another scale.")
+        return self.engine.raw_function(self.head.reading(self.decision_scale, label), decided, self.probes)
 
     def decision_outputs(self, rows: Rows) -> Floats:
         """Return the numbers that a threshold is compared with: the spec's class's probability, or the score."""

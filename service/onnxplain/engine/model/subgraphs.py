@@ -1,31 +1,42 @@
 """Run the parts of one graph, and build its functions from them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from onnxplain.engine.arrays import Columns, Floats, Predict, Rows
 from onnxplain.engine.model.features.features import Features
-from onnxplain.engine.model.function import Body, Function
+from onnxplain.engine.model.form.algebra import Unreadable
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Linked, Network
+from onnxplain.engine.model.form.circuit import Circuit, TreeSource
+from onnxplain.engine.model.form.link import IDENTITY, Affine
+from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
+from onnxplain.engine.model.function import Function
+from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
+from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
 from onnxplain.engine.model.onnx.graph import Graph, Port
-from onnxplain.engine.model.onnx.lineage import ADDITIVE, CONSTANT, TREES, Lineage
+from onnxplain.engine.model.onnx.lineage import Lineage
 from onnxplain.engine.model.onnx.monotone import monotone_features
 from onnxplain.engine.model.onnx.outputs import OutputReader
 from onnxplain.engine.model.onnx.runtime import Feed, Runner, Session
-from onnxplain.engine.model.onnx.tree_operators import TREE_OPERATORS
-from onnxplain.engine.model.structure import (
-    TOLERANCE,
-    PreprocessingBoundary,
-    find_boundary,
-    measure_additive,
-    measure_ensemble,
-)
+from onnxplain.engine.model.onnx.tree_sources import edge_rows, measure_source, tree_of_table
 from onnxplain.engine.trees.ensemble import Trees, join
 from onnxplain.errors import InvalidModel, ModelFailed
+
+UNCONFIRMED = "A structure that onnxruntime does not confirm"
+_COARSE_ERROR = 2e-6
+
+
+class _SampledCircuit(NamedTuple):
+    circuit: Circuit
+    samples: Columns  # the probes, and rows at the edges of its trees' splits
 
 
 class SubgraphRunner:
@@ -38,6 +49,8 @@ class SubgraphRunner:
         self.features = features
         self.batch = batch
         self._trees = trees
+        self._twinned = graph  # with the trees that `cutting` has taken their transforms from
+        self._circuits: dict[str, _SampledCircuit] = {}
         self._sessions: dict[tuple[Any, ...], Session] = {}
 
     def trees_of(self, operator: onnx.NodeProto) -> Trees:
@@ -56,63 +69,150 @@ class SubgraphRunner:
         table = self.table(reader.tensor)
         return lambda rows: reader.read(table(rows))
 
-    def has_form(self, reader: OutputReader) -> bool:
-        """Does the wiring show trees or a weighted sum?"""
-        tags = set(np.unique(self.lineage.tags.get(reader.tensor, CONSTANT)).tolist())
-        return reader.is_linear and (min(tags) >= ADDITIVE or tags <= {TREES, CONSTANT})
-
     def function(self, reader: OutputReader, probes: Rows) -> Function:
         """Return the function with all the structure that holds on the probe rows."""
         predict = self.predictor(reader)
-        opaque = Function.opaque(predict, len(self.features))
         boundary = None if self.batch else find_boundary(self.graph, self.lineage, reader.tensor)
-        if boundary is None:
-            return opaque
+        split = None if boundary is None else self._split(reader, boundary, predict, probes)
+        if boundary is None or split is None:
+            obstacle = "The fixed batch size" if self.batch else "Preprocessing that cannot be cut off"
+            return Function.opaque(predict, len(self.features), obstacle)
         try:
-            preprocess = self._preprocessor(boundary)
+            with np.errstate(all="ignore"):
+                return self._with_form(split, reader, boundary, split.preprocess(probes))
+        except Unreadable as obstacle:
+            return replace(split, obstacle=str(obstacle))
+        except ModelFailed:
+            return replace(split, obstacle=UNCONFIRMED)
+
+    def raw_function(self, reader: OutputReader, linked: Function, probes: Rows) -> Function:
+        """Return the one sum of `linked`, which is the reader's function."""
+        assert linked.linked
+        boundary = find_boundary(self.graph, self.lineage, reader.tensor)
+        assert boundary
+        circuit = self._circuit(reader.tensor, boundary, linked.preprocess(probes)).circuit
+        (atoms,) = read_form(circuit, reader.express).sums
+        return self._as_sum(linked, boundary, circuit, atoms, linked.linked.sums[0])
+
+    def _split(
+        self, reader: OutputReader, boundary: PreprocessingBoundary, predict: Predict, probes: Rows
+    ) -> Function | None:
+        with suppress(ModelFailed):
             rest = self._runner(boundary.ports, [reader.tensor], boundary.feed)
             split = Function(
                 predict=predict,
-                preprocess=preprocess,
+                preprocess=self._preprocessor(boundary),
                 predict_preprocessed=lambda columns: reader.read(rest(columns).astype(float)),
                 feature_of_column=boundary.feature_of_column,
+                monotone=monotone_features(self.lineage, [port.name for port in boundary.ports], len(self.features)),
             )
-            if not _splits_cleanly(split, probes):
-                return opaque
-            monotone = monotone_features(self.lineage, [port.name for port in boundary.ports], len(self.features))
-            return replace(split, body=self._body(reader, boundary, split, probes), monotone=monotone)
-        except ModelFailed:
-            return opaque
+            if _splits_cleanly(split, probes):
+                return split
+        return None
 
     def _preprocessor(self, boundary: PreprocessingBoundary) -> Callable[[Rows], Columns]:
         if len(boundary.ports) == 1 and boundary.ports == self.features.ports:  # there is no preprocessing
             return lambda rows: rows.astype(boundary.ports[0].dtype)
         return self._runner(self.features.ports, [port.name for port in boundary.ports], self.features.feed)
 
-    def _body(
-        self, reader: OutputReader, boundary: PreprocessingBoundary, split: Function, probes: Rows
-    ) -> Body | None:
-        if not self.has_form(reader):
-            return None
-        after = self.graph.ancestors([reader.tensor], stop=[port.name for port in boundary.ports])
-        operators = [node for node in after if node.op_type in TREE_OPERATORS]
-        with np.errstate(all="ignore"):
-            if not operators:
-                return measure_additive(split.predict_preprocessed, split.preprocess(probes))
-            parts = [self.trees_of(node) for node in operators]
-            for node, part in zip(operators, parts, strict=True):
-                if node.input[0] not in self.lineage.tags:
-                    return None
-                if not 0 <= part.column.min() <= part.column.max() < self.lineage.tags[node.input[0]][0].size:
-                    raise InvalidModel("A tree tests a column that its input does not have. Export the model again.")
-            trees = join(parts, [boundary.start(node.input[0]) for node in operators])
-            return measure_ensemble(trees, split.predict_preprocessed, split.preprocess(probes))
+    def _with_form(
+        self, split: Function, reader: OutputReader, boundary: PreprocessingBoundary, probes: Columns
+    ) -> Function:
+        circuit, samples = self._circuit(reader.tensor, boundary, probes)
+        form = read_form(circuit, reader.express)
+        linked = Linked(tuple(body_of(circuit, atoms) for atoms in form.sums), form.link)
+        if not _agrees(linked, samples, split.predict_preprocessed(samples), is_coarse=reader.is_coarse):
+            raise Unreadable(UNCONFIRMED)
+        if form.link is not IDENTITY:
+            return replace(split, linked=linked)
+        if reader.is_coarse:
+            return self._as_sum(split, boundary, circuit, form.sums[0], linked.sums[0])
+        return replace(split, body=linked.sums[0])
+
+    def _as_sum(
+        self, split: Function, boundary: PreprocessingBoundary, circuit: Circuit, atoms: Affine, body: Body
+    ) -> Function:
+        """Return a sum that no tensor holds. Its trees are still run by onnxruntime, which so checks ours."""
+        predict_columns: Callable[[Columns], Floats] = body.predict
+        weights = weights_of(circuit, atoms)
+        if circuit.sources and not isinstance(body, Network):
+            sources = self._runner(boundary.ports, [source.tensor for source in circuit.sources], boundary.feed)
+            pairs = zip(circuit.sources, circuit.targets(), strict=True)
+            on_sources = np.concatenate([np.linalg.pinv(source.layout.T) @ weights[own] for source, own in pairs])
+            offset = atoms.offset - on_sources @ np.concatenate([source.offsets for source in circuit.sources])
+            terms = Additive(weights[: circuit.columns], float(offset))
+
+            def predict_columns(columns: Columns) -> Floats:
+                return np.asarray(terms.predict(columns) + (sources(columns) * on_sources).sum(axis=1))
+
+        return replace(
+            split,
+            predict=lambda rows: predict_columns(split.preprocess(rows)),
+            predict_preprocessed=predict_columns,
+            body=body,
+            linked=None,
+        )
+
+    def _circuit(self, tensor: str, boundary: PreprocessingBoundary, probes: Columns) -> _SampledCircuit:
+        if tensor not in self._circuits:
+            samples = [probes]
+
+            def read_sources(nodes: list[onnx.NodeProto]) -> list[TreeSource]:
+                parts = [self._trees_at(node, boundary) for node in nodes]
+                samples.append(boundary.as_fed(edge_rows(join(parts), probes, boundary.is_real)))
+                return self._measure_sources(nodes, parts, boundary, np.concatenate(samples))
+
+            circuit = read_circuit(self.lineage, boundary, tensor, read_sources)
+            self._circuits[tensor] = _SampledCircuit(circuit, np.concatenate(samples))
+        return self._circuits[tensor]
+
+    def _trees_at(self, node: onnx.NodeProto, boundary: PreprocessingBoundary) -> Trees:
+        """Return an operator's trees over the preprocessed columns."""
+        if node.op_type == "GatherND":
+            table = self.lineage.values[node.input[0]]
+            trees = tree_of_table(table.reshape(*table.shape[:2], -1).astype(np.float64))
+            tensor = node.input[1]
+        else:
+            trees = self.trees_of(node)
+            tensor = node.input[0]
+        if not 0 <= trees.column.min() <= trees.column.max() < self.lineage.tags[tensor][0].size:
+            raise InvalidModel("A tree tests a column that its input does not have. Export the model again.")
+        return trees._replace(column=trees.column + boundary.start(tensor))
+
+    def _measure_sources(
+        self, nodes: list[onnx.NodeProto], parts: list[Trees], boundary: PreprocessingBoundary, samples: Columns
+    ) -> list[TreeSource]:
+        tensors = [node.output[-1] for node in nodes]
+        self._twinned = self._twinned.with_nodes(nodes)
+        outputs = self._runner(boundary.ports, tensors, boundary.feed)(samples).astype(np.float64)
+        ends = np.cumsum([width_of(self.lineage, tensor) for tensor in tensors])
+        found = map(measure_source, tensors, parts, repeat(samples), np.split(outputs, ends[:-1], axis=1), strict=False)
+        sources = [source for source in found if source is not None]
+        if len(sources) < len(nodes):
+            raise Unreadable(UNCONFIRMED)
+        return sources
 
     def _runner(self, ports: Sequence[Port], outputs: list[str], feed: Callable[[NDArray[Any]], Feed]) -> Runner:
-        key = (*ports, *outputs)
+        names = {port.name for port in ports}
+        origins = [name if (origin := self.graph.origin(name)) in names else origin for name in outputs]
+        key = (*ports, *origins)
         if key not in self._sessions:
-            self._sessions[key] = Session(self.graph.part(ports, outputs, batch=self.batch))
+            self._sessions[key] = Session(self._twinned.part(ports, outputs, batch=self.batch))
         return Runner(self._sessions[key], feed, self.batch)
+
+
+def _agrees(linked: Linked, columns: Columns, outputs: Floats, *, is_coarse: bool) -> bool:
+    """Is each of onnxruntime's outputs among those that rounding allows? Rows made up for the trees may have none."""
+    sums = np.array([body.predict(columns) for body in linked.sums])
+    # A quarter of the tolerance, since `size` is an upper bound.
+    slack = np.array([np.broadcast_to(TOLERANCE / 4 * body.size(columns) + 1e-7, len(columns)) for body in linked.sums])
+    low, high = linked.link.bounds(sums - slack, sums + slack)
+    if is_coarse:
+        low = expit(low) - _COARSE_ERROR
+        high = expit(high) + _COARSE_ERROR
+        outputs = expit(outputs)
+    is_checked = np.isfinite(outputs)
+    return bool(is_checked.any() and ((low <= outputs) & (outputs <= high))[is_checked].all())
 
 
 def _splits_cleanly(function: Function, probes: Rows) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.counterfactual.solvers.relaxation import additive_traits
 from onnxplain.engine.jit import kernel
-from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Ensemble
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.model.structure import TOLERANCE
 from onnxplain.engine.offers.formula_bounds import Bounds
 from onnxplain.engine.trees.ensemble import Trees, child
 
@@ -66,8 +66,7 @@ def prover_of(model: Model) -> Prover | None:
     """Return None for a model that is neither a sum of trees nor one of weighted columns."""
     cutoff = model.spec.decision
     assert cutoff
-    body_scale, link = model.head.body_and_link(model.decision_scale)
-    function = model.function(body_scale, model.spec.output.class_)
+    function, link = model.body_and_link(model.spec.output.class_)
     bound_body: Callable[[Floats, Floats], _BodyBounds]
     match function.body:
         case Ensemble() as body if len(body.trees.depth):
@@ -76,14 +75,12 @@ def prover_of(model: Model) -> Prover | None:
             bound_body = partial(_bound_sum, body, additive_traits(model, function, body).float_tolerance)
         case _:
             return None
-    below = link.inverse(cutoff.threshold - link.runtime_error)
-    above = link.inverse(cutoff.threshold + link.runtime_error)
     return Prover(
         function=function,
         bound_body=bound_body,
         sign=cutoff.sign,
-        surely_below=-np.inf if below is None else below,
-        surely_above=np.inf if above is None else above,
+        surely_below=link.surely_below(cutoff.threshold),
+        surely_above=link.surely_above(cutoff.threshold),
     )
 
 

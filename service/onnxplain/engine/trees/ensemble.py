@@ -86,17 +86,16 @@ def reach_leaves(trees: Trees, roots: Ints, columns: Floats) -> Ints:
     return leaves
 
 
-def join(parts: Sequence[Trees], first_columns: Sequence[int]) -> Trees:
-    """Put ensembles end to end, moving each one's columns to start where its input does."""
+def join(parts: Sequence[Trees]) -> Trees:
+    """Put ensembles over the same columns end to end."""
     moved = []
     nodes = 0
     members = 0
     targets = max(part.value.shape[1] for part in parts)
-    for part, first_column in zip(parts, first_columns, strict=True):
+    for part in parts:
         moved.append(
             part._replace(
                 right=np.where(part.right < 0, -1, part.right + nodes),
-                column=part.column + first_column,
                 members_from=part.members_from + members,
                 members_to=part.members_to + members,
                 value=np.pad(part.value, [(0, 0), (0, targets - part.value.shape[1])]),

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
-from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, TreesAndTerms
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.trees.permutation import tree_changes
 
 
@@ -36,13 +37,19 @@ def _ensemble_changes(body: Ensemble, own: Columns, given: Columns, owned: Bools
 
 
 def _additive_changes(body: Additive, own: Columns, given: Columns, owned: Bools) -> Floats:
-    return np.asarray(((given - own[:, None].astype(float)) @ (owned * body.weights).T).T)
+    moves = np.where(body.weights != 0, given - own[:, None].astype(float), 0)
+    return np.asarray((moves @ (owned * body.weights).T).T)
+
+
+def _changes_of_both(body: TreesAndTerms, own: Columns, given: Columns, owned: Bools) -> Floats:
+    return _ensemble_changes(body.ensemble, own, given, owned) + _additive_changes(body.additive, own, given, owned)
 
 
 # The change in output, (players, repeats, rows), from a body alone. Any other body is run as a black box.
 _CHANGES_BY_BODY: dict[type, Callable[[Any, Columns, Columns, Bools], Floats]] = {
     Ensemble: _ensemble_changes,
     Additive: _additive_changes,
+    TreesAndTerms: _changes_of_both,
 }
 
 

@@ -9,7 +9,7 @@ from onnxplain.engine.attribution.game import AttributionInput
 from onnxplain.engine.attribution.shapley.black_box import explain_black_box
 from onnxplain.engine.attribution.shapley.conditional import explain_conditionally
 from onnxplain.engine.attribution.shapley.enumerated_interactions import enumerate_interactions
-from onnxplain.engine.model.function import Body
+from onnxplain.engine.model.form.bodies import Body
 
 
 def shapley(inputs: AttributionInput, options: Shapley) -> Estimate:

@@ -54,7 +54,7 @@ from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices
 from onnxplain.engine.counterfactual.solvers.leaves import ALL_BITS, ColumnValues, Leaves, existing_bits, list_leaves
 from onnxplain.engine.counterfactual.solvers.protocol import Solution
 from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
-from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.model.form.bodies import Ensemble
 
 _DEEPENING = 1.5
 # A leaf's cost is summed in another order than a solution's, so it may pass the cost limit by this share.

@@ -17,7 +17,8 @@ from onnxplain.engine.counterfactual.solvers.relaxation import (
     relax,
     tree_traits,
 )
-from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.form.bodies import Additive, Ensemble
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 
 

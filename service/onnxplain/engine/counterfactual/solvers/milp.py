@@ -23,7 +23,7 @@ from onnxplain.engine.counterfactual.problem import SAME_COST
 from onnxplain.engine.counterfactual.solvers.choices import Block, Blocks, Choices, first_alike
 from onnxplain.engine.counterfactual.solvers.protocol import Solution
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
-from onnxplain.engine.model.function import Additive
+from onnxplain.engine.model.form.bodies import Additive
 
 _SETTINGS: dict[str, bool | int | float | str] = {
     "output_flag": False,

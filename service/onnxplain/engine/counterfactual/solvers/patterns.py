@@ -29,7 +29,7 @@ from onnxplain.engine.counterfactual.solvers.worst_point import (
     score_at,
 )
 from onnxplain.engine.jit import kernel, lean_kernel
-from onnxplain.engine.model.function import Ensemble
+from onnxplain.engine.model.form.bodies import Ensemble
 
 # With more patterns than this, the plain solver goes first: its bound holds for robust options too.
 _FEW_PATTERNS = 50_000

@@ -15,9 +15,9 @@ import numpy as np
 from onnxplain.engine.arrays import Columns
 from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.cuts import Cuts, find_cuts
-from onnxplain.engine.model.function import Additive, Ensemble, Function
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Ensemble
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.model.structure import TOLERANCE
 
 _MAX_ACTIONS_FOR_A_RULE = 50_000
 
@@ -50,12 +50,10 @@ class Relaxation:
 
 def body_target(problem: Problem) -> BodyTarget | None:
     """Carry the threshold back through the link. Return None if it is outside the link's range."""
-    model = problem.model
-    body_scale, link = model.head.body_and_link(model.decision_scale)
-    threshold = link.inverse(problem.aim.threshold - problem.aim.sign * link.runtime_error)
-    if threshold is None:
-        return None
-    return BodyTarget(model.function(body_scale, problem.label), threshold)
+    function, link = problem.model.body_and_link(problem.label)
+    surely_missed = link.surely_below if problem.aim.sign > 0 else link.surely_above
+    threshold = surely_missed(problem.aim.threshold)
+    return BodyTarget(function, threshold) if math.isfinite(threshold) else None
 
 
 def relax(problem: Problem, target: BodyTarget, traits: BodyTraits) -> Relaxation | None:
@@ -84,10 +82,10 @@ def relax(problem: Problem, target: BodyTarget, traits: BodyTraits) -> Relaxatio
 
 def _score_at(problem: Problem, side: int) -> float:
     """Return the signed score at the threshold itself, moved by the link's error to its better (1) or worse side."""
-    _, link = problem.model.head.body_and_link(problem.model.decision_scale)
+    _, link = problem.model.body_and_link(problem.label)
     sign = problem.target.sign
-    threshold = link.inverse(problem.target.threshold + side * sign * link.runtime_error)
-    return side * np.inf if threshold is None else float(sign * threshold)
+    crossing = link.surely_above if side * sign > 0 else link.surely_below
+    return sign * crossing(problem.target.threshold)
 
 
 def tree_traits(model: Model, function: Function, body: Ensemble) -> BodyTraits:

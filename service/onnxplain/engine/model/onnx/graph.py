@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -82,6 +83,21 @@ class Graph:
     def add(self, node: onnx.NodeProto) -> None:
         self._made_by.update(dict.fromkeys(node.output, len(self.nodes)))
         self.nodes.append(node)
+
+    def with_nodes(self, nodes: Iterable[onnx.NodeProto]) -> Graph:
+        """Return a copy that has these nodes too."""
+        graph = copy(self)
+        graph.nodes = list(self.nodes)
+        graph._made_by = dict(self._made_by)
+        for node in nodes:
+            graph.add(node)
+        return graph
+
+    def origin(self, tensor: str) -> str:
+        """Return the tensor that this one is another name for."""
+        while (node := self.producer(tensor)) is not None and node.op_type == "Identity":
+            tensor = node.input[0]
+        return tensor
 
     def constant(self, name: str) -> NDArray[Any]:
         return numpy_helper.to_array(self.initializers[name])

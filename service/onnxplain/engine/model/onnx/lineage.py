@@ -4,6 +4,7 @@ Every element gets a tag. A tag is proved from the operators, never guessed from
 not listed here counts as mixing all that it reads. So a model may be taken for harder than it is, but never easier.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -21,9 +22,7 @@ from onnxplain.errors import ModelFailed
 
 # A tag of 2f is feature f's own value, and 2f + 1 is a function of f alone. The rest are negative:
 CONSTANT = -1
-ADDITIVE = -2  # a sum of one-feature terms
-TREES = -3  # a constant plus a weighted sum of leaves
-MIXED = -4
+MIXED = -2
 
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _SELECTIONS = {"ArrayFeatureExtractor", "Expand", "Gather", "GatherElements", "Slice", "Split", "Tile", "Transpose"}
@@ -35,7 +34,8 @@ _ELEMENTWISE = _SUMS | {
     *("Or", "Pow", "Reciprocal", "Relu", "Round", "Scaler", "Selu", "Sigmoid", "Sign", "Sin", "Softplus"),
     *("Softsign", "Sqrt", "Tanh", "Where", "Xor"),
 }
-MOVES = _RESHAPES | _SELECTIONS | {"Concat"}
+JOINS = {"Concat", "FeatureVectorizer"}
+MOVES = _RESHAPES | _SELECTIONS | JOINS
 _STEPS = TREE_OPERATORS | {"Binarizer", "Ceil", "Floor", "LabelEncoder", "OneHotEncoder", "Round", "Sign"}
 _HANDLES_MISSING = MOVES | TREE_OPERATORS | {"Imputer", "IsNaN", "LabelEncoder", "Shape", "Where"}
 
@@ -130,6 +130,9 @@ class Lineage:
     def _shape(self, name: str) -> tuple[int, ...]:
         return tuple(getattr(self.values.get(name), "shape", ()))
 
+    def _widths(self, node: onnx.NodeProto) -> list[int]:
+        return [math.prod(self._shape(name)[1:]) for name in node.input]
+
     def _tags(self, name: str) -> Ints:
         return self.tags.get(name, np.broadcast_to(CONSTANT, self._shape(name)))
 
@@ -142,31 +145,24 @@ class Lineage:
             return [first.reshape(shapes[0])]
         if operator == "Concat":
             return [np.concatenate([self._tags(name) for name in node.input], axis=attributes(node)["axis"])]
+        if operator == "FeatureVectorizer" and attributes(node)["inputdimensions"] == self._widths(node):
+            return [np.hstack([self._tags(name).reshape(len(first), -1) for name in node.input])]
         if operator in _SELECTIONS and only_first_varies:
             return self._select(node, first)
         if operator == "OneHotEncoder":
-            return [np.broadcast_to(_nonlinear(first)[..., None], shapes[0])]
+            return [np.broadcast_to(_changed(first)[..., None], shapes[0])]
         if operator in _ELEMENTWISE and first.size and (len(node.input) > 1 or first.shape == shapes[0]):
             return [np.broadcast_to(self._follow_elementwise(node), shapes[0])]
         if operator == "BatchNormalization" and only_first_varies and len(shapes) == 1:
-            return [_scale(first)]
-        return self._follow_mixing(node, shapes, only_first_varies)
+            return [_changed(first)]
+        return self._follow_mixing(node, shapes)
 
-    def _follow_mixing(
-        self, node: onnx.NodeProto, shapes: list[tuple[int, ...]], only_first_varies: bool
-    ) -> list[Ints]:
+    def _follow_mixing(self, node: onnx.NodeProto, shapes: list[tuple[int, ...]]) -> list[Ints]:
         """Tag the outputs of an operator whose every element may depend on all that it reads."""
-        if node.op_type in TREE_OPERATORS:
-            adds = adds_its_leaves(node) and bool((self._tags(node.input[0]) >= CONSTANT).all())
-            total = np.array(TREES if adds else MIXED)
-        else:
-            read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))
-            total = reduce(_add, read, np.array(CONSTANT))
-            adds = only_first_varies and self._is_weighted_sum(node)
-        tags = [_nonlinear(total)] * len(shapes)
-        if adds:
-            tags[-1] = total  # only the last output is the sum: a classifier's label comes first
-        return [np.broadcast_to(tag, shape) for tag, shape in zip(tags, shapes, strict=True)]
+        read = np.unique(np.concatenate([np.unique(self._tags(name)) for name in reads(node)]))
+        total = reduce(_merged, read, np.array(CONSTANT))
+        is_sum_of_trees = node.op_type in TREE_OPERATORS and adds_its_leaves(node)  # Never hide one in preprocessing.
+        return [np.broadcast_to(MIXED if is_sum_of_trees else _changed(total), shape) for shape in shapes]
 
     def _select(self, node: onnx.NodeProto, tags: Ints) -> list[Ints]:
         """Move the tags as the operator moves values, by running it on them."""
@@ -177,23 +173,17 @@ class Lineage:
     def _follow_elementwise(self, node: onnx.NodeProto) -> Ints:
         operator = node.op_type
         tags = [self._tags(name) for name in node.input if name]
-        total: Ints = reduce(_add, tags, np.array(CONSTANT))
+        total: Ints = reduce(_merged, tags, np.array(CONSTANT))
         stays_real = _is_float(self.values[node.output[0]])
         if operator in ("Cast", "Imputer"):
-            return tags[0] if operator == "Cast" and stays_real else np.where(tags[0] >= 0, tags[0], _nonlinear(total))
+            return tags[0] if operator == "Cast" and stays_real else np.where(tags[0] >= 0, tags[0], _changed(total))
         if operator == "Where":  # an imputer: a feature's own value, or a constant in its place
             kept = np.where(tags[1] == CONSTANT, tags[2], np.where(tags[2] == CONSTANT, tags[1], total))
-            return np.where((total >= 0) & (kept >= 0), kept, _nonlinear(total))
+            return np.where((total >= 0) & (kept >= 0), kept, _changed(total))
         factors = [self.values[name] for name in node.input if name and name not in self.tags]
         if operator == "Mul" and factors:  # KBinsDiscretizer builds a constant as x · 0 + 1
             return np.where(factors[0] == 0, CONSTANT, total)
-        divides_by_constant = operator == "Div" and stays_real and node.input[1] not in self.tags
-        return total if operator in _SUMS or operator in ("Neg", "Scaler") or divides_by_constant else _nonlinear(total)
-
-    def _is_weighted_sum(self, node: onnx.NodeProto) -> bool:
-        if node.op_type in ("LinearClassifier", "LinearRegressor"):
-            return bool(attributes(node, "post_transform").get("post_transform", "NONE") == "NONE")
-        return node.op_type in ("MatMul", "Gemm", "ReduceSum", "ReduceMean") and _is_float(self.values[node.output[0]])
+        return _changed(total)
 
 
 def _with_every_output(
@@ -223,19 +213,13 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
-def _scale(tags: NDArray[Any]) -> Ints:
-    """Tag a constant multiple of an element."""
+def _changed(tags: NDArray[Any]) -> Ints:
+    """Tag any function of an element."""
     return np.where(tags >= 0, tags | 1, tags)
 
 
-def _nonlinear(tags: NDArray[Any]) -> Ints:
-    """Tag any function of an element."""
-    return np.where(tags >= CONSTANT, _scale(tags), MIXED)
-
-
-def _add(left: NDArray[Any], right: NDArray[Any]) -> Ints:
-    """Tag the sum of two elements."""
-    left = _scale(left)
-    right = _scale(right)
-    differing = np.where(np.minimum(left, right) >= ADDITIVE, ADDITIVE, MIXED)
-    return np.where(left == CONSTANT, right, np.where((right == CONSTANT) | (left == right), left, differing))
+def _merged(left: NDArray[Any], right: NDArray[Any]) -> Ints:
+    """Tag any function of two elements."""
+    left = _changed(left)
+    right = _changed(right)
+    return np.where(left == CONSTANT, right, np.where((right == CONSTANT) | (left == right), left, MIXED))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from onnxplain.engine.model.onnx.graph import attributes
-from onnxplain.engine.model.onnx.lineage import MOVES, Lineage
+from onnxplain.engine.model.onnx.lineage import JOINS, MOVES, Lineage
 
 # On floats, with constants for the other inputs. Rounding keeps order, so these are monotone as computed too.
 _IN_FIRST_INPUT = {"BatchNormalization", "Cast", "Ceil", "Clip", "Div", "Floor", "Neg", "Relu", "Round", "Scaler"}
@@ -31,7 +31,7 @@ def monotone_features(lineage: Lineage, prepared: Sequence[str], count: int) -> 
 def _is_monotone(node: onnx.NodeProto, lineage: Lineage) -> bool:
     operator = node.op_type
     varying = [place for place, tensor in enumerate(node.input) if tensor in lineage.tags]
-    if not varying or operator == "Concat" or (operator in MOVES and varying == [0]):
+    if not varying or operator in JOINS or (operator in MOVES and varying == [0]):
         return True
     output = lineage.values.get(node.output[0])
     if not isinstance(output, np.ndarray) or output.dtype.kind != "f":  # an integer can wrap around

@@ -1,17 +1,19 @@
 """The graph's output: which tensor it is, what kind of number it holds, and how to read each scale from it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper
+from scipy.special import expit
 
 from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.spec import OutputKind, OutputSpec
 from onnxplain.engine.arrays import Floats
-from onnxplain.engine.model.links import IDENTITY, SIGMOID, Link, logit
+from onnxplain.engine.model.form.algebra import Algebra
+from onnxplain.engine.model.form.link import Affine, logit
 from onnxplain.engine.model.onnx.graph import Graph, attributes, reads
 from onnxplain.errors import InvalidSpec, listing, suggestion
 
@@ -46,18 +48,12 @@ class Tensors:
 
 @dataclass(frozen=True)
 class OutputReader:
-    """How to get one scale of one class: apply `read` to a tensor's rows."""
+    """How to get one scale of one class from a tensor's columns: `read` takes numbers, and `express` expressions."""
 
     tensor: str
     read: Callable[[Floats], Floats]
-    is_linear: bool = True
-
-
-class LinkedScale(NamedTuple):
-    """A scale, written as a link applied to the scale on which the model may have a body."""
-
-    body_scale: Scale
-    link: Link
+    express: Callable[[Algebra, Sequence[Affine]], Affine]
+    is_coarse: bool = False  # It is the logit of a probability in float32, and so is only as precise as that.
 
 
 @dataclass(frozen=True)
@@ -77,37 +73,62 @@ class Head:
                 return self.classes[spelling.index(positive)]
         return None
 
-    def body_and_link(self, scale: Scale) -> LinkedScale:
-        """Return the scale on which to look for a body, and the link that leads from there to `scale`."""
-        if scale == "probability" and self.link is not None:
-            return LinkedScale("logit", SIGMOID)
-        return LinkedScale(scale, IDENTITY)
-
     def _column(self, label: Label | None) -> int:
         return self.classes.index(label) if self.classes and label is not None else 0
 
     def own_output(self, label: Label | None) -> OutputReader:
         """Read the graph's output for a class, as it stands."""
         column = self._column(label)
-        return OutputReader(self.tensors.output, lambda table: table[:, column])
+        return OutputReader(self.tensors.output, lambda table: table[:, column], lambda _, columns: columns[column])
 
     def reading(self, scale: Scale, label: Label | None) -> OutputReader:
         own = self.own_output(label)
         if self.kind == scale != "logit":
             return own
         if self.link is None or self.classes is None:
-            return OutputReader(own.tensor, lambda table: logit(own.read(table)), is_linear=False)
-        raw = self.tensors.raw if self.kind == "probability" and self.tensors.raw else own.tensor
-        link = self.link
-        count = len(self.classes)
-        column = self._column(label)
-        if scale == "score":
-            return OutputReader(raw, own.read)
-        if scale == "logit":
             return OutputReader(
-                raw, lambda table: _log_odds(link, table, column, count), link == "sigmoid" or count == 2
+                own.tensor,
+                lambda table: logit(own.read(table)),
+                lambda algebra, columns: algebra.logit(own.express(algebra, columns)),
+                is_coarse=True,
             )
-        return OutputReader(raw, lambda table: SIGMOID.value(_log_odds(link, table, column, count)), is_linear=False)
+        raw = self.tensors.raw if self.kind == "probability" and self.tensors.raw else own.tensor
+        if scale == "score":
+            return replace(own, tensor=raw)
+        odds = _LogOdds(self.link, self._column(label), len(self.classes))
+        if scale == "logit":
+            return OutputReader(raw, odds.read, odds.express)
+        return OutputReader(
+            raw,
+            lambda table: expit(odds.read(table)),
+            lambda algebra, columns: algebra.apply("Sigmoid", odds.express(algebra, columns)),
+        )
+
+
+class _LogOdds(NamedTuple):
+    """One class's log-odds, from what goes into the last sigmoid or softmax."""
+
+    link: Activation
+    column: int
+    classes: int
+
+    def read(self, raw: Floats) -> Floats:
+        if self.link == "softmax":
+            return np.asarray(raw[:, self.column] - np.logaddexp.reduce(np.delete(raw, self.column, axis=1), axis=1))
+        column, sign = self._of_sigmoid()
+        return sign * raw[:, column]
+
+    def express(self, algebra: Algebra, raw: Sequence[Affine]) -> Affine:
+        if self.link == "softmax":
+            return algebra.log_odds(raw, self.column)
+        column, sign = self._of_sigmoid()
+        return algebra.combine([(sign, raw[column])])
+
+    def _of_sigmoid(self) -> tuple[int, int]:
+        """Of two classes, the last column is the second's logit, whatever the exporter put in the first."""
+        if self.classes > 2:
+            return self.column, 1
+        return -1, 1 if self.column == self.classes - 1 else -1
 
 
 def find_tensors(graph: Graph, spec: OutputSpec) -> Tensors:
@@ -183,10 +204,16 @@ def _raw_scores(graph: Graph, output: str) -> str | None:
     if link.op_type in ("Sigmoid", "Softmax"):
         return str(link.input[0])
     # logit(p) is imprecise, and infinite once p rounds to 0: so run the operator again without its transform.
-    twin = helper.make_node(link.op_type, link.input, [f"{name}/raw" for name in link.output], domain=link.domain)
-    twin.attribute.extend(attribute for attribute in link.attribute if attribute.name != "post_transform")
+    twin = without_transform(link)
     graph.add(twin)
     return str(twin.output[-1])
+
+
+def without_transform(node: onnx.NodeProto) -> onnx.NodeProto:
+    """Return a twin of a classifier or a regressor that gives its scores as they are before its sigmoid or softmax."""
+    twin = helper.make_node(node.op_type, node.input, [f"{name}/raw" for name in node.output], domain=node.domain)
+    twin.attribute.extend(attribute for attribute in node.attribute if attribute.name != "post_transform")
+    return twin
 
 
 def _is_link(node: onnx.NodeProto) -> bool:
@@ -212,16 +239,7 @@ def _matching_link(raw: Floats, output: Floats, tolerance: float) -> Activation 
     if raw.shape[1] == count > 1:
         links.append("softmax")
     for link in links:
-        implied = np.column_stack([SIGMOID.value(_log_odds(link, raw, column, count)) for column in range(count)])
+        implied = np.column_stack([expit(_LogOdds(link, column, count).read(raw)) for column in range(count)])
         if np.allclose(implied, output, rtol=0, atol=tolerance):
             return link
     return None
-
-
-def _log_odds(link: Activation, raw: Floats, column: int, classes: int) -> Floats:
-    if link == "softmax":
-        return np.asarray(raw[:, column] - np.logaddexp.reduce(np.delete(raw, column, axis=1), axis=1))
-    if classes > 2:
-        return raw[:, column]
-    # Of two classes, the last column is the second's logit, whatever the exporter put in the first.
-    return raw[:, -1] if column == classes - 1 else -raw[:, -1]

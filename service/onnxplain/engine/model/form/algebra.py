@@ -1,0 +1,174 @@
+"""Expressions over a circuit's variables, simplified as they are built.
+
+Exporters spell one function in many ways. Here a share n / (n + r) becomes the sigmoid of log n − log r, and a
+logarithm undoes `exp`. So a sigmoid or a softmax that is written out is the same expression as the operator.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from onnxplain.engine.model.form.link import Affine, Curve, single
+from onnxplain.engine.model.form.operators import OPERATORS, SLIGHT, Operator, Range
+
+_MAX_CURVES = 5_000
+_LARGEST = 1e38
+_TINY = 1e-300
+ONE = Affine(offset=1.0)
+
+
+class Unreadable(Exception):
+    """The graph has no form that is known. The argument names what stopped the reading, as a sentence's subject."""
+
+
+class Algebra:
+    """Variables below `first_curve` are atoms, of which at most a range is known. Each later one is a curve's value."""
+
+    def __init__(self, first_curve: int, ranges: dict[int, Range]) -> None:
+        self.curves: dict[int, Curve] = {}
+        self._first_curve = first_curve
+        self._ranges = dict(ranges)
+        self._known: dict[tuple[Operator, tuple[Affine, ...]], int] = {}
+
+    def combine(self, parts: Iterable[tuple[float, Affine]], offset: float = 0.0) -> Affine:
+        """Return a weighted sum of expressions. Terms that cancel but for rounding are dropped."""
+        factors = defaultdict[int, float](float)
+        sizes = defaultdict[int, float](float)
+        for weight, part in parts:
+            offset += weight * part.offset
+            for variable, factor in part.terms:
+                kept = variable
+                product = weight * factor
+                if (mirror := self._mirror(variable)) in factors:  # σ(−a) is 1 − σ(a)
+                    kept = mirror
+                    offset += product
+                    product = -product
+                factors[kept] += product
+                sizes[kept] += abs(product)
+        terms = ((variable, factor) for variable, factor in factors.items() if abs(factor) > SLIGHT * sizes[variable])
+        return Affine(tuple(sorted(terms)), offset)
+
+    def difference(self, left: Affine, right: Affine) -> Affine:
+        return self.combine([(1, left), (-1, right)])
+
+    def range_of(self, affine: Affine) -> Range:
+        low = affine.offset
+        high = affine.offset
+        for variable, factor in affine.terms:
+            ends = [factor * end for end in self._ranges.get(variable, (-math.inf, math.inf))]
+            low += min(ends)
+            high += max(ends)
+        return Range(low, high)
+
+    def apply(self, name: str, *arguments: Affine) -> Affine:
+        """Return the value of an operator of `OPERATORS`, or of Where."""
+        return self._simplified(name, arguments) or self.curve(name, OPERATORS[name], arguments)
+
+    def curve(self, name: str, operator: Operator, arguments: Sequence[Affine]) -> Affine:
+        if not any(argument.terms for argument in arguments):
+            with np.errstate(all="ignore"):
+                return Affine(offset=float(operator.value(*(np.float64(one.offset) for one in arguments))))
+        key = operator, tuple(arguments)
+        if key not in self._known:
+            if len(self.curves) >= _MAX_CURVES:
+                raise Unreadable(f"A link of more than {_MAX_CURVES:,} steps")
+            ranges = [self.range_of(argument) for argument in arguments]
+            curve = Curve(name, operator, tuple(arguments), operator.directions(ranges))
+            variable = self._first_curve + len(self.curves)
+            self._known[key] = variable
+            self.curves[variable] = curve
+            self._ranges[variable] = _range_of_curve(curve, ranges)
+        return single(self._known[key])
+
+    def log_odds(self, scores: Sequence[Affine], chosen: int) -> Affine:
+        """Return the log-odds of one class of a softmax."""
+        others = [score for index, score in enumerate(scores) if index != chosen]
+        return self.difference(scores[chosen], self.apply("LogSumExp", *others)) if others else Affine(offset=math.inf)
+
+    def logit(self, probability: Affine) -> Affine:
+        rest = self.difference(ONE, probability)
+        for sign, share in ((1, probability), (-1, rest)):
+            if argument := self._argument_of("Sigmoid", share):
+                return self.combine([(sign, argument)])
+        return self.difference(self.apply("Log", probability), self.apply("Log", rest))
+
+    def _simplified(self, name: str, arguments: Sequence[Affine]) -> Affine | None:
+        match name, arguments:
+            case "Abs", [value] if sign := self.range_of(value).sign:
+                return self.combine([(sign, value)])
+            case "Mul", ([value, Affine((), factor)] | [Affine((), factor), value]):
+                return self.combine([(factor, value)])
+            case "Div", [numerator, denominator]:
+                return self._quotient(numerator, denominator)
+            case "Tanh", [value]:
+                return self.combine([(2, self.apply("Sigmoid", self.combine([(2, value)])))], -1)
+            case "Log", [value]:
+                return self._logarithm(value)
+            case "LogSumExp", [value]:
+                return value
+            case "Equal", [left, right]:
+                gap = self.range_of(self.difference(left, right))
+                return Affine() if gap.low > 0 or gap.high < 0 else None
+            case "IsNotZero", [value] if self.range_of(value).low > 0:
+                return ONE
+            case "Where", [condition, if_true, if_false]:
+                gain = self.apply("Mul", condition, self.difference(if_true, if_false))
+                return self.combine([(1, if_false), (1, gain)])
+        return None
+
+    def _quotient(self, numerator: Affine, denominator: Affine) -> Affine | None:
+        if not denominator.terms:
+            return self.combine([(1 / denominator.offset, numerator)]) if denominator.offset else None
+        # The denominator must hold the numerator, or some multiple of it.
+        if numerator.terms:
+            variable, factor = numerator.terms[0]
+            multiple = dict(denominator.terms).get(variable, 0) / factor
+        else:
+            multiple = denominator.offset / numerator.offset if numerator.offset else 0
+        part = self.combine([(multiple, numerator)])
+        rest = self.difference(denominator, part)
+        if not multiple or self.range_of(part).sign != 1 or self.range_of(rest).sign != 1:
+            return None
+        log_odds = self.difference(self.apply("Log", part), self.apply("Log", rest))
+        return self.combine([(1 / multiple, self.apply("Sigmoid", log_odds))])
+
+    def _logarithm(self, value: Affine) -> Affine | None:
+        """The logarithm of a sum of exponentials."""
+        exponents = [Affine(offset=math.log(value.offset))] if value.offset > 0 else []
+        for variable, factor in value.terms:
+            argument = self._argument_of("Exp", single(variable))
+            if argument is None or factor < 0:
+                return None
+            exponents.append(self.combine([(1, argument)], math.log(factor)))
+        return self.apply("LogSumExp", *exponents) if value.terms and value.offset >= 0 else None
+
+    def _argument_of(self, name: str, affine: Affine) -> Affine | None:
+        """Return a, if the expression is the named curve of a and nothing else."""
+        if len(affine.terms) == 1 and abs(affine.offset) <= SLIGHT:
+            variable, factor = affine.terms[0]
+            curve = self.curves.get(variable)
+            if curve and curve.name == name and abs(factor - 1) <= SLIGHT:
+                return curve.arguments[0]
+        return None
+
+    def _mirror(self, variable: int) -> int:
+        """Return the variable that is σ(−a), if this one is σ(a), or else -1."""
+        curve = self.curves.get(variable)
+        if curve is None or curve.name != "Sigmoid":
+            return -1
+        (argument,) = curve.arguments
+        negated = Affine(tuple((one, -factor) for one, factor in argument.terms), -argument.offset)
+        return self._known.get((curve.operator, (negated,)), -1)
+
+
+def _range_of_curve(curve: Curve, ranges: Sequence[Range]) -> Range:
+    if None in curve.directions:
+        return Range(-math.inf, math.inf)
+    ends = [one[::-1] if way == -1 else one for one, way in zip(ranges, curve.directions, strict=True)]
+    with np.errstate(all="ignore"):
+        low, high = curve.operator.value(*np.clip(ends, -_LARGEST, _LARGEST))
+    if curve.name in ("Exp", "Sigmoid"):
+        low = max(low, _TINY)
+    return Range(float(np.nan_to_num(low, nan=-_LARGEST)), float(np.nan_to_num(high, nan=_LARGEST)))

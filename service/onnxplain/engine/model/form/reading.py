@@ -1,0 +1,230 @@
+"""Turn a circuit into sums and a link."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from onnxplain.engine.arrays import Floats
+from onnxplain.engine.model.form.algebra import Algebra, Unreadable
+from onnxplain.engine.model.form.bodies import (
+    Additive,
+    Body,
+    Ensemble,
+    Network,
+    TreesAndTerms,
+)
+from onnxplain.engine.model.form.circuit import AffineMap, Circuit, Step
+from onnxplain.engine.model.form.link import IDENTITY, Affine, Curve, Link, single
+from onnxplain.engine.model.form.operators import PIECEWISE_LINEAR, SLIGHT, Range
+from onnxplain.engine.trees.ensemble import Trees, join
+
+type Express = Callable[[Algebra, Sequence[Affine]], Affine]
+
+
+class Form(NamedTuple):
+    """A link of sums of the circuit's atoms: its columns, its trees' targets and its hidden units."""
+
+    sums: list[Affine]
+    link: Link
+
+
+def read_form(circuit: Circuit, express: Express) -> Form:
+    """`express` picks one scale of one class from the circuit's output.
+
+    Hinges such as Relu and Abs are a link where they bend one sum, and otherwise a network's units.
+    """
+    hinges = _hinges(circuit)
+    if len(hinges) == len(circuit.hidden):
+        return _form(circuit, express, circuit.hidden)
+    with suppress(Unreadable):
+        form = _form(circuit, express, circuit.hidden)
+        if len(form.sums) == 1:
+            return form
+    return _form(circuit, express, hinges)
+
+
+def _hinges(circuit: Circuit) -> list[Step]:
+    """Return the hidden steps, and the piecewise-linear ones that read nothing but columns and such steps."""
+    is_unit = np.arange(circuit.size) < circuit.columns
+    hidden = {step.variables for step in circuit.hidden}
+    units = []
+    for step in circuit.steps:
+        reads_units = all(is_unit[argument.weights.indices].all() for argument in step.arguments)
+        if step.variables in hidden or (step.name in PIECEWISE_LINEAR - {"Clip"} and reads_units):
+            is_unit[step.variables] = True
+            units.append(step)
+    return units
+
+
+def _form(circuit: Circuit, express: Express, units: Collection[Step]) -> Form:
+    algebra = Algebra(circuit.size, _target_ranges(circuit))
+    atoms = {step.variables for step in units}
+    step_of = {variable: step for step in circuit.steps if step.variables not in atoms for variable in step.variables}
+
+    @cache
+    def value(variable: int) -> Affine:
+        step = step_of.get(variable)
+        return single(variable) if step is None else _step_value(algebra, step, variable - step.variables.start, row)
+
+    def row(affine_map: AffineMap, index: int) -> Affine:
+        weights = affine_map.weights
+        held = slice(weights.indptr[index], weights.indptr[index + 1])
+        parts = zip(weights.data[held].tolist(), weights.indices[held].tolist(), strict=True)
+        offset = float(affine_map.offsets[index])
+        return algebra.combine([(weight, value(variable)) for weight, variable in parts if weight], offset)
+
+    try:
+        output = express(algebra, [row(circuit.output, index) for index in range(len(circuit.output.offsets))])
+    except RecursionError:
+        raise Unreadable("A link of hundreds of steps in a row") from None
+    if all(variable < circuit.size for variable, _ in output.terms):
+        return Form([output], IDENTITY)
+    return _oriented(_factored(algebra.curves, output))
+
+
+def _step_value(algebra: Algebra, step: Step, index: int, row: Callable[[AffineMap, int], Affine]) -> Affine:
+    if step.name in ("Softmax", "Normalizer"):
+        scores = [row(step.arguments[0], place) for place in range(len(step.variables))]
+        if step.name == "Softmax":
+            return algebra.apply("Sigmoid", algebra.log_odds(scores, index))
+        return algebra.apply("Div", scores[index], algebra.combine((1, algebra.apply("Abs", one)) for one in scores))
+    arguments = [row(argument, index) for argument in step.arguments]
+    if step.name == "Nearest" and step.operator:
+        return algebra.curve(step.name, step.operator, arguments)
+    return algebra.apply(step.name, *arguments)
+
+
+def _target_ranges(circuit: Circuit) -> dict[int, Range]:
+    ranges: dict[int, Range] = {}
+    for source, targets in zip(circuit.sources, circuit.targets(), strict=True):
+        trees = source.trees
+        leaves = np.where(trees.right[:, None] < 0, trees.value, np.nan)
+        lows = np.fmin.reduceat(leaves, trees.roots).sum(axis=0).tolist()
+        highs = np.fmax.reduceat(leaves, trees.roots).sum(axis=0).tolist()
+        ranges |= dict(zip(targets, map(Range, lows, highs, strict=True), strict=True))
+    return ranges
+
+
+def _factored(curves: dict[int, Curve], output: Affine) -> Form:
+    """Give the atoms' part of each argument a variable of its own. Parts that are multiples of each other share one."""
+    needed = _needed(curves, output)
+    sums: list[Affine] = []
+    uses: dict[Affine, Affine] = {}
+    for affine in [*(argument for variable in needed for argument in curves[variable].arguments), output]:
+        atoms = Affine(tuple(term for term in affine.terms if term[0] not in curves), affine.offset)
+        uses[affine] = _as_multiple(atoms, sums) if atoms.terms else atoms
+    place = {variable: len(sums) + index for index, variable in enumerate(needed)}
+
+    def rewritten(affine: Affine) -> Affine:
+        later = tuple((place[variable], factor) for variable, factor in affine.terms if variable in curves)
+        return Affine(uses[affine].terms + later, uses[affine].offset)
+
+    kept = (curves[one]._replace(arguments=tuple(map(rewritten, curves[one].arguments))) for one in needed)
+    return Form(sums, Link(tuple(kept), rewritten(output)))
+
+
+def _needed(curves: dict[int, Curve], output: Affine) -> list[int]:
+    needed = {variable for variable, _ in output.terms}
+    for variable in reversed(curves):
+        if variable in needed:
+            needed.update(read for argument in curves[variable].arguments for read, _ in argument.terms)
+    return sorted(needed & curves.keys())
+
+
+def _as_multiple(atoms: Affine, sums: list[Affine]) -> Affine:
+    """Write atoms in terms of one of `sums`, which gains them if it has no multiple of them."""
+    variables, factors = zip(*atoms.terms, strict=True)
+    for index, known in enumerate(sums):
+        known_variables, known_factors = zip(*known.terms, strict=True)
+        ratio = factors[0] / known_factors[0]
+        if known_variables == variables and np.allclose(np.multiply(known_factors, ratio), factors, SLIGHT, 0):
+            return Affine(((index, ratio),), atoms.offset - ratio * known.offset)
+    sums.append(atoms)
+    return single(len(sums) - 1)
+
+
+def _oriented(form: Form) -> Form:
+    """Negate the sums that the output falls with. Refuse a link that may move both ways."""
+    signs = _directions(form)
+
+    def flipped(affine: Affine) -> Affine:
+        return Affine(tuple((one, factor * signs.get(one, 1)) for one, factor in affine.terms), affine.offset)
+
+    curves = (curve._replace(arguments=tuple(map(flipped, curve.arguments))) for curve in form.link.curves)
+    sums = [
+        Affine(tuple((one, signs[index] * factor) for one, factor in own.terms), signs[index] * own.offset)
+        for index, own in enumerate(form.sums)
+    ]
+    return Form(sums, Link(tuple(curves), flipped(form.link.output)))
+
+
+def _directions(form: Form) -> dict[int, int]:
+    """Return which way the output moves with each sum, by the chain rule on signs."""
+    ways = [{index: 1} for index in range(len(form.sums))]
+
+    def merged(name: str, arguments: Sequence[Affine], directions: Sequence[int | None]) -> dict[int, int]:
+        found: dict[int, int] = {}
+        for argument, direction in zip(arguments, directions, strict=True):
+            for variable, factor in argument.terms:
+                for index, way in ways[variable].items():
+                    sign = way * (1 if factor > 0 else -1) * (direction or 0)
+                    if not sign or found.setdefault(index, sign) != sign:
+                        raise Unreadable(f"{name}, whose result may rise or fall with a sum,")
+        return found
+
+    for curve in form.link.curves:
+        ways.append(merged(curve.name, curve.arguments, curve.directions))
+    return merged(form.link.curves[-1].name, [form.link.output], [1])
+
+
+def weights_of(circuit: Circuit, atoms: Affine) -> Floats:
+    """Return a sum's weight for each of the circuit's variables."""
+    weights = np.zeros(circuit.size)
+    for variable, factor in atoms.terms:
+        weights[variable] = factor
+    return weights
+
+
+def body_of(circuit: Circuit, atoms: Affine) -> Body:
+    weights = weights_of(circuit, atoms)
+    parts = [
+        source.trees._replace(value=source.trees.value @ weights[targets, None])
+        for source, targets in zip(circuit.sources, circuit.targets(), strict=True)
+        if weights[targets].any()
+    ]
+    if layers := _layers_read(circuit, weights):
+        if parts:
+            raise Unreadable("A sum of trees and a network")
+        return Network(layers, AffineMap(csr_array(weights[None]), np.array([atoms.offset])))
+    own = weights[: circuit.columns]
+    if not parts and (own.any() or not circuit.sources):
+        return Additive(own, atoms.offset)
+    if not parts:  # The output is constant.
+        parts = [circuit.sources[0].trees._replace(value=np.zeros((len(circuit.sources[0].trees.value), 1)))]
+    trees = join(parts)
+    ensemble = _without_constant_trees(trees._replace(value=trees.value[:, 0]), atoms.offset)
+    return TreesAndTerms(ensemble, Additive(own, 0.0)) if own.any() else ensemble
+
+
+def _layers_read(circuit: Circuit, weights: Floats) -> list[Step]:
+    is_read = weights != 0
+    layers = []
+    for step in reversed(circuit.steps):
+        if is_read[step.variables].any():
+            if step.operator is None:
+                raise Unreadable(f"{step.name} inside a network")
+            layers.append(step)
+            for argument in step.arguments:
+                is_read[argument.weights.indices] = True
+    return layers[::-1]
+
+
+def _without_constant_trees(trees: Trees, offset: float) -> Ensemble:
+    """Drop single leaves, and the trees of other classes."""
+    constant = trees.leaf_ranges() == 0
+    last_nodes = np.append(trees.roots[1:], len(trees.depth)) - 1
+    return Ensemble(trees.keep(~constant), offset + float(trees.value[last_nodes[constant]].sum()))
