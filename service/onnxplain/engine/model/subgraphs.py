@@ -22,7 +22,7 @@ from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
 from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
 from onnxplain.engine.model.onnx.graph import Graph, Port
-from onnxplain.engine.model.onnx.lineage import Lineage
+from onnxplain.engine.model.onnx.lineage import MIXED, Lineage
 from onnxplain.engine.model.onnx.monotone import monotone_features
 from onnxplain.engine.model.onnx.outputs import OutputReader
 from onnxplain.engine.model.onnx.runtime import Feed, Runner, Session
@@ -75,8 +75,7 @@ class SubgraphRunner:
         boundary = None if self.batch else find_boundary(self.graph, self.lineage, reader.tensor)
         split = None if boundary is None else self._split(reader, boundary, predict, probes)
         if boundary is None or split is None:
-            obstacle = "The fixed batch size" if self.batch else "Preprocessing that cannot be cut off"
-            return Function.opaque(predict, len(self.features), obstacle)
+            return Function.opaque(predict, len(self.features), self._why_uncut(reader.tensor))
         try:
             with np.errstate(all="ignore"):
                 return self._with_form(split, reader, boundary, split.preprocess(probes))
@@ -93,6 +92,15 @@ class SubgraphRunner:
         circuit = self._circuit(reader.tensor, boundary, linked.preprocess(probes)).circuit
         (atoms,) = read_form(circuit, reader.express).sums
         return self._as_sum(linked, boundary, circuit, atoms, linked.linked.sums[0])
+
+    def _why_uncut(self, tensor: str) -> str:
+        if self.batch:
+            return "The fixed batch size"
+        if self.lineage.rounding > np.finfo(np.float32).eps:
+            return "Arithmetic in float16"
+        nodes = self.graph.ancestors([tensor])
+        mixing = (node for node in nodes if (self.lineage.tags.get(node.output[0], np.array(0)) == MIXED).any())
+        return next(mixing, nodes[0]).op_type
 
     def _split(
         self, reader: OutputReader, boundary: PreprocessingBoundary, predict: Predict, probes: Rows

@@ -13,7 +13,7 @@ import numpy as np
 from onnxplain.engine.model.form.link import Affine, Curve, single
 from onnxplain.engine.model.form.operators import OPERATORS, SLIGHT, Operator, Range
 
-_MAX_CURVES = 5_000
+_MAX_TERMS = 100_000
 _LARGEST = 1e38
 _TINY = 1e-300
 ONE = Affine(offset=1.0)
@@ -31,6 +31,8 @@ class Algebra:
         self._first_curve = first_curve
         self._ranges = dict(ranges)
         self._known: dict[tuple[Operator, tuple[Affine, ...]], int] = {}
+        self._terms = 0
+        self._wholes: set[frozenset[int]] = set()  # of variables that sum to 1
 
     def combine(self, parts: Iterable[tuple[float, Affine]], offset: float = 0.0) -> Affine:
         """Return a weighted sum of expressions. Terms that cancel but for rounding are dropped."""
@@ -47,6 +49,10 @@ class Algebra:
                     product = -product
                 factors[kept] += product
                 sizes[kept] += abs(product)
+        for shares in self._wholes:
+            if shares <= factors.keys() and np.ptp([factors[one] for one in shares]) == 0:
+                offset += factors[min(shares)]
+                factors.update(dict.fromkeys(shares, 0.0))
         terms = ((variable, factor) for variable, factor in factors.items() if abs(factor) > SLIGHT * sizes[variable])
         return Affine(tuple(sorted(terms)), offset)
 
@@ -72,8 +78,9 @@ class Algebra:
                 return Affine(offset=float(operator.value(*(np.float64(one.offset) for one in arguments))))
         key = operator, tuple(arguments)
         if key not in self._known:
-            if len(self.curves) >= _MAX_CURVES:
-                raise Unreadable(f"A link of more than {_MAX_CURVES:,} steps")
+            self._terms += sum(len(argument.terms) for argument in arguments)
+            if self._terms > _MAX_TERMS:
+                raise Unreadable(f"{name} in a link of more than {_MAX_TERMS:,} terms")
             ranges = [self.range_of(argument) for argument in arguments]
             curve = Curve(name, operator, tuple(arguments), operator.directions(ranges))
             variable = self._first_curve + len(self.curves)
@@ -86,6 +93,13 @@ class Algebra:
         """Return the log-odds of one class of a softmax."""
         others = [score for index, score in enumerate(scores) if index != chosen]
         return self.difference(scores[chosen], self.apply("LogSumExp", *others)) if others else Affine(offset=math.inf)
+
+    def softmax(self, scores: Sequence[Affine]) -> list[Affine]:
+        shares = [self.apply("Sigmoid", self.log_odds(scores, chosen)) for chosen in range(len(scores))]
+        variables = frozenset(variable for share in shares for variable, _ in share.terms)
+        if len(variables) == len(scores):
+            self._wholes.add(variables)
+        return shares
 
     def logit(self, probability: Affine) -> Affine:
         rest = self.difference(ONE, probability)

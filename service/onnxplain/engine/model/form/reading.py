@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,39 +63,38 @@ def _hinges(circuit: Circuit) -> list[Step]:
 def _form(circuit: Circuit, express: Express, units: Collection[Step]) -> Form:
     algebra = Algebra(circuit.size, _target_ranges(circuit))
     atoms = {step.variables for step in units}
-    step_of = {variable: step for step in circuit.steps if step.variables not in atoms for variable in step.variables}
-
-    @cache
-    def value(variable: int) -> Affine:
-        step = step_of.get(variable)
-        return single(variable) if step is None else _step_value(algebra, step, variable - step.variables.start, row)
-
-    def row(affine_map: AffineMap, index: int) -> Affine:
-        weights = affine_map.weights
-        held = slice(weights.indptr[index], weights.indptr[index + 1])
-        parts = zip(weights.data[held].tolist(), weights.indices[held].tolist(), strict=True)
-        offset = float(affine_map.offsets[index])
-        return algebra.combine([(weight, value(variable)) for weight, variable in parts if weight], offset)
-
-    try:
-        output = express(algebra, [row(circuit.output, index) for index in range(len(circuit.output.offsets))])
-    except RecursionError:
-        raise Unreadable("A link of hundreds of steps in a row") from None
+    values: dict[int, Affine] = {}
+    for step in circuit.steps:
+        if step.variables not in atoms:
+            arguments = [_expressions(algebra, argument, values) for argument in step.arguments]
+            values |= dict(zip(step.variables, _step_values(algebra, step, arguments), strict=True))
+    output = express(algebra, _expressions(algebra, circuit.output, values))
     if all(variable < circuit.size for variable, _ in output.terms):
         return Form([output], IDENTITY)
     return _oriented(_factored(algebra.curves, output))
 
 
-def _step_value(algebra: Algebra, step: Step, index: int, row: Callable[[AffineMap, int], Affine]) -> Affine:
-    if step.name in ("Softmax", "Normalizer"):
-        scores = [row(step.arguments[0], place) for place in range(len(step.variables))]
-        if step.name == "Softmax":
-            return algebra.apply("Sigmoid", algebra.log_odds(scores, index))
-        return algebra.apply("Div", scores[index], algebra.combine((1, algebra.apply("Abs", one)) for one in scores))
-    arguments = [row(argument, index) for argument in step.arguments]
+def _expressions(algebra: Algebra, affine_map: AffineMap, values: dict[int, Affine]) -> list[Affine]:
+    """Return each row of a map, with `values` in place of their variables."""
+    weights = affine_map.weights
+    expressions = []
+    for (start, stop), offset in zip(pairwise(weights.indptr), affine_map.offsets.tolist(), strict=True):
+        terms = zip(weights.data[start:stop].tolist(), weights.indices[start:stop].tolist(), strict=True)
+        parts = [(weight, values.get(variable) or single(variable)) for weight, variable in terms if weight]
+        expressions.append(algebra.combine(parts, offset))
+    return expressions
+
+
+def _step_values(algebra: Algebra, step: Step, arguments: list[list[Affine]]) -> list[Affine]:
+    """`arguments` holds each argument's expression for each of the step's outputs."""
+    if step.name == "Softmax":
+        return algebra.softmax(arguments[0])
+    if step.name == "Normalizer":
+        total = algebra.combine((1, algebra.apply("Abs", score)) for score in arguments[0])
+        return [algebra.apply("Div", score, total) for score in arguments[0]]
     if step.name == "Nearest" and step.operator:
-        return algebra.curve(step.name, step.operator, arguments)
-    return algebra.apply(step.name, *arguments)
+        return [algebra.curve(step.name, step.operator, own) for own in zip(*arguments, strict=True)]
+    return [algebra.apply(step.name, *own) for own in zip(*arguments, strict=True)]
 
 
 def _target_ranges(circuit: Circuit) -> dict[int, Range]:
