@@ -119,7 +119,7 @@ def test_an_error_puts_a_place_or_a_sign_in_doubt():
 
 def test_an_estimated_reason_carries_its_doubt():
     """Twenty features play the same part, so only sampling error orders them."""
-    graph = graphs.formula(f"-Tanh(({' + '.join(graphs.names(20))}) / 10)", 20)
+    graph = graphs.formula(f"-Sin(({' + '.join(graphs.names(20))}) / 15)", 20)
     explainer = Explainer(graph, spec=graphs.spec(20, decision={"approve_if": ">=", "threshold": 0}))
     baseline = {"records": graphs.records(-np.eye(20))}
     decision = explainer.decide(np.ones((1, 20)), baseline=baseline)[0]

@@ -61,9 +61,9 @@ def test_trees_before_a_curve_are_enumerated():
     assert_explained(around_trees(REORDER, helper.make_node("Softplus", ["score"], ["points"])), "enumeration")
 
 
-def test_a_probability_that_is_capped_after_its_sigmoid_has_no_raw_logit():
+def test_a_probability_that_is_capped_after_its_sigmoid_has_a_raw_scale_and_no_logit():
     info = Explainer(graphs.formula("Min(Sigmoid(x1 + x2 + x3), 0.999)", 3), graphs.records(BACKGROUND)).info
-    assert (info.scales, info.exact_scales) == (["score"], [])
+    assert (info.scales, info.exact_scales) == (["score", "raw"], ["raw"])
 
 
 def test_two_logits_give_their_difference():

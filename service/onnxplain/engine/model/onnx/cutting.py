@@ -136,7 +136,7 @@ def _is_pair_table(lineage: Lineage, node: onnx.NodeProto, ports: list[str]) -> 
     if node.op_type != "GatherND" or node.input[0] in lineage.tags or node.input[1] not in ports:
         return False
     table, indices = (_example(lineage, name) for name in node.input)
-    return table.dtype.kind == "f" and indices.shape[1:] == (2,) and not attributes(node).get("batch_dims")
+    return bool(table.dtype.kind == "f" and indices.shape[1:] == (2,) and not attributes(node).get("batch_dims"))
 
 
 def _is_linear(lineage: Lineage, node: onnx.NodeProto) -> bool:
