@@ -44,7 +44,7 @@ def describe(model: Model, model_hash: str, graph_hash: str, warnings: list[Noti
         structure=_structure(default),
         methods=[name for name in METHOD_NAMES if not (is_stepped and name in SMOOTH_METHODS)],
         scales=scales,
-        exact_scales=[scale for scale in scales if _adds_up(model, scale, label)],
+        exact_scales=_exact_scales(model, scales, label),
         classes=head.classes,
         features=features,
         background=background,
@@ -59,10 +59,12 @@ def _scales(model: Model, label: Label | None) -> list[Scale]:
     return [*scales, "raw"] if linked is not None and len(linked.sums) == 1 else scales
 
 
-def _adds_up(model: Model, scale: Scale, label: Label | None) -> bool:
-    if scale == "probability" and model.head.link is not None:
-        return False
-    return isinstance(model.function(scale, label).body, Ensemble | Additive | TreesAndTerms)
+def _exact_scales(model: Model, scales: list[Scale], label: Label | None) -> list[Scale]:
+    """Another scale than the default can add up only if the default is a link of one sum."""
+    candidates = scales if "raw" in scales else scales[:1]
+    return [
+        one for one in candidates if isinstance(model.function(one, label).body, Ensemble | Additive | TreesAndTerms)
+    ]
 
 
 def _structure(function: Function) -> Structure:

@@ -1,5 +1,6 @@
 """Turn a circuit into sums and a link."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -136,11 +137,12 @@ def _needed(curves: dict[int, Curve], output: Affine) -> list[int]:
 
 def _as_multiple(atoms: Affine, sums: list[Affine]) -> Affine:
     """Write atoms in terms of one of `sums`, which gains them if it has no multiple of them."""
-    variables, factors = zip(*atoms.terms, strict=True)
     for index, known in enumerate(sums):
-        known_variables, known_factors = zip(*known.terms, strict=True)
-        ratio = factors[0] / known_factors[0]
-        if known_variables == variables and np.allclose(np.multiply(known_factors, ratio), factors, SLIGHT, 0):
+        ratio = atoms.terms[0][1] / known.terms[0][1]
+        if len(known.terms) == len(atoms.terms) and all(
+            variable == other and math.isclose(factor, ratio * other_factor, rel_tol=SLIGHT)
+            for (variable, factor), (other, other_factor) in zip(atoms.terms, known.terms, strict=True)
+        ):
             return Affine(((index, ratio),), atoms.offset - ratio * known.offset)
     sums.append(atoms)
     return single(len(sums) - 1)
