@@ -18,12 +18,18 @@ from onnxplain.engine.counterfactual.solvers.choices import first_alike
 from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, list_leaves
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge_ties
 from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
-from onnxplain.engine.model.form.bodies import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network
+from onnxplain.engine.networks.bounds import scene_of, work_of_a_bound
+from onnxplain.engine.networks.low_points import deep_point, low_points as low_points_of_network
+from onnxplain.engine.networks.rounding import checked_units
+from onnxplain.engine.networks.tracks import Bundle, tracks_of
 
 _NEAR_STEPS = 20_000
 _MAX_SUSPECTS = 20_000
 _MAX_BITS = 2**30
 _TREE_WORK = 100_000_000
+_NETWORK_WORK = 200_000_000
+_WEIGHTS_PER_ROW = 100  # that a bound reads in the time that listing a row takes
 
 
 class UnsettledError(Exception):
@@ -48,6 +54,8 @@ def suspects(further: Further, relaxation: Relaxation, spend: Callable[[int], No
     body = relaxation.function.body
     if isinstance(body, Ensemble):
         found = _in_trees(body, relaxation, own, groups)
+    elif isinstance(body, Network):
+        found = _in_network(further, relaxation, own, groups, spend)
     else:
         assert isinstance(body, Additive)
         found = _in_sum(body, relaxation, own, groups)
@@ -84,7 +92,8 @@ def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], co
     lever = problem.action_set.levers[at]
     if len(levers) > 1 or further.left(at) <= _NEAR_STEPS or not is_seen_in_order(problem, relaxation, lever):
         return None
-    if relaxation.traits.cuts is None and columns > 1:  # two columns of a sum may pull opposite ways
+    traits = relaxation.traits
+    if traits.cuts is None and not (traits.credits_gaps and columns == 1):  # two columns may pull opposite ways
         return None
     steps = further.at(at, np.append(np.arange(_NEAR_STEPS), further.left(at)))
     steps = np.union1d(steps, steps_beside_cuts(problem, relaxation, lever, np.sort(steps[-2:])))
@@ -117,6 +126,33 @@ def _in_trees(body: Ensemble, relaxation: Relaxation, own: Floats, groups: list[
         if len(points) < limit and work >= 0:
             return
     raise UnsettledError
+
+
+def _in_network(
+    further: Further, relaxation: Relaxation, own: Floats, groups: list[_Group], spend: Callable[[int], None]
+) -> Iterator[Ints]:
+    """Yield the groups' picks for one suspect, which will most likely fail, and then for all."""
+    units = further.problem.model.cached(checked_units, further.problem.label)
+    assert units
+    bundles = [Bundle(group.columns, group.values, np.zeros(1, int)) for group in groups]
+    tracks = tracks_of(bundles, np.zeros(sum(len(group.points) for group in groups)))
+    scene = scene_of(units, tracks, own, len(groups))
+    whole = np.array([np.arange(len(groups)), tracks.first, tracks.last])
+    required = relaxation.sure_score - relaxation.slack
+    per_bound = work_of_a_bound(units)
+    allowed = _NETWORK_WORK // per_bound
+    deepest, _, work = deep_point(scene, whole, relaxation.sign, required, allowed)
+    spend((allowed - work) * per_bound // _WEIGHTS_PER_ROW)
+    if len(deepest):
+        yield (deepest - tracks.first)[None]
+        allowed = work
+        points, work = low_points_of_network(scene, whole, relaxation.sign, required, _MAX_SUSPECTS, allowed)
+        spend((allowed - work) * per_bound // _WEIGHTS_PER_ROW)
+        yield points - tracks.first
+        if len(points) == _MAX_SUSPECTS:
+            raise UnsettledError
+    if work < 0:
+        raise UnsettledError
 
 
 def _in_sum(body: Additive, relaxation: Relaxation, own: Floats, groups: list[_Group]) -> Iterator[Ints]:

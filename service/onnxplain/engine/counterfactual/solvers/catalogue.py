@@ -7,6 +7,7 @@ from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.branch_and_bound import tree_solver
 from onnxplain.engine.counterfactual.solvers.choices import Blocks
 from onnxplain.engine.counterfactual.solvers.milp import milp_solver
+from onnxplain.engine.counterfactual.solvers.network import network_solver, network_traits
 from onnxplain.engine.counterfactual.solvers.patterns import robust_tree_solver
 from onnxplain.engine.counterfactual.solvers.protocol import Solver
 from onnxplain.engine.counterfactual.solvers.relaxation import (
@@ -17,9 +18,10 @@ from onnxplain.engine.counterfactual.solvers.relaxation import (
     relax,
     tree_traits,
 )
-from onnxplain.engine.model.form.bodies import Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
+from onnxplain.engine.networks.rounding import checked_units
 
 
 class SolverType(NamedTuple):
@@ -51,6 +53,14 @@ SOLVERS: dict[type, SolverType] = {
         full_work=20_000,
         first_up_to=0,
     ),
+    Network: SolverType(
+        algorithm="network",
+        traits=network_traits,
+        build=network_solver,
+        build_robust=network_solver,
+        full_work=1_000_000_000,
+        first_up_to=20_000,
+    ),
 }
 
 
@@ -68,5 +78,7 @@ def relaxation_of(problem: Problem) -> Relaxation | None:
     if solver_type is None:
         return None
     model = problem.model
+    if isinstance(function.body, Network) and model.cached(checked_units, problem.label) is None:
+        return None
     traits = model.cached(_traits, function)
     return relax(problem, target, traits)

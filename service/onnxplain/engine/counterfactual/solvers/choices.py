@@ -229,7 +229,7 @@ def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dic
     values = np.array([moved[column][: len(actions)] for column in columns], float).reshape(-1, len(actions))
     seen = [cuts.cell(*pair) for pair in zip(columns, values, strict=True)] if cuts else values
     own_levers = [problem.action_set.levers[lever] for lever in levers]
-    chained = _chain(own_levers, actions, list(seen)) if problem.screen else None
+    chained = _chain(own_levers, actions, list(seen)) if problem.screen or relaxation.traits.needs_chains else None
     cheapest_alike = first_alike([chained.run] if chained else [*(actions != 0).T, *seen])
     choices = np.flatnonzero(cheapest_alike == np.arange(len(actions)))
     costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(own_levers, actions.T, strict=True)], axis=0)

@@ -33,6 +33,7 @@ class BodyTraits(NamedTuple):
     float_tolerance: float  # how far onnxruntime may be from the body, as a share of what it sums
     cuts: Cuts | None = None  # for a body that is constant between cuts
     credits_gaps: bool = False  # its solver credits a value with the best gain of the gap after it (see gaps.py)
+    needs_chains: bool = False  # even where options need not hold if exceeded (see choices.py)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class Relaxation:
     required_score: float  # no record passes unless the body's output, times `sign`, reaches this
     further_score: float  # nor does one pass the threshold itself, without the margin, unless it reaches this
     sure_score: float  # every record that reaches this passes the threshold itself
+    slack: float  # the part of each of those scores that allows for float32 in the body
     blocks: list[list[int]]  # each block's levers: those that a derived feature or a rule ties together
     largest_block: int  # in actions
 
@@ -75,6 +77,7 @@ def relax(problem: Problem, target: BodyTarget, traits: BodyTraits) -> Relaxatio
         required_score=problem.aim.sign * target.threshold - slack,
         further_score=_score_at(problem, -1) - slack,
         sure_score=_score_at(problem, 1) + slack,
+        slack=slack,
         blocks=blocks,
         largest_block=max(_count_actions(problem, set(levers)) for levers in blocks),
     )

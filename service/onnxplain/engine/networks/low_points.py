@@ -1,0 +1,93 @@
+"""Find where a network scores too low in a box, by depth-first branch and bound.
+
+The score is the output times `sign`, so an upper bound with the other sign is a lower bound on it. Work is counted in
+bounds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxplain.engine.arrays import Ints
+from onnxplain.engine.jit import kernel
+from onnxplain.engine.networks.bounds import Scene, upper_bound
+from onnxplain.engine.networks.boxes import halves, loosest_run, narrow
+from onnxplain.engine.networks.tracks import FAR, NEAR, is_point
+
+# Once a low point is known, another is of interest only if it falls short by this share more.
+_DEEPER = 0.25
+
+
+class LowPoint(NamedTuple):
+    rows: Ints  # one for each run; empty if no point was found
+    least_score: float  # that onnxruntime may give it
+    work_left: int
+
+
+@kernel
+def deep_point(scene: Scene, whole: Ints, sign: int, required: float, work: int) -> LowPoint:
+    """Find a point that may score under `required`, and about as far under as any.
+
+    If there is none and the work left is not negative, every point reaches `required` in onnxruntime.
+    """
+    found = LowPoint(np.empty(0, np.int64), np.inf, work)
+    wanted = required
+    waiting = [whole.copy()]
+    while waiting and work >= 0:
+        box = waiting.pop()
+        work -= 1
+        corner = _part(scene, box, sign, wanted, waiting)
+        if not corner.size:
+            continue
+        work -= 1
+        bound = upper_bound(scene, corner, np.inf, -sign)
+        if -bound.constant <= wanted:
+            found = LowPoint(corner[NEAR].copy(), -bound.constant, work)
+            if bound.constant == np.inf:
+                break
+            wanted = found.least_score - _DEEPER * (required - found.least_score) - bound.rounding
+    return LowPoint(found.rows, found.least_score, work)
+
+
+@kernel
+def low_points(scene: Scene, whole: Ints, sign: int, required: float, limit: int, work: int) -> tuple[Ints, int]:
+    """Return up to `limit` points that may score under `required`, and the work left.
+
+    If they are fewer than `limit` and the work left is not negative, all others reach `required` in onnxruntime.
+    """
+    points = np.empty((limit, whole.shape[1]), np.int64)
+    found = 0
+    waiting = [whole.copy()]
+    while waiting and found < limit and work >= 0:
+        box = waiting.pop()
+        work -= 1
+        before = len(waiting)
+        corner = _part(scene, box, sign, required, waiting)
+        if corner.size and len(waiting) == before:
+            for run in range(whole.shape[1]):
+                points[found, run] = corner[NEAR, run]
+            found += 1
+    return points[:found], work
+
+
+@kernel
+def _part(scene: Scene, box: Ints, sign: int, required: float, waiting: list[Ints]) -> Ints:
+    """Bound a box, and return the corner of what is left at which the bound is lowest. It is empty if nothing is left.
+
+    Unless that corner is all that is left, the halves are added to `waiting`, with the lower one last.
+    """
+    gains = scene.space.gains
+    kept = np.empty_like(box)
+    bound = upper_bound(scene, box, np.inf, -sign)
+    if narrow(scene.tracks, gains, box, bound.constant + required, np.inf, kept).surplus < 0:
+        return kept[:0]
+    if not is_point(kept):
+        run = loosest_run(scene.space, box, kept)
+        near, far = halves(scene.tracks, kept, run)
+        waiting.append(near if gains[run] > 0 else far)
+        waiting.append(far if gains[run] > 0 else near)
+    for run in range(box.shape[1]):
+        row = kept[FAR if gains[run] > 0 else NEAR, run]
+        kept[NEAR, run] = row
+        kept[FAR, run] = row
+    return kept
