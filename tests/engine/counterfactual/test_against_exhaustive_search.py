@@ -248,14 +248,14 @@ def test_proofs_hold_across_gaps(kind, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", KINDS[:-1])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_solvers_alone_prove_it_under_rules_and_categories(kind, seed, monkeypatch):
     """With no beam or exhaustive search to cover for it, a solver's wrong proof or missed answer shows."""
     whole_plan = search._plan
 
     def solver_alone(problem):
         plan = whole_plan(problem)
-        return [step for step in plan if step.algorithm in ("tree", "additive")] or plan
+        return [step for step in plan if step.algorithm in ("tree", "additive", "network")] or plan
 
     monkeypatch.setattr(search, "_plan", solver_alone)
     monkeypatch.setattr(search, "_find_closest", lambda problem, plan: None)

@@ -163,13 +163,15 @@ def test_robust_proofs_hold_across_gaps(kind, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-@pytest.mark.parametrize(("kind", "few_patterns"), [("trees", 0), ("trees", 10**9), ("boosting", 10**9), ("linear", 0)])
+@pytest.mark.parametrize(
+    ("kind", "few_patterns"), [("trees", 0), ("trees", 10**9), ("boosting", 10**9), ("linear", 0), ("network", 0)]
+)
 def test_the_solvers_alone_prove_robust_advice(kind, few_patterns, seed, monkeypatch):
     whole_plan = search._plan
 
     def solver_alone(problem):
         plan = whole_plan(problem)
-        return [step for step in plan if step.algorithm in ("tree", "additive")] or plan
+        return [step for step in plan if step.algorithm in ("tree", "additive", "network")] or plan
 
     monkeypatch.setattr(search, "_plan", solver_alone)
     monkeypatch.setattr(search, "_FULL_EFFORT", search._FULL_EFFORT._replace(solves=400))
@@ -209,6 +211,7 @@ def test_trees_prove_robust_advice_among_too_many_records_to_search(seed):
 def test_a_check_that_cannot_be_completed_claims_nothing(seed, robust, monkeypatch):
     monkeypatch.setattr(overshoot, "_SAMPLED_POINTS", 0.25)
     monkeypatch.setattr(overshoot, "_MAX_RUN", 3)
+    monkeypatch.setattr(suspects, "_NETWORK_WORK", 2_000)
     for result, record, truth in cases("network", seed, robust):
         if result.status in ("optimal", "infeasible") and robust:
             assert_proved(result, record, truth)

@@ -20,7 +20,8 @@ from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge
 from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
 from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network
 from onnxplain.engine.networks.bounds import scene_of, work_of_a_bound
-from onnxplain.engine.networks.low_points import deep_point, low_points as low_points_of_network
+from onnxplain.engine.networks.low_points import deep_point
+from onnxplain.engine.networks.low_points import low_points as low_points_of_network
 from onnxplain.engine.networks.rounding import checked_units
 from onnxplain.engine.networks.tracks import Bundle, tracks_of
 

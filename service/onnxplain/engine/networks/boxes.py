@@ -30,11 +30,8 @@ class Narrowed(NamedTuple):
 
 @lean_kernel
 def narrow(tracks: Tracks, gains: Floats, box: Ints, excess: float, spare: float, kept: Ints) -> Narrowed:
-    """Write to `kept` what may matter of a box. `excess` is the bound's constant less the required score."""
+    """Shrink `kept`, a copy of a box, to what may matter. `excess` is the bound's constant less the required score."""
     runs = box.shape[1]
-    for run in range(runs):
-        for part in range(3):
-            kept[part, run] = box[part, run]
     least_surplus = np.inf
     least_cost = 0.0
     for priced in range(-1, runs):

@@ -77,7 +77,7 @@ def _part(scene: Scene, box: Ints, sign: int, required: float, waiting: list[Int
     Unless that corner is all that is left, the halves are added to `waiting`, with the lower one last.
     """
     gains = scene.space.gains
-    kept = np.empty_like(box)
+    kept = box.copy()
     bound = upper_bound(scene, box, np.inf, -sign)
     if narrow(scene.tracks, gains, box, bound.constant + required, np.inf, kept).surplus < 0:
         return kept[:0]

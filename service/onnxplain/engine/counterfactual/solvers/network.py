@@ -85,7 +85,9 @@ def network_solver(blocks: Blocks, network: Network) -> NetworkSolver:
     problem = blocks.problem
     units = problem.model.cached(checked_units, problem.label)
     assert units
-    bundles = [Bundle(block.columns, block.column_values[:, block.outward], block.chain_starts) for block in blocks.blocks]
+    bundles = [
+        Bundle(block.columns, block.column_values[:, block.outward], block.chain_starts) for block in blocks.blocks
+    ]
     choice_of_row = np.concatenate(
         [start + block.outward for start, block in zip(blocks.starts, blocks.blocks, strict=False)]
     )

@@ -26,7 +26,7 @@ from onnxplain.engine.arrays import Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST
 from onnxplain.engine.counterfactual.solvers.choices import Choices
 from onnxplain.engine.jit import kernel, lean_kernel
-from onnxplain.engine.networks.bounds import Scene, upper_bound
+from onnxplain.engine.networks.bounds import Bound, Scene, upper_bound
 from onnxplain.engine.networks.boxes import halves, has_halved, last_within, loosest_run, narrow
 from onnxplain.engine.networks.low_points import deep_point
 from onnxplain.engine.networks.tracks import FAR, NEAR, TRACK, Tracks, is_point
@@ -68,7 +68,7 @@ class _Verdict(NamedTuple):
 @kernel
 def search_network(scene: Scene, question: Question, cost_limit: float, work: int) -> Findings:
     tracks = scene.tracks
-    points = [np.empty(0, np.int64) for _ in range(0)]
+    points: list[Ints] = [np.empty(0, np.int64) for _ in range(0)]
     room = _room(question.choices)
     for size in range(1, len(scene.space.gains) + 1):
         pattern = np.full(size, _NONE)
@@ -142,47 +142,57 @@ def _search_pattern(
     """Add a pattern's findings to `points`. Return the new cost limit, and the work left."""
     tracks = scene.tracks
     is_robust = question.further_score > -np.inf
-    witnesses = [np.empty(0, np.int64) for _ in range(0)]
+    witnesses: list[Ints] = [np.empty(0, np.int64) for _ in range(0)]
     found_before = len(points)
     boxes = [whole.copy()]
     waiting = [(0.0, 0)]  # a heap of each box's least cost, and minus its place in `boxes`
-    while waiting and work >= 0:
+    while waiting and work >= 0 and waiting[0][0] <= cost_limit:
         least_cost, place = heapq.heappop(waiting)
-        if least_cost > cost_limit:
-            break
         work -= 1
         box = boxes[-place]
-        if not _keep_affordable(tracks, box, cost_limit):
-            continue
         known = len(boxes)
-        if not _cut_away_broken_limit(question, room, box, boxes):
-            kept = box.copy()
-            verdict = _judge(scene, question, kept, cost_limit, witnesses)
-            work -= verdict.bounds - 1
-            least_cost = max(least_cost, verdict.least_cost)
-            if verdict.least_cost == np.inf:
-                continue
-            if is_robust and (place == 0 or is_point(box)):
-                # The far corner lies beyond every solution in the box, so all fail if a point beyond it does.
-                witness, holds, work = _look_beyond(scene, question, whole, kept[FAR], is_point(box), work)
-                if len(witness):
-                    witnesses.append(witness)
+        if not _keep_affordable(tracks, box, cost_limit) or _cut_away_broken_limit(question, room, box, boxes):
+            _enqueue(tracks, boxes, known, least_cost, waiting)
+            continue
+        kept = box.copy()
+        verdict = _judge(scene, question, kept, cost_limit, witnesses)
+        work -= verdict.bounds - 1
+        if verdict.least_cost == np.inf:
+            continue
+        if not is_point(box):
+            if is_robust and place == 0:
+                work -= whole.shape[1] + 1
+                if _fails_at_a_corner(scene, question, kept, whole[FAR]):
                     continue
-                verdict = _Verdict(verdict.least_cost, verdict.run, verdict.is_likely and holds, 0)
-            if is_point(box):
-                points.append(box[NEAR].copy())
-                if verdict.is_likely or len(points) - found_before > _MAX_DOUBTFUL:
-                    cost = _cost(tracks, box)
-                    cost_limit = cost * (1 - SAME_COST) if cost else -1.0
-            elif is_point(kept) or has_halved(box, kept):
-                boxes.append(kept)
-            else:
-                near, far = halves(tracks, kept, verdict.run)
-                boxes.append(far)
-                boxes.append(near)
-        for place in range(known, len(boxes)):
-            heapq.heappush(waiting, (max(least_cost, _cost(tracks, boxes[place])), -place))
+            _part(tracks, box, kept, verdict.run, boxes)
+            _enqueue(tracks, boxes, known, max(least_cost, verdict.least_cost), waiting)
+            continue
+        witness, is_likely_to_hold, work = _look_beyond(scene, question, box, whole[FAR], work)
+        if len(witness):
+            witnesses.append(witness)
+            continue
+        points.append(box[NEAR].copy())
+        if (verdict.is_likely and is_likely_to_hold) or len(points) - found_before > _MAX_DOUBTFUL:
+            cost = _cost(tracks, box)
+            cost_limit = cost * (1 - SAME_COST) if cost else -1.0
     return cost_limit, work
+
+
+@kernel
+def _part(tracks: Tracks, box: Ints, kept: Ints, run: int, boxes: list[Ints]) -> None:
+    """Add what is kept of a box, in two halves unless it has shrunk enough."""
+    if is_point(kept) or has_halved(box, kept):
+        boxes.append(kept)
+    else:
+        near, far = halves(tracks, kept, run)
+        boxes.append(far)
+        boxes.append(near)
+
+
+@kernel
+def _enqueue(tracks: Tracks, boxes: list[Ints], start: int, least_cost: float, heap: list[tuple[float, int]]) -> None:
+    for place in range(start, len(boxes)):
+        heapq.heappush(heap, (max(least_cost, _cost(tracks, boxes[place])), -place))
 
 
 @lean_kernel
@@ -240,7 +250,6 @@ def _judge(scene: Scene, question: Question, box: Ints, cost_limit: float, witne
     """Shrink a box to what may be solutions: first as it is, and then moved out to each of the latest witnesses."""
     tracks = scene.tracks
     moved = box.copy()
-    kept = box.copy()
     least_cost = 0.0
     least_surplus = np.inf
     loosest = _NONE
@@ -256,11 +265,12 @@ def _judge(scene: Scene, question: Question, box: Ints, cost_limit: float, witne
         bound = upper_bound(scene, moved, spare, question.sign)
         bounds += 1
         excess = bound.constant - (question.further_score if age else question.required_score)
+        kept = moved.copy()
         narrowed = narrow(tracks, scene.space.gains, moved, excess, spare, kept)
         if narrowed.surplus < 0:
             return _Verdict(np.inf, _NONE, False, bounds)
         if not age:
-            is_likely = excess >= question.doubt + (1 + _USUAL_ROUNDING) * bound.rounding
+            is_likely = _is_likely(question, bound, excess)
         least_cost = max(least_cost, (near_cost + narrowed.extra_cost) * (1 - SAME_COST / 4))
         if not is_point(kept) and not narrowed.surplus >= least_surplus:
             least_surplus = narrowed.surplus
@@ -282,34 +292,44 @@ def _move_out(box: Ints, witness: Ints, moved: Ints) -> None:
 
 
 @kernel
-def _look_beyond(
-    scene: Scene, question: Question, whole: Ints, point: Ints, is_thorough: bool, work: int
-) -> tuple[Ints, bool, int]:
-    """Search beyond a point, or only try a few corners there. Return a witness or nothing, whether the point most
-    likely holds, and the work left. A witness has the row 0 in the runs where it goes no further than the point.
+def _fails_at_a_corner(scene: Scene, question: Question, box: Ints, ends: Ints) -> bool:
+    """Try the tracks' ends, and a box's far corner with one run at its end. Each lies beyond the whole box."""
+    corner = box.copy()
+    for at_end in range(-1, len(ends)):
+        for run in range(len(ends)):
+            corner[NEAR, run] = ends[run] if at_end in (-1, run) else box[FAR, run]
+            corner[FAR, run] = corner[NEAR, run]
+        if upper_bound(scene, corner, np.inf, question.sign).constant < question.further_score:
+            return True
+    return False
+
+
+@kernel
+def _look_beyond(scene: Scene, question: Question, point: Ints, ends: Ints, work: int) -> tuple[Ints, bool, int]:
+    """Return a witness against a point, if there is one; whether the point most likely holds; and the work left.
+
+    A witness has the row 0 in the runs where it goes no further than the point.
     """
-    beyond = whole.copy()
-    runs = len(point)
-    nothing = np.empty(0, np.int64)
-    if not is_thorough:
-        for at_end in range(-1, runs if runs > 1 else 0):
-            for run in range(runs):
-                beyond[NEAR, run] = whole[FAR, run] if at_end in (-1, run) else point[run]
-                beyond[FAR, run] = beyond[NEAR, run]
-            work -= 1
-            if upper_bound(scene, beyond, np.inf, question.sign).constant < question.further_score:
-                return beyond[NEAR].copy(), False, work
-        return nothing, False, work
-    for run in range(runs):
-        beyond[NEAR, run] = point[run]
+    no_witness = np.empty(0, np.int64)
+    if question.further_score == -np.inf:
+        return no_witness, True, work
+    beyond = point.copy()
+    for run in range(len(ends)):
+        beyond[FAR, run] = ends[run]
     low = deep_point(scene, beyond, question.sign, question.further_score, work)
     if not len(low.rows):
-        return nothing, True, low.work_left
-    for run in range(runs):
+        return no_witness, True, low.work_left
+    for run in range(len(ends)):
         beyond[NEAR, run] = low.rows[run]
         beyond[FAR, run] = low.rows[run]
     bound = upper_bound(scene, beyond, np.inf, question.sign)
     excess = bound.constant - question.further_score
     if excess < 0:
-        return low.rows * (low.rows > point), False, low.work_left
-    return nothing, excess >= question.doubt + (1 + _USUAL_ROUNDING) * bound.rounding, low.work_left
+        return low.rows * (low.rows > point[NEAR]), False, low.work_left
+    return no_witness, _is_likely(question, bound, excess), low.work_left
+
+
+@lean_kernel
+def _is_likely(question: Question, bound: Bound, excess: float) -> bool:
+    """Does a point most likely pass, if its bound is so far over the score that it needs?"""
+    return excess >= question.doubt + (1 + _USUAL_ROUNDING) * bound.rounding and excess < np.inf
