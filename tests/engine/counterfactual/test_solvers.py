@@ -11,6 +11,9 @@ from onnxplain.engine.counterfactual.solvers import branch_and_bound as kernel
 from onnxplain.engine.counterfactual.solvers.choices import Choices
 from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, list_leaves
 from onnxplain.engine.counterfactual.solvers.milp import MilpSolver
+from onnxplain.engine.counterfactual.solvers.sums import Goal
+from onnxplain.engine.model.form.link import IDENTITY
+from onnxplain.engine.model.form.link_program import compile_link
 from tests import graphs
 
 BLOCKS = 4
@@ -63,6 +66,13 @@ def random_trees(random, choices):
     return list_leaves(body.trees, columns, int(choices.limits[0])), scores
 
 
+def at_least(level, link=IDENTITY, sums=1):
+    program = compile_link(link, sums, 1)
+    no_corners = np.zeros((0, sums))
+    variables = np.zeros(sums + len(program.curves))
+    return Goal(program, np.ones(sums), np.zeros(sums), 1, level, no_corners, no_corners, variables)
+
+
 def passing_sets(choices, leaves, leaf):
     """Return a leaf's tests as a set of choices for each block."""
     sets = [set(range(size)) for size in np.diff(choices.starts)]
@@ -110,9 +120,9 @@ def kernel_bound(choices, leaves, allowed, cost_limit):
             words[space.words_from[block] + choice // 64] |= np.int64(1) << choice % 64
     choice = np.empty(BLOCKS, np.int64)
     cheapest = kernel._Cheapest(choice, *kernel._find_cheapest(choices, words, space.words_from, choice))
-    node = kernel._Node(words, np.arange(len(leaves.tree)), 0.0)
-    bound = kernel._bound(choices, leaves, node, cheapest, cost_limit, space, np.empty_like(node.leaves))
-    return bound.settled_score + bound.upper_bound
+    node = kernel._Node(words, np.arange(len(leaves.tree)), np.zeros(1))
+    kernel._bound(choices, leaves, node, cheapest, cost_limit, space, np.empty_like(node.leaves))
+    return space.upper_bounds[0]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -142,7 +152,8 @@ def test_branch_and_bound_finds_what_brute_force_does(seed):
     leaves, scores = random_trees(random, choices)
     for share, cost_limit in itertools.product([0.3, 0.7, 0.9, 0.99, 1], [2.05, np.inf]):
         required = np.quantile(scores, share) - 1e-9
-        assert_solves_as_brute_force_does(kernel.TreeSolver(leaves, required), choices, scores >= required, cost_limit)
+        solver = kernel.TreeSolver(leaves, at_least(required))
+        assert_solves_as_brute_force_does(solver, choices, scores >= required, cost_limit)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -7,8 +7,10 @@ import numpy as np
 from onnxplain.engine.arrays import Bools
 from onnxplain.engine.counterfactual.actions import Region, Steps
 from onnxplain.engine.counterfactual.further import Further
+from onnxplain.engine.counterfactual.plateaus import tightened
 from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.catalogue import relaxation_of
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 from onnxplain.engine.counterfactual.suspects import UnsettledError, suspects
 from onnxplain.errors import ModelFailed
 
@@ -88,13 +90,22 @@ class Overshoot:
             yield from self._sample(further, movable)
             yield from self._knocked_out(further, movable)
             if self._relaxation:
-                yield from suspects(further, self._relaxation, self._spend)
+                yield from self._suspects(further, self._relaxation)
             elif further.size(movable) <= _MAX_RUN:
                 yield from further.grid(further.every_step(movable))
             else:
                 raise UnsettledError
         if further.is_cut_short:
             raise UnsettledError
+
+    def _suspects(self, further: Further, relaxation: Relaxation) -> Iterator[Steps]:
+        """Start again whenever a suspect that passes settles a step of the link, since that clears many others."""
+        relaxation = tightened(self._problem, relaxation)
+        for points in suspects(further, relaxation, self._spend):
+            yield points
+            if tightened(self._problem, relaxation) is not relaxation:
+                yield from self._suspects(further, relaxation)
+                return
 
     def _sample(self, further: Further, movable: list[int]) -> Iterator[Steps]:
         per_lever = int(_SAMPLED_POINTS ** (1 / len(movable)) + 1e-9)

@@ -10,16 +10,33 @@ from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.background.support import support_of
 from onnxplain.engine.counterfactual.actions import Actions, Listing, Region, Steps, list_actions
 from onnxplain.engine.counterfactual.constraints import constraints_on
+from onnxplain.engine.model.form.link import Bounds
 from onnxplain.engine.model.function import predict_or_nan
 from onnxplain.engine.model.model import Model
 
 # Costs that differ by less than this share are equal but for rounding.
 SAME_COST = 1e-9
+_TIED = 1e-5
+_MAX_TIES = 8
 
 
 class Candidate(NamedTuple):
     action: Actions  # one
     cost: float
+    output: float
+
+
+class Tie(NamedTuple):
+    """A record whose output is a threshold, but for rounding."""
+
+    row: Floats
+    output: float
+
+
+class Plateau(NamedTuple):
+    """A box of sums in which every record has one output (see plateaus.py)."""
+
+    sums: Bounds
     output: float
 
 
@@ -78,6 +95,8 @@ class Problem:
         self.best: Candidate | None = None
         self.closest = Candidate(self.action_set.no_change(1)[0], 0, output)
         self.model_rows = 1  # the record itself
+        self.ties: list[Tie] = []  # the latest few that have not been looked at
+        self.plateaus: list[Plateau] = []
         self._answers: list[_Answers] = []
 
     @property
@@ -106,6 +125,9 @@ class Problem:
         """Return the outputs of changed records, with NaN where there is none."""
         self.model_rows += len(rows)
         outputs = predict_or_nan(self._predict, rows)
+        for threshold in dict.fromkeys([self.aim.threshold, self.target.threshold]):
+            for at in np.flatnonzero(np.abs(outputs - threshold) <= _TIED * (1 + abs(threshold)))[: _MAX_TIES // 2]:
+                self.ties = [*self.ties, Tie(rows[at].copy(), outputs[at])][-_MAX_TIES:]
         return np.where(np.isfinite(outputs), outputs, np.nan)
 
     def evaluate(self, actions: Actions) -> tuple[Floats, Bools]:

@@ -5,16 +5,17 @@ status is "optimal" only when the two meet, and "infeasible" only when the lower
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.contract.counterfactuals import Status
 from onnxplain.engine.arrays import Bools, Ints
+from onnxplain.engine.counterfactual.plateaus import tightened
 from onnxplain.engine.counterfactual.problem import SAME_COST, Candidate, Problem
 from onnxplain.engine.counterfactual.solvers.beam import beam_search, local_search
-from onnxplain.engine.counterfactual.solvers.catalogue import SOLVERS, relaxation_of
+from onnxplain.engine.counterfactual.solvers.catalogue import relaxation_of, solver_type_of
 from onnxplain.engine.counterfactual.solvers.choices import Blocks, Gaps, build_blocks
 from onnxplain.engine.counterfactual.solvers.protocol import Solver
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
@@ -187,23 +188,38 @@ class _SolverStep:
     """Solves the relaxation. It keeps its solver for the later options, as long as that knows enough actions."""
 
     def __init__(self, relaxation: Relaxation) -> None:
-        self.solver_type = SOLVERS[type(relaxation.function.body)]
+        solver_type = solver_type_of(relaxation.body)
+        assert solver_type
+        self.solver_type = solver_type
         self._relaxation = relaxation
-        self._built: tuple[Blocks, Solver] | None = None
+        self._blocks: Blocks | None = None
+        self._solver: Solver | None = None
 
     def run(self, problem: Problem, lower_bound: float, effort: Effort) -> Proof:
-        if self._built is None or self._built[0].cost_limit < problem.cost_limit:
+        if self._blocks is None or self._blocks.cost_limit < problem.cost_limit:
             try:
-                blocks = build_blocks(problem, self._relaxation, problem.cost_limit)
+                self._blocks = build_blocks(problem, self._relaxation, problem.cost_limit)
             except ModelFailed:
                 return Proof(lower_bound, solver_error="the graph fails on a value that the actions allow")
+            self._solver = None
+        work = int(effort.work * self.solver_type.full_work)
+        return _solve_and_test(self._blocks, self._latest_solver, lower_bound, effort, work)
+
+    def _latest_solver(self) -> Solver:
+        """Build the solver, and again whenever onnxruntime has settled a step of the link."""
+        assert self._blocks
+        problem = self._blocks.problem
+        self._relaxation = tightened(problem, self._relaxation)
+        if self._solver is None or self._blocks.relaxation is not self._relaxation:
+            self._blocks = replace(self._blocks, relaxation=self._relaxation)
             build = self.solver_type.build_robust if problem.screen else self.solver_type.build
-            self._built = blocks, build(blocks, self._relaxation.function.body)
-        blocks, solver = self._built
-        return _solve_and_test(blocks, solver, lower_bound, effort, int(effort.work * self.solver_type.full_work))
+            self._solver = build(self._blocks, self._relaxation.body)
+        return self._solver
 
 
-def _solve_and_test(blocks: Blocks, solver: Solver, lower_bound: float, effort: Effort, work: int) -> Proof:
+def _solve_and_test(
+    blocks: Blocks, solver: Callable[[], Solver], lower_bound: float, effort: Effort, work: int
+) -> Proof:
     """Test each solution of the relaxation in onnxruntime. If it fails, cut it off and solve again.
 
     The solver's bound covers only what it knows and has not been cut off. So the proof ends at `proof_limit`, the
@@ -216,7 +232,7 @@ def _solve_and_test(blocks: Blocks, solver: Solver, lower_bound: float, effort: 
     open_gaps: Gaps = {}
     solver_error = None
     while no_goods < effort.solves and len(cuts) - no_goods < effort.further_solves:
-        solution = solver.solve(blocks.choices(cuts), lower_bound, problem.cost_limit, work)
+        solution = solver().solve(blocks.choices(cuts), lower_bound, problem.cost_limit, work)
         work = solution.work_left
         lower_bound = max(lower_bound, min(solution.lower_bound, problem.unsettled_cost))
         solver_error = solution.error or solver_error

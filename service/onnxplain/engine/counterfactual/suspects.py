@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.counterfactual.actions import Steps, combinations_within
 from onnxplain.engine.counterfactual.bridges import is_seen_in_order, steps_beside_cuts
 from onnxplain.engine.counterfactual.further import Further
 from onnxplain.engine.counterfactual.solvers.choices import first_alike
-from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, list_leaves
+from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge_ties
 from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
-from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network
+from onnxplain.engine.model.form.bodies import Additive, Network
 from onnxplain.engine.networks.bounds import scene_of, work_of_a_bound
 from onnxplain.engine.networks.low_points import deep_point
 from onnxplain.engine.networks.low_points import low_points as low_points_of_network
@@ -52,9 +53,9 @@ def suspects(further: Further, relaxation: Relaxation, spend: Callable[[int], No
     ties = [tied & movable for tied in further.problem.constraints.levers_by_feature.values()]
     groups = [_group(further, relaxation, levers, spend) for levers in merge_ties(ties)]
     own = relaxation.function.preprocess(further.rows(further.start[None]))[0].astype(np.float64)
-    body = relaxation.function.body
-    if isinstance(body, Ensemble):
-        found = _in_trees(body, relaxation, own, groups)
+    body = relaxation.body
+    if relaxation.traits.sums:
+        found = _in_trees(further.problem.target, relaxation, own, groups)
     elif isinstance(body, Network):
         found = _in_network(further, relaxation, own, groups, spend)
     else:
@@ -72,7 +73,7 @@ def _group(further: Further, relaxation: Relaxation, levers: list[int], spend: C
     feeds = further.problem.constraints.levers_by_feature
     moved = [feature for feature, tied in feeds.items() if tied.intersection(levers)]
     columns = np.flatnonzero(np.isin(function.feature_of_column, moved))
-    axes = _across_gaps(further, relaxation, levers, len(columns))
+    axes = _across_gaps(further, relaxation, levers, columns)
     spend(math.prod(map(len, axes.values())) if axes else further.size(levers))
     points = []
     values = []
@@ -86,42 +87,53 @@ def _group(further: Further, relaxation: Relaxation, levers: list[int], spend: C
     return _Group(levers, np.vstack(points)[kept], columns, all_values[:, kept])
 
 
-def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], columns: int) -> dict[int, Ints] | None:
+def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], columns: Ints) -> dict[int, Ints] | None:
     """Return the few steps of a long lever that stand for all, if the body sees it in order."""
     problem = further.problem
     at = levers[0]
     lever = problem.action_set.levers[at]
     if len(levers) > 1 or further.left(at) <= _NEAR_STEPS or not is_seen_in_order(problem, relaxation, lever):
         return None
-    traits = relaxation.traits
-    if traits.cuts is None and not (traits.credits_gaps and columns == 1):  # two columns may pull opposite ways
+    if _may_turn(relaxation, columns):
         return None
     steps = further.at(at, np.append(np.arange(_NEAR_STEPS), further.left(at)))
     steps = np.union1d(steps, steps_beside_cuts(problem, relaxation, lever, np.sort(steps[-2:])))
     return {at: steps[np.argsort(np.abs(steps))]}
 
 
+def _may_turn(relaxation: Relaxation, columns: Ints) -> bool:
+    """Might the output turn between two cuts? A network's may, and so may two terms that pull opposite ways."""
+    sums = relaxation.traits.sums
+    if sums is None:
+        return len(columns) > 1 or not isinstance(relaxation.body, Additive)
+    weights = sums.weights[:, columns[sums.is_weighted[columns]]]
+    return bool(weights.shape[1] > 1 or weights.min(initial=0) < 0 < weights.max(initial=0))
+
+
 def _distinct(relaxation: Relaxation, columns: Ints, values: Floats) -> Ints:
     """Return the first place of each set of values that the body can tell from the others."""
-    cuts = relaxation.traits.cuts
-    seen = [cuts.cell(*pair) for pair in zip(columns.tolist(), values, strict=True)] if cuts else list(values)
+    seen = relaxation.traits.seen(columns.tolist(), values)
     places = np.arange(values.shape[1])
     return places[first_alike(seen) == places] if seen else places[:1]
 
 
-def _in_trees(body: Ensemble, relaxation: Relaxation, own: Floats, groups: list[_Group]) -> Iterator[Ints]:
+def _in_trees(target: Cutoff, relaxation: Relaxation, own: Floats, groups: list[_Group]) -> Iterator[Ints]:
     """Yield the groups' picks for one suspect, which will most likely fail, and then for all."""
     sizes = np.array([len(group.points) for group in groups])
     starts = np.append(0, np.cumsum(sizes))
     columns = ColumnValues.of(own, [group.columns for group in groups], [group.values for group in groups])
-    leaves = list_leaves(body.trees, columns, len(groups))
-    if len(leaves.tree) * starts[-1] > _MAX_BITS:
+    sums = relaxation.traits.sums
+    assert sums
+    error = -relaxation.traits.float_tolerance
+    terms = [sums.terms(group.columns, group.values, own, relaxation.sign, error) for group in groups]
+    leaves = sums.leaves(columns, len(groups), relaxation.sign, terms)
+    if len(leaves.tree) * starts[-1] > _MAX_BITS or not np.isfinite(own[sums.is_weighted]).all():
         raise UnsettledError
-    sets = leaf_sets(leaves._replace(value=relaxation.sign * leaves.value), starts, np.arange(starts[-1]))
+    sets = leaf_sets(leaves, starts, np.arange(starts[-1]))
     every_leaf = np.full(sets.rows.shape[1], -1)
-    required = relaxation.sure_score - relaxation.sign * body.offset
+    sure = relaxation.goal(relaxation.sure_score, target, -1, own)
     for limit in (1, _MAX_SUSPECTS):
-        points, work = low_points(sets, every_leaf, Box(starts[:-1], starts[1:] - 1), required, limit, _TREE_WORK)
+        points, work = low_points(sets, every_leaf, Box(starts[:-1], starts[1:] - 1), sure, limit, _TREE_WORK)
         if len(points):
             yield points - starts[:-1]
         if len(points) < limit and work >= 0:

@@ -1,16 +1,16 @@
 """What a model's structure proves of its output while the features move between two rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Bools, Floats, Ints
-from onnxplain.engine.counterfactual.solvers.relaxation import additive_traits
+from onnxplain.engine.counterfactual.solvers.relaxation import additive_traits, tolerance_of
+from onnxplain.engine.counterfactual.solvers.sums import parts_of
 from onnxplain.engine.jit import kernel
-from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Ensemble
+from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.offers.formula_bounds import Bounds
@@ -29,7 +29,7 @@ class Proof(NamedTuple):
         return cls(*np.zeros((3, boxes), bool))
 
 
-class _BodyBounds(NamedTuple):
+class _SumBounds(NamedTuple):
     low: Floats
     high: Floats
     is_constant: Bools
@@ -37,12 +37,10 @@ class _BodyBounds(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prover:
-    function: Function  # the model before its link
-    bound_body: Callable[[Floats, Floats], _BodyBounds]  # from the least and the greatest of each column
-    sign: int
-    # Beyond these, the body's output is on that side of the threshold whatever the error of onnxruntime's link.
-    surely_below: float
-    surely_above: float
+    function: Function  # whose preprocessing the sums read
+    linked: Linked
+    tolerance: float  # how far onnxruntime may be from a sum, as a share of what it adds
+    cutoff: Cutoff
 
     def prove(self, box: Bounds) -> Proof:
         is_monotone = np.isin(np.arange(box.low.shape[1]), list(self.function.monotone))
@@ -51,53 +49,52 @@ class Prover:
         if not is_sound.any():
             return proof
         one_end, other_end = (self.function.preprocess(rows[is_sound]).astype(np.float64) for rows in box)
+        least = np.minimum(one_end, other_end)
+        greatest = np.maximum(one_end, other_end)
         with np.errstate(all="ignore"):
-            body = self.bound_body(np.minimum(one_end, other_end), np.maximum(one_end, other_end))
+            sums = [_bound_sum(body, self.tolerance, least, greatest) for body in self.linked.sums]
+        low, high, is_fixed = map(np.array, zip(*sums, strict=True))
         overflows = (np.isinf(one_end) | np.isinf(other_end) | (np.isnan(one_end) != np.isnan(other_end))).any(axis=1)
-        is_below = (body.high < self.surely_below) & ~overflows
-        is_above = (body.low > self.surely_above) & ~overflows
-        proof.meets[is_sound] = is_above if self.sign > 0 else is_below
-        proof.misses[is_sound] = is_below if self.sign > 0 else is_above
-        proof.is_constant[is_sound] = body.is_constant & ~overflows
+        is_bounded = ~overflows & np.isfinite(high - low).all(axis=0)
+        worst, best = self.linked.link.bounds(low, high)[:: self.cutoff.sign]
+        proof.meets[is_sound] = is_bounded & self.cutoff.approves(worst)
+        proof.misses[is_sound] = is_bounded & ~self.cutoff.approves(best)
+        proof.is_constant[is_sound] = is_bounded & self.linked.link.is_flat(low, high, is_fixed)
         return proof
 
 
 def prover_of(model: Model) -> Prover | None:
-    """Return None for a model that is neither a sum of trees nor one of weighted columns."""
-    cutoff = model.spec.decision
-    assert cutoff
+    """Return None for a model that is not made of sums of trees and terms."""
+    assert model.spec.decision
     function, link = model.body_and_link(model.spec.output.class_)
-    bound_body: Callable[[Floats, Floats], _BodyBounds]
-    match function.body:
-        case Ensemble() as body if len(body.trees.depth):
-            bound_body = partial(_bound_trees, body, body.trees.roots)
-        case Additive() as body:
-            bound_body = partial(_bound_sum, body, additive_traits(model, function, body).float_tolerance)
-        case _:
-            return None
-    return Prover(
-        function=function,
-        bound_body=bound_body,
-        sign=cutoff.sign,
-        surely_below=link.surely_below(cutoff.threshold),
-        surely_above=link.surely_above(cutoff.threshold),
-    )
+    linked = function.linked if function.body is None else Linked((function.body,), link)
+    if linked is None or not all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in linked.sums):
+        return None
+    if isinstance(function.body, Additive):
+        tolerance = additive_traits(model, function, function.body).float_tolerance
+    else:
+        tolerance = max(map(tolerance_of, linked.sums))
+    return Prover(function, linked, tolerance, model.spec.decision)
 
 
-def _bound_sum(body: Additive, tolerance: float, least: Floats, greatest: Floats) -> _BodyBounds:
+def _bound_sum(body: Body, tolerance: float, least: Floats, greatest: Floats) -> _SumBounds:
+    ensemble, additive = parts_of(body)
     slack = tolerance * body.size(np.maximum(np.abs(least), np.abs(greatest))) + 1e-7
-    rises = body.weights > 0
-    return _BodyBounds(
-        low=body.predict(np.where(rises, least, greatest)) - slack,
-        high=body.predict(np.where(rises, greatest, least)) + slack,
-        is_constant=(least == greatest).all(axis=1),
-    )
-
-
-def _bound_trees(body: Ensemble, roots: Ints, least: Floats, greatest: Floats) -> _BodyBounds:
-    slack = TOLERANCE * body.size(least) + 1e-7
-    low, width = _sum_reachable_leaves(body.trees, roots, np.ascontiguousarray(least), np.ascontiguousarray(greatest))
-    return _BodyBounds(low=body.offset + low - slack, high=body.offset + low + width + slack, is_constant=width == 0)
+    low = np.zeros(len(least)) - slack
+    high = np.zeros(len(least)) + slack
+    is_constant = np.ones(len(least), bool)
+    if additive:
+        rises = additive.weights > 0
+        low += additive.predict(np.where(rises, least, greatest))
+        high += additive.predict(np.where(rises, greatest, least))
+        is_constant &= ((least == greatest) | (additive.weights == 0)).all(axis=1)
+    if ensemble:
+        trees = ensemble.trees
+        leaves, width = _sum_reachable_leaves(trees, trees.roots, *map(np.ascontiguousarray, (least, greatest)))
+        low += ensemble.offset + leaves
+        high += ensemble.offset + leaves + width
+        is_constant &= width == 0
+    return _SumBounds(low, high, is_constant)
 
 
 @kernel
@@ -105,7 +102,7 @@ def _sum_reachable_leaves(trees: Trees, roots: Ints, least: Floats, greatest: Fl
     """For each box, sum over the trees the least leaf that it reaches, and the distance from there to the greatest."""
     lows = np.zeros(len(least))
     widths = np.zeros(len(least))
-    waiting = np.empty(trees.depth.max() + 2, np.int64)
+    waiting = np.empty(trees.depth.max() + 2 if len(roots) else 0, np.int64)
     for root in roots:
         for box in range(len(least)):
             low = np.inf

@@ -14,11 +14,10 @@ from onnxplain.engine.counterfactual.solvers.relaxation import (
     BodyTraits,
     Relaxation,
     additive_traits,
-    body_target,
     relax,
     tree_traits,
 )
-from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network
+from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, Network, TreesAndTerms
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.networks.rounding import checked_units
@@ -36,15 +35,17 @@ class SolverType(NamedTuple):
     first_up_to: int
 
 
+_BRANCH_AND_BOUND = SolverType(
+    algorithm="tree",
+    traits=tree_traits,
+    build=tree_solver,
+    build_robust=robust_tree_solver,
+    full_work=100_000_000,
+    first_up_to=20_000,
+)
 SOLVERS: dict[type, SolverType] = {
-    Ensemble: SolverType(
-        algorithm="tree",
-        traits=tree_traits,
-        build=tree_solver,
-        build_robust=robust_tree_solver,
-        full_work=100_000_000,
-        first_up_to=20_000,
-    ),
+    Ensemble: _BRANCH_AND_BOUND,
+    TreesAndTerms: _BRANCH_AND_BOUND,
     Additive: SolverType(
         algorithm="additive",
         traits=additive_traits,
@@ -62,23 +63,32 @@ SOLVERS: dict[type, SolverType] = {
         first_up_to=20_000,
     ),
 }
+# For a link of several sums: the first row that has the type of every sum.
+LINKED_SOLVERS: list[tuple[set[type], SolverType]] = [
+    ({Additive}, _BRANCH_AND_BOUND._replace(algorithm="additive")),
+    ({Additive, Ensemble, TreesAndTerms}, _BRANCH_AND_BOUND),
+]
 
 
-def _traits(model: Model, function: Function) -> BodyTraits:
-    return SOLVERS[type(function.body)].traits(model, function, function.body)
+def solver_type_of(body: Body | Linked | None) -> SolverType | None:
+    if not isinstance(body, Linked):
+        return SOLVERS.get(type(body))
+    types = set(map(type, body.sums))
+    return next((solver_type for known, solver_type in LINKED_SOLVERS if types <= known), None)
+
+
+def _traits(model: Model, function: Function, solver_type: SolverType) -> BodyTraits:
+    return solver_type.traits(model, function, function.body or function.linked)
 
 
 def relaxation_of(problem: Problem) -> Relaxation | None:
     """Return a problem's relaxation, or None if no solver can take it."""
-    target = body_target(problem)
-    if target is None:
-        return None
-    function = target.function
-    solver_type = SOLVERS.get(type(function.body))
+    model = problem.model
+    function, link = model.body_and_link(problem.label)
+    solver_type = solver_type_of(function.body or function.linked)
     if solver_type is None:
         return None
-    model = problem.model
     if isinstance(function.body, Network) and model.cached(checked_units, problem.label) is None:
         return None
-    traits = model.cached(_traits, function)
-    return relax(problem, target, traits)
+    traits = model.cached(_traits, function, solver_type)
+    return relax(problem, function, link, traits)

@@ -227,9 +227,9 @@ def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dic
     features = relaxation.function.feature_of_column
     columns = [column for column in moved if problem.constraints.levers_by_feature[features[column]].issubset(levers)]
     values = np.array([moved[column][: len(actions)] for column in columns], float).reshape(-1, len(actions))
-    seen = [cuts.cell(*pair) for pair in zip(columns, values, strict=True)] if cuts else values
+    seen = relaxation.traits.seen(columns, values)
     own_levers = [problem.action_set.levers[lever] for lever in levers]
-    chained = _chain(own_levers, actions, list(seen)) if problem.screen or relaxation.traits.needs_chains else None
+    chained = _chain(own_levers, actions, seen) if problem.screen or relaxation.traits.needs_chains else None
     cheapest_alike = first_alike([chained.run] if chained else [*(actions != 0).T, *seen])
     choices = np.flatnonzero(cheapest_alike == np.arange(len(actions)))
     costs = np.sum([lever.costs[lever.own + at] for lever, at in zip(own_levers, actions.T, strict=True)], axis=0)
@@ -240,7 +240,7 @@ def _block(problem: Problem, relaxation: Relaxation, listed: _Listed, moved: dic
             choices = choices[:max_choices]
     across_gap: Ints = np.arange(len(choices))
     bridged = _bridged_lever(problem, levers)
-    if bridged and relaxation.traits.credits_gaps:
+    if bridged and relaxation.traits.credits_gaps and not all(map(relaxation.traits.is_stepped, columns)):
         across_gap = _across_gaps(bridged, actions[choices, 0])
     outward = chain_starts = np.zeros(0, int)
     if chained:

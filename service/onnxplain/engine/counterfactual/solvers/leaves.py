@@ -50,11 +50,13 @@ class Leaves(NamedTuple):
     """
 
     tree: Ints
+    sum: Ints  # which of the model's sums its tree is in, ascending
     value: Floats
     tests_from: Ints  # (leaves + 1)
     block: Ints  # for each test
     passing: Ints  # for each test, where in `words` its set of choices starts
     words: Ints
+    terms: Floats  # (sums, choices): what each choice adds beside the trees; (sums, 0) if none adds anything
 
 
 class _Path(NamedTuple):
@@ -66,7 +68,7 @@ class _Path(NamedTuple):
 
 @kernel
 def list_leaves(trees: Trees, columns: ColumnValues, max_changes: int) -> Leaves:
-    """List the leaves that some solution reaches by changing at most `max_changes` blocks."""
+    """List the leaves that a solution reaches by changing at most `max_changes` blocks, as one sum with no terms."""
     # An empty slice tells numba the type of a list's items.
     tree_of_leaf = [0][:0]
     leaf_values = [0.0][:0]
@@ -112,11 +114,13 @@ def list_leaves(trees: Trees, columns: ColumnValues, max_changes: int) -> Leaves
                     waiting.append((child, tests + 1, block, side, changes + forces_a_change))
     return Leaves(
         tree=np.array(tree_of_leaf),
+        sum=np.zeros(len(tree_of_leaf), np.int64),
         value=np.array(leaf_values),
         tests_from=np.array(tests_from),
         block=np.array(test_blocks),
         passing=np.array(test_sets),
         words=np.array(words),
+        terms=np.zeros((1, 0)),
     )
 
 

@@ -1,8 +1,8 @@
-"""The cheapest choices that bring trees to a required score, and hold if exceeded.
+"""The cheapest choices that bring sums of trees and terms to a goal, and hold if exceeded.
 
 A *chain* is a run of one block's choices, each further the same way than the last (see choices.py). A *pattern* takes a
 chain from each of a few blocks, and leaves the others unchanged. Its solutions form a box, in which costs rise towards
-the far corner. A point that scores under `further_score` rules out every solution of the box that it lies beyond.
+the far corner. A point that misses the goal `further` rules out every solution of the box that it lies beyond.
 
 Patterns are tried in order of size. Most are ruled out by the score at one corner. In the others, a failing point is
 sought beyond the box's cheapest solution. If there is none, that solution is the box's best; otherwise what the point
@@ -19,6 +19,7 @@ from onnxplain.engine.counterfactual.problem import SAME_COST
 from onnxplain.engine.counterfactual.solvers.branch_and_bound import TreeSolver, tree_solver
 from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices
 from onnxplain.engine.counterfactual.solvers.protocol import Solution, Solver
+from onnxplain.engine.counterfactual.solvers.sums import Goal, reaches
 from onnxplain.engine.counterfactual.solvers.worst_point import (
     Box,
     LeafSets,
@@ -29,7 +30,7 @@ from onnxplain.engine.counterfactual.solvers.worst_point import (
     score_at,
 )
 from onnxplain.engine.jit import kernel, lean_kernel
-from onnxplain.engine.model.form.bodies import Ensemble
+from onnxplain.engine.model.form.bodies import Body, Linked
 
 # With more patterns than this, the plain solver goes first: its bound holds for robust options too.
 _FEW_PATTERNS = 50_000
@@ -51,8 +52,9 @@ class _Question(NamedTuple):
     costs: Floats  # for each row
     uses: Ints  # (limits, rows): how much more of a limit a row uses than no change does
     room: Ints  # what is left of each limit when nothing changes
-    required_score: float
-    further_score: float
+    required: Goal  # for the solution itself, with the margin
+    further: Goal  # for all that lies beyond it
+    scores: Floats  # working space
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class PatternSolver:
     sets: LeafSets
     chains: Chains
     choice_of_row: Ints
-    further_score: float
+    further: Goal
     is_plain_first: bool
 
     def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
@@ -74,8 +76,9 @@ class PatternSolver:
             costs=choices.costs[self.choice_of_row],
             uses=np.ascontiguousarray(extra_uses[:, self.choice_of_row]),
             room=choices.limits - own_uses.sum(axis=1),
-            required_score=self.plain.required_score,
-            further_score=self.further_score,
+            required=self.plain.goal,
+            further=self.further,
+            scores=np.empty(len(self.sets.terms)),
         )
         rows, work = search_patterns(question, self.chains, cost_limit, work)
         if not len(rows):
@@ -86,8 +89,8 @@ class PatternSolver:
         return Solution(chosen, lower_bound if work < 0 else choices.costs[chosen].sum(), work)
 
 
-def robust_tree_solver(blocks: Blocks, ensemble: Ensemble) -> Solver:
-    plain = tree_solver(blocks, ensemble)
+def robust_tree_solver(blocks: Blocks, body: Body | Linked) -> Solver:
+    plain = tree_solver(blocks, body)
     if len(plain.leaves.tree) * len(blocks.costs) > _MAX_BITS:
         return plain
     chains = _chains(blocks)
@@ -95,12 +98,13 @@ def robust_tree_solver(blocks: Blocks, ensemble: Ensemble) -> Solver:
         [at + block.outward for at, block in zip(blocks.starts, blocks.blocks, strict=False)]
     )
     relaxation = blocks.relaxation
+    own = relaxation.own_columns[0].astype(np.float64)
     return PatternSolver(
         plain=plain,
         sets=leaf_sets(plain.leaves, blocks.starts, np.argsort(choice_of_row)),
         chains=chains,
         choice_of_row=choice_of_row,
-        further_score=relaxation.further_score - relaxation.sign * ensemble.offset,
+        further=relaxation.goal(relaxation.further_score, blocks.problem.target, 1, own),
         is_plain_first=_count_patterns(chains, blocks.problem.max_changes) > _FEW_PATTERNS,
     )
 
@@ -208,19 +212,24 @@ def _keep_affordable(costs: Floats, box: Box, cost_limit: float) -> None:
 
 
 @lean_kernel
+def _fails_at(question: _Question, rest: Ints, point: Ints, reached: Ints) -> bool:
+    """Does a point miss the threshold itself? Its scores are left in the question's working space."""
+    score_at(question.sets, rest, point, reached, question.scores)
+    return not reaches(question.further, question.scores)
+
+
+@lean_kernel
 def _fails_at_a_corner(question: _Question, rest: Ints, point: Ints, ends: Ints, reached: Ints) -> bool:
     """Try a point, the chains' ends, and the point with one block at its chain's end."""
-    if score_at(question.sets, rest, point, reached) < question.further_score:
-        return True
-    if score_at(question.sets, rest, ends, reached) < question.further_score:
+    if _fails_at(question, rest, point, reached) or _fails_at(question, rest, ends, reached):
         return True
     for run in range(len(point)):
         row = point[run]
         if row < ends[run]:
             point[run] = ends[run]
-            score = score_at(question.sets, rest, point, reached)
+            fails = _fails_at(question, rest, point, reached)
             point[run] = row
-            if score < question.further_score:
+            if fails:
                 return True
     return False
 
@@ -244,14 +253,14 @@ def _search_pattern(question: _Question, rest: Ints, whole: Box, cost_limit: flo
             continue
         if _fails_at_a_corner(question, rest, box.far, whole.far, reached):
             continue
-        if question.further_score <= score_at(question.sets, rest, box.near, reached) < question.required_score:
+        if not _fails_at(question, rest, box.near, reached) and not reaches(question.required, question.scores):
             scores = range_in(question.sets, rest, box)  # it misses only the margin, which rules out nothing else
-            if scores.greatest >= question.required_score and scores.leaf >= 0:
-                near, far = halves(question.sets, box, scores.leaf)
+            if reaches(question.required, scores.greatest) and max(scores.leaf, scores.run) >= 0:
+                near, far = halves(question.sets, box, scores)
                 waiting.append(far)
                 waiting.append(near)
             continue
-        failing, work = low_points(question.sets, rest, Box(box.near, whole.far), question.further_score, 1, work)
+        failing, work = low_points(question.sets, rest, Box(box.near, whole.far), question.further, 1, work)
         if len(failing):
             _cut_away(box, failing[0], waiting)
         elif work >= 0:

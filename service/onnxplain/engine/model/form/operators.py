@@ -1,6 +1,7 @@
 """The curved operators that are understood, each working on its arguments element by element."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -122,9 +123,18 @@ OPERATORS = {
 PIECEWISE_LINEAR = {"Abs", "Clip", "LeakyRelu", "Max", "Min", "Relu"}
 
 
+@dataclass(frozen=True, eq=False)
+class Staircase:
+    edges: Floats  # the greatest value that has each level, but for the last
+    levels: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.levels[np.searchsorted(self.edges, x)]
+
+
 def nearest(knots: Floats, levels: Floats) -> Operator:
     """Return the look-up of the level at the nearest knot, which is how isotonic calibration is exported."""
     middles = (knots[:-1] + knots[1:]) / 2
     rises = np.diff(levels)
     direction = 1 if (rises >= 0).all() else -1 if (rises <= 0).all() else None
-    return _exact(lambda x: levels[np.searchsorted(middles, x)], lambda _: (direction,))
+    return _exact(Staircase(middles, levels), lambda _: (direction,))
