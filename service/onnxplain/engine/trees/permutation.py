@@ -16,7 +16,7 @@ from onnxplain.engine.trees.intrinsics import lowest_bit
 
 _MAX_LEAVES = 64  # the bits of one word
 _MAX_NODES = 2 * _MAX_LEAVES - 1
-_CHUNK_ROWS = 64
+_CHUNK_ROWS = 256
 _ALL_LEAVES = -1
 
 
