@@ -86,7 +86,7 @@ class Probe(Output):
 class PlayerDetails(Output):
     """What a method reports of one player. The rest is null."""
 
-    numerical_error: float | None = Field(None, description="Of finite differences, in the attribution's unit.")
+    numerical_error: float | None = Field(None, description="Of a difference or an integral, in its own unit.")
     step: float | None = Field(None, description="The finite difference, each way, in the feature's unit.")
     probe: Probe | None = None
     noise: float | None = Field(None, description="SmoothGrad's standard deviation, in the feature's unit.")

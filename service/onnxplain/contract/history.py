@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from onnxplain.contract.methods import SMOOTH_METHODS
+
 # The fields that each part had from the start, by the name of what holds them: a field, or a kind of result.
 # A result of another version may lack any other, so a new field is never listed here.
 _RESULT = "row columns id cached reference retained_id alt_text warnings provenance output"
@@ -23,6 +25,7 @@ _ORIGINAL_FIELDS = {
     "details": "numerical_error step probe noise outside_share",
     "diagnostics": "steps tolerance converged samples conditional_model neighbourhood fit_error fit_r2 outside_share",
     "interactions": "features value",
+    "method": "name budget algorithm replacement interactions steps tolerance probe noise samples width",
     "offer": f"{_RESULT} feature label unit offers",
     "offers": "with with_text value value_text output tier holds_below needs_review review",
     "options": _OPTION,
@@ -52,6 +55,9 @@ def came_later(holder: str, field: str) -> bool:
 
 def as_made(task: str, request: dict[str, Any]) -> dict[str, Any]:
     """Fill in the options that a resolved request lacks because they came later."""
+    method = request.get("method")
+    if isinstance(method, dict) and any(method.get("name") == name for name in SMOOTH_METHODS):
+        request = request | {"method": {"differentiation": "finite_differences"} | method}
     return _FORMER_MEANINGS.get(task, {}) | request
 
 

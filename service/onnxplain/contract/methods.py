@@ -36,8 +36,15 @@ class Shapley(MethodOptions):
         return self
 
 
-class IntegratedGradients(MethodOptions):
+class GradientOptions(MethodOptions):
     needs_gradient = True
+
+    differentiation: Literal["auto", "finite_differences"] = Field(
+        "auto", description="By default gradients come from the graph, and by finite differences where it is not read."
+    )
+
+
+class IntegratedGradients(GradientOptions):
     sums_to_output = True
 
     name: Literal["integrated_gradients"] = "integrated_gradients"
@@ -51,8 +58,7 @@ class IntegratedGradients(MethodOptions):
     )
 
 
-class Gradient(MethodOptions):
-    needs_gradient = True
+class Gradient(GradientOptions):
     needs_baseline = False
     in_output_units = False
 
@@ -68,8 +74,7 @@ class GradientTimesInput(Gradient):
     name: Literal["gradient_x_input"] = "gradient_x_input"  # type: ignore[assignment]
 
 
-class SmoothGrad(MethodOptions):
-    needs_gradient = True
+class SmoothGrad(GradientOptions):
     needs_baseline = False
     in_output_units = False
 

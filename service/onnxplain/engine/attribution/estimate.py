@@ -50,7 +50,7 @@ def join_estimates(estimates: Sequence[Estimate], order: Ints) -> Estimate:
     def joined(parts: Sequence[Any]) -> Any:
         if parts[0] is None:
             return None
-        if isinstance(parts[0], dict):
+        if isinstance(parts[0], Mapping):
             return {name: joined([part[name] for part in parts]) for name in parts[0]}
         return np.concatenate(parts)[order]
 

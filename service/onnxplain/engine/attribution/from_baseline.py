@@ -52,7 +52,7 @@ def attribute_from_baseline(
     else:
         run = _run_on_scale(model, options, rows, baseline, scale)
     values = run.estimate.values
-    totals = values.sum(axis=1, where=~np.isnan(values))
+    totals = values.sum(axis=1, where=~np.isnan(values)) if options.method.in_output_units else np.nan
     return FromBaseline(
         scale=scale,
         players=run.players.names,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from onnxplain.contract.base import Label
 from onnxplain.contract.models import find_class
@@ -39,6 +40,9 @@ class SquaredError:
     def value(self, score: Floats) -> Floats:
         return (score - self.truth) ** 2
 
+    def slope(self, score: Floats) -> Floats:
+        return 2 * (score - self.truth)
+
 
 @dataclass(frozen=True)
 class LogLossOfLogit:
@@ -46,6 +50,9 @@ class LogLossOfLogit:
 
     def value(self, logit: Floats) -> Floats:
         return np.logaddexp(0, -logit if self.is_true_class else logit)
+
+    def slope(self, logit: Floats) -> Floats:
+        return np.asarray(-expit(-logit) if self.is_true_class else expit(logit))
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,11 @@ class LogLossOfProbability:
     def value(self, probability: Floats) -> Floats:
         of_true_class = probability if self.is_true_class else 1 - probability
         return -np.log(np.maximum(of_true_class, _MIN_PROBABILITY))
+
+    def slope(self, probability: Floats) -> Floats:
+        of_true_class = probability if self.is_true_class else 1 - probability
+        size = (of_true_class > _MIN_PROBABILITY) / np.maximum(of_true_class, _MIN_PROBABILITY)
+        return -size if self.is_true_class else size
 
 
 Loss = SquaredError | LogLossOfLogit | LogLossOfProbability
@@ -79,4 +91,5 @@ def _with_loss(function: Function, loss: Loss) -> Function:
         preprocess=function.preprocess,
         predict_preprocessed=lambda columns: loss.value(function.predict_preprocessed(columns)),
         feature_of_column=function.feature_of_column,
+        graph_gradient=function.graph_gradient and function.graph_gradient.followed_by(loss),
     )

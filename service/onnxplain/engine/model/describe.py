@@ -92,10 +92,8 @@ def _model_id(model: Model, model_hash: str, background: BackgroundInfo | None) 
 
 def _features(model: Model) -> list[FeatureInfo]:
     lineage = model.engine.lineage
-    output = model.head.tensors.output
     described = []
     transforms = lineage.transforms()
-    stepped = lineage.features_reaching(output) - lineage.features_reaching(output, smoothly=True)
     for index, feature in enumerate(model.features):
         seen = np.empty(0) if model.background is None or feature.codes else model.background[:, index]
         seen = seen[~np.isnan(seen) & ~np.isin(seen, feature.special)]
@@ -105,7 +103,7 @@ def _features(model: Model) -> list[FeatureInfo]:
                 type=feature.type,
                 categories=list(feature.codes) or None,
                 takes_missing=feature.takes_missing,
-                has_slope=feature.type != "category" and feature.dtype.kind == "f" and index not in stepped,
+                has_slope=model.engine.has_slope[index],
                 transforms=transforms[index],
                 low=seen.min() if len(seen) else None,
                 high=seen.max() if len(seen) else None,

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Predict, Rows
+from onnxplain.engine.model.differentiation.graph_gradient import GraphGradient
 from onnxplain.engine.model.finite_differences import Gradients, adaptive_differences, central_differences, moved_rows
 from onnxplain.engine.model.form.bodies import Body, Linked
 from onnxplain.engine.model.mixing import predict_swaps
@@ -33,6 +34,7 @@ class Function:
     body: Body | None = None  # if the function is one sum
     linked: Linked | None = None  # if it is a link of sums
     obstacle: str | None = None  # if it is neither: what stopped the reading
+    graph_gradient: GraphGradient | None = None  # if the graph is read, and finite differences confirm it
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod
@@ -71,8 +73,8 @@ class Function:
         swaps = self.columns_of(is_differentiable)
         return predict_swaps(self.predict_preprocessed, columns[:, -1], columns[:, :-1], swaps)
 
-    def gradient(self, rows: Rows, outputs: Floats, spreads: Floats, is_differentiable: Bools) -> Gradients:
-        """Return the gradient at each row, with its error. `spreads` is a natural size of change for each cell."""
+    def differences(self, rows: Rows, outputs: Floats, spreads: Floats, is_differentiable: Bools) -> Gradients:
+        """Return the gradient by finite differences. `spreads` is a natural size of change for each cell."""
         perturb = partial(self.perturb, is_differentiable=is_differentiable)
         return adaptive_differences(perturb, rows, outputs, spreads, is_differentiable)
 

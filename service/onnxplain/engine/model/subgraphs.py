@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ import onnx
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from onnxplain.engine.arrays import Columns, Floats, Predict, Rows
+from onnxplain.engine.arrays import Bools, Columns, Floats, Predict, Rows
+from onnxplain.engine.model.differentiation.checking import is_confirmed
+from onnxplain.engine.model.differentiation.flattening import flatten, flatten_sum
+from onnxplain.engine.model.differentiation.graph_gradient import AffineColumns, GraphGradient
 from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Linked, Network
@@ -19,12 +23,13 @@ from onnxplain.engine.model.form.circuit import Circuit, TreeSource
 from onnxplain.engine.model.form.link import IDENTITY, Affine
 from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
 from onnxplain.engine.model.function import Function
+from onnxplain.engine.model.onnx.affine_columns import affine_tensors
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
 from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
 from onnxplain.engine.model.onnx.graph import Graph, Port
 from onnxplain.engine.model.onnx.lineage import MIXED, Lineage
 from onnxplain.engine.model.onnx.monotone import monotone_features
-from onnxplain.engine.model.onnx.outputs import OutputReader
+from onnxplain.engine.model.onnx.outputs import OUTPUT, OutputReader
 from onnxplain.engine.model.onnx.runtime import Feed, Runner, Session
 from onnxplain.engine.model.onnx.tree_sources import edge_rows, measure_source, tree_of_table
 from onnxplain.engine.trees.ensemble import Trees, join
@@ -50,8 +55,15 @@ class SubgraphRunner:
         self.batch = batch
         self._trees = trees
         self._twinned = graph  # with the trees that `cutting` has taken their transforms from
-        self._circuits: dict[str, _SampledCircuit] = {}
+        self._circuits: dict[tuple[str, tuple[Port, ...]], _SampledCircuit] = {}
         self._sessions: dict[tuple[Any, ...], Session] = {}
+
+    @cached_property
+    def has_slope(self) -> Bools:
+        """Mark the features that are real numbers, but for those that reach the output through steps alone."""
+        stepped = self.lineage.features_reaching(OUTPUT) - self.lineage.features_reaching(OUTPUT, smoothly=True)
+        is_real = np.array([feature.dtype.kind == "f" for feature in self.features]) & ~self.features.is_category
+        return np.asarray(is_real & ~np.isin(np.arange(len(is_real)), list(stepped)))
 
     def trees_of(self, operator: onnx.NodeProto) -> Trees:
         return self._trees[operator.output[0].removesuffix("/raw")]
@@ -71,6 +83,10 @@ class SubgraphRunner:
 
     def function(self, reader: OutputReader, probes: Rows) -> Function:
         """Return the function with all the structure that holds on the probe rows."""
+        function = self._with_structure(reader, probes)
+        return self._with_gradient(function, reader.tensor, lambda circuit: flatten(circuit, reader.express), probes)
+
+    def _with_structure(self, reader: OutputReader, probes: Rows) -> Function:
         predict = self.predictor(reader)
         boundary = None if self.batch else find_boundary(self.graph, self.lineage, reader.tensor)
         split = None if boundary is None else self._split(reader, boundary, predict, probes)
@@ -91,7 +107,34 @@ class SubgraphRunner:
         assert boundary
         circuit = self._circuit(reader.tensor, boundary, linked.preprocess(probes)).circuit
         (atoms,) = read_form(circuit, reader.express).sums
-        return self._as_sum(linked, boundary, circuit, atoms, linked.linked.sums[0])
+        function = self._as_sum(linked, boundary, circuit, atoms, linked.linked.sums[0])
+        return self._with_gradient(function, reader.tensor, partial(flatten_sum, express=reader.express), probes)
+
+    def _with_gradient(
+        self, function: Function, tensor: str, read: Callable[[Circuit], Network], probes: Rows
+    ) -> Function:
+        """Add the graph's gradient, if it can be read and finite differences confirm it."""
+        with suppress(Unreadable, ModelFailed), np.errstate(all="ignore"):
+            graph = self._graph_gradient(tensor, read, probes)
+            perturb = partial(function.perturb, is_differentiable=self.has_slope)
+            if graph and is_confirmed(graph, perturb, probes, function.predict(probes), self.has_slope):
+                return replace(function, graph_gradient=graph)
+        return replace(function, graph_gradient=None)
+
+    def _graph_gradient(self, tensor: str, read: Callable[[Circuit], Network], probes: Rows) -> GraphGradient | None:
+        sloped = set(np.flatnonzero(self.has_slope).tolist()) & self.lineage.features_reaching(tensor, smoothly=True)
+        if self.batch or not sloped or self.lineage.rounding > np.finfo(np.float32).eps:
+            return None
+        boundary = find_boundary(self.graph, self.lineage, tensor, affine_tensors(self.lineage, sloped))
+        if boundary is None:
+            return None
+        preprocess = self._preprocessor(boundary)
+        circuit = self._circuit(tensor, boundary, preprocess(probes)).circuit
+        if circuit.sources:
+            return None
+        columns = AffineColumns.measure(preprocess, boundary.feature_of_column, probes[0], self.has_slope)
+        dtype = np.result_type(np.float32, *(port.dtype for port in boundary.ports if port.dtype.kind == "f"))
+        return GraphGradient.of(read(circuit), columns, len(self.features), dtype)
 
     def _why_uncut(self, tensor: str) -> str:
         if self.batch:
@@ -162,7 +205,8 @@ class SubgraphRunner:
         )
 
     def _circuit(self, tensor: str, boundary: PreprocessingBoundary, probes: Columns) -> _SampledCircuit:
-        if tensor not in self._circuits:
+        key = tensor, tuple(boundary.ports)
+        if key not in self._circuits:
             samples = [probes]
 
             def read_sources(nodes: list[onnx.NodeProto]) -> list[TreeSource]:
@@ -171,8 +215,8 @@ class SubgraphRunner:
                 return self._measure_sources(nodes, parts, boundary, np.concatenate(samples))
 
             circuit = read_circuit(self.lineage, boundary, tensor, read_sources)
-            self._circuits[tensor] = _SampledCircuit(circuit, np.concatenate(samples))
-        return self._circuits[tensor]
+            self._circuits[key] = _SampledCircuit(circuit, np.concatenate(samples))
+        return self._circuits[key]
 
     def _trees_at(self, node: onnx.NodeProto, boundary: PreprocessingBoundary) -> Trees:
         """Return an operator's trees over the preprocessed columns."""

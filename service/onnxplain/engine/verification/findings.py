@@ -31,10 +31,12 @@ def agree(claimed: Any, recomputed: Any, absolute: float = TOLERANCE.absolute) -
 
 
 def attribution_tolerance(player: Json) -> float:
-    """A gradient per dollar may be smaller than the absolute tolerance, so it is held to its own error."""
+    """A gradient per dollar may be smaller than the absolute tolerance, so it is held to its own error or size."""
     details = player.get("details") or {}
-    if details.get("step") is None:
+    if all(details.get(name) is None for name in ("step", "probe", "noise")):
         return TOLERANCE.absolute
+    if details["step"] is None:  # It is from the graph.
+        return float(min(TOLERANCE.absolute, abs(player["attribution"]) / 100 + 2 * (player["std_error"] or 0)))
     return float(min(TOLERANCE.absolute, 2 * (details["numerical_error"] or player["std_error"] or 0)))
 
 

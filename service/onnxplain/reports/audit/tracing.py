@@ -56,7 +56,7 @@ def _trace_rows(
 
     if donors is not None:
         if isinstance(method, GradientTimesInput):  # its reference is zero
-            asked["method"] = Gradient(budget=method.budget)
+            asked["method"] = Gradient(budget=method.budget, differentiation=method.differentiation)
             ours = context.explain(rows, **asked).values
             credit("baseline")
         if getattr(method, "replacement", None) == "conditional":

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
+from onnxplain.engine.attribution.gradients.switches import rows_for_switches, switch_gains
 from onnxplain.engine.jit import kernel, lean_kernel
 from onnxplain.engine.model.mixing import predict_swaps
 
@@ -51,8 +52,8 @@ def integrate(game: Game, rows: Rows, baseline: Rows, steps: int) -> Integrals:
             by_step = columns.reshape(-1, *columns.shape[2:])
             outputs = predict_swaps(function.predict_preprocessed, by_step[:, MIDDLE], by_step[:, _START::_END], swaps)
             outputs = outputs.reshape(len(points), steps, 2, -1)  # (paths, steps, start or end, swaps)
-            switch_gains = _switches(game, switched, columns, outputs)
-            _add_paths(outputs, switch_gains, features, len(baseline), gains, found, first)
+            switched_gains = _switches(game, switched, columns, outputs)
+            _add_paths(outputs, switched_gains, features, len(baseline), gains, found, first)
         _estimate_errors(gains, features, found, first)
     return found
 
@@ -68,8 +69,8 @@ def _swaps(game: Game) -> Bools:
 
 
 def rows_on_a_path(game: Game, steps: int, switches: Ints | int) -> Ints | int:
-    """Count the model rows on one path: two for each swap at each step, and two for each switch but the last."""
-    return 2 * steps * len(_swaps(game)) + 2 * (switches - (switches > 0))
+    """Count the model rows on one path: two for each swap at each step, and those for its switches."""
+    return 2 * steps * len(_swaps(game)) + rows_for_switches(switches)
 
 
 @kernel
@@ -97,29 +98,14 @@ def points_on_paths(records: Rows, baseline: Rows, is_differentiable: Bools, ste
 
 def _switches(game: Game, switched: Bools, points: Columns, outputs: Floats) -> Floats:
     """Return each path's gains from the features that it switches, (paths, features)."""
-    gains = np.zeros(switched.shape)
-    half = points.shape[1] // 2
     if not switched.any():
-        return gains
-    # Paths with the same switches go together, so that none runs a row that its own record does not need.
-    patterns = np.unique(switched, axis=0) if (switched != switched[0]).any() else switched[:1]
-    for pattern in patterns:
-        if pattern.any():
-            alike = (switched == pattern).all(axis=1).nonzero()[0]
-            before = points[alike, half - 1, _END]
-            after = points[alike, half, _START]
-            change = outputs[alike, half, 0, -1] - outputs[alike, half - 1, 1, -1]
-            gains[alike[:, None], pattern] = _switch(game, pattern.nonzero()[0], before, after, change[:, None])
-    return gains
-
-
-def _switch(game: Game, features: Ints, before: Columns, after: Columns, change: Floats) -> Floats:
-    """Switch the features one by one, in their order and in its reverse, and return each one's mean gain."""
-    leading = np.cumsum(features[:, None] == game.function.feature_of_column, axis=0)[:-1] > 0
-    swaps = np.concatenate([leading, ~leading])
-    outputs = predict_swaps(game.function.predict_preprocessed, before, after[:, None], swaps)[:, 0]
-    leads = np.concatenate([-change, outputs[:, : len(leading)] - outputs[:, len(leading) :], change], axis=1)
-    return (leads[:, 1:] - leads[:, :-1]) / 2
+        return np.zeros(switched.shape)
+    function = game.function
+    half = points.shape[1] // 2
+    before = points[:, half - 1, _END]
+    after = points[:, half, _START]
+    jumps = outputs[:, half, 0, -1] - outputs[:, half - 1, 1, -1]
+    return switch_gains(function.predict_preprocessed, function.feature_of_column, switched, before, after, jumps)
 
 
 @kernel

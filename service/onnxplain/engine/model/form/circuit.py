@@ -48,7 +48,7 @@ class Circuit:
     columns: int
     sources: list[TreeSource]
     steps: list[Step]  # each after those that it reads
-    hidden: list[Step]  # those that read no tree and lead to a matrix product: a network's layers
+    hidden: list[Step]  # a network's layers: they read no tree, and lead to a matrix product or read one feature
     output: AffineMap  # the tensor's columns
 
     @property

@@ -132,6 +132,14 @@ class Staircase:
         return self.levels[np.searchsorted(self.edges, x)]
 
 
+def _normalised(x: Floats, scale: Floats, bias: Floats, epsilon: Floats) -> Floats:
+    return np.asarray((x - x.mean(axis=0)) / np.sqrt(x.var(axis=0) + epsilon) * scale + bias)
+
+
+# It works on a whole layer, (units, rows), so it can be part of a network but never of a link.
+LAYER_NORMALIZATION = Operator(_normalised, _unknown)
+
+
 def nearest(knots: Floats, levels: Floats) -> Operator:
     """Return the look-up of the level at the nearest knot, which is how isotonic calibration is exported."""
     middles = (knots[:-1] + knots[1:]) / 2

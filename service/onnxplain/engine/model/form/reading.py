@@ -63,16 +63,21 @@ def _hinges(circuit: Circuit) -> list[Step]:
 
 def _form(circuit: Circuit, express: Express, units: Collection[Step]) -> Form:
     algebra = Algebra(circuit.size, _target_ranges(circuit))
+    output = spell_out(algebra, circuit, express, units)
+    if all(variable < circuit.size for variable, _ in output.terms):
+        return Form([output], IDENTITY)
+    return _oriented(_factored(algebra.curves, output))
+
+
+def spell_out(algebra: Algebra, circuit: Circuit, express: Express, units: Collection[Step]) -> Affine:
+    """Return the output as an expression, in which every step but the units is spelt out in the algebra's curves."""
     atoms = {step.variables for step in units}
     values: dict[int, Affine] = {}
     for step in circuit.steps:
         if step.variables not in atoms:
             arguments = [_expressions(algebra, argument, values) for argument in step.arguments]
             values |= dict(zip(step.variables, _step_values(algebra, step, arguments), strict=True))
-    output = express(algebra, _expressions(algebra, circuit.output, values))
-    if all(variable < circuit.size for variable, _ in output.terms):
-        return Form([output], IDENTITY)
-    return _oriented(_factored(algebra.curves, output))
+    return express(algebra, _expressions(algebra, circuit.output, values))
 
 
 def _expressions(algebra: Algebra, affine_map: AffineMap, values: dict[int, Affine]) -> list[Affine]:
@@ -111,7 +116,7 @@ def _target_ranges(circuit: Circuit) -> dict[int, Range]:
 
 def _factored(curves: dict[int, Curve], output: Affine) -> Form:
     """Give the atoms' part of each argument a variable of its own. Parts that are multiples of each other share one."""
-    needed = _needed(curves, output)
+    needed = needed_curves(curves, output)
     sums: list[Affine] = []
     uses: dict[Affine, Affine] = {}
     for affine in [*(argument for variable in needed for argument in curves[variable].arguments), output]:
@@ -127,7 +132,7 @@ def _factored(curves: dict[int, Curve], output: Affine) -> Form:
     return Form(sums, Link(tuple(kept), rewritten(output)))
 
 
-def _needed(curves: dict[int, Curve], output: Affine) -> list[int]:
+def needed_curves(curves: dict[int, Curve], output: Affine) -> list[int]:
     needed = {variable for variable, _ in output.terms}
     for variable in reversed(curves):
         if variable in needed:
@@ -197,7 +202,7 @@ def body_of(circuit: Circuit, atoms: Affine) -> Body:
         for source, targets in zip(circuit.sources, circuit.targets(), strict=True)
         if weights[targets].any()
     ]
-    if layers := _layers_read(circuit, weights):
+    if layers := layers_read(circuit.steps, weights):
         if parts:
             raise Unreadable("A sum of trees and a network")
         return Network(layers, AffineMap(csr_array(weights[None]), np.array([atoms.offset])))
@@ -211,10 +216,10 @@ def body_of(circuit: Circuit, atoms: Affine) -> Body:
     return TreesAndTerms(ensemble, Additive(own, 0.0)) if own.any() else ensemble
 
 
-def _layers_read(circuit: Circuit, weights: Floats) -> list[Step]:
+def layers_read(steps: Sequence[Step], weights: Floats) -> list[Step]:
     is_read = weights != 0
     layers = []
-    for step in reversed(circuit.steps):
+    for step in reversed(steps):
         if is_read[step.variables].any():
             if step.operator is None:
                 raise Unreadable(f"{step.name} inside a network")

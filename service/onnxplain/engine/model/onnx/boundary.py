@@ -1,5 +1,6 @@
 """Cut a graph after its preprocessing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,11 @@ class PreprocessingBoundary:
         return feed
 
 
-def find_boundary(graph: Graph, lineage: Lineage, tensor: str) -> PreprocessingBoundary | None:
-    separable = {name for name in lineage.tags if lineage.is_separable(name)} - {tensor}
+def find_boundary(
+    graph: Graph, lineage: Lineage, tensor: str, among: Iterable[str] | None = None
+) -> PreprocessingBoundary | None:
+    """`among` limits the tensors that may be on the boundary."""
+    separable = set(filter(lineage.is_separable, lineage.tags if among is None else among)) - {tensor}
     after = graph.ancestors([tensor], stop=separable)
     names = list(dict.fromkeys(name for node in after for name in reads(node) if name in separable))
     for name in names:

@@ -17,7 +17,7 @@ from scipy.sparse import block_diag, csr_array, eye_array, hstack
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.circuit import AffineMap, Circuit, Step, TreeSource
-from onnxplain.engine.model.form.operators import OPERATORS, Operator, nearest
+from onnxplain.engine.model.form.operators import LAYER_NORMALIZATION, OPERATORS, Operator, nearest
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary
 from onnxplain.engine.model.onnx.graph import attributes, reads
 from onnxplain.engine.model.onnx.lineage import JOINS, MOVES, Lineage
@@ -81,6 +81,8 @@ def read_circuit(
         )
         start = variables.stop
     hidden = _hidden_tensors(lineage, ports, tensor)
+    if any(cut.operator is LAYER_NORMALIZATION and cut.tensor not in hidden for cut in cuts.steps):
+        raise Unreadable("LayerNormalization outside a network's hidden layers")
     layers = [step for step, cut in zip(steps, cuts.steps, strict=True) if cut.tensor in hidden]
     return Circuit(columns, sources, steps, layers, maps[tensor])
 
@@ -100,7 +102,7 @@ def _find_cuts(lineage: Lineage, ports: list[str], tensor: str) -> _Cuts:
             needed.update(node.input)
         elif _is_pair_table(lineage, node, ports):
             cuts.sources.append(node)
-        elif _is_linear(lineage, node):
+        elif is_linear(lineage, node):
             needed.update(node.input)
         else:
             cuts.steps.append(_lookup(lineage, node) or _curve(lineage, node))
@@ -139,7 +141,7 @@ def _is_pair_table(lineage: Lineage, node: onnx.NodeProto, ports: list[str]) -> 
     return bool(table.dtype.kind == "f" and indices.shape[1:] == (2,) and not attributes(node).get("batch_dims"))
 
 
-def _is_linear(lineage: Lineage, node: onnx.NodeProto) -> bool:
+def is_linear(lineage: Lineage, node: onnx.NodeProto) -> bool:
     varying = [place for place, name in enumerate(node.input) if name in lineage.tags]
     output = lineage.values[node.output[0]]
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
@@ -180,6 +182,9 @@ def _curve(lineage: Lineage, node: onnx.NodeProto) -> _Cut:
         raise Unreadable(node.op_type)
     name, arguments = _spelling(node, given, output)
     is_by_row = output.ndim == 2 and given.get("axis", 1) in (1, -1) and given.get("norm", "L1") == "L1"
+    if name == "LayerNormalization" and is_by_row:
+        value, scale, bias = [*arguments, ""][:3]
+        return _Cut(name, LAYER_NORMALIZATION, [value, scale, bias or 0.0, given.get("epsilon", 1e-5)], node.output[0])
     if name in OPERATORS or name == "Where" or (name in ("Softmax", "Normalizer") and is_by_row):
         return _Cut(name, OPERATORS.get(name), arguments, node.output[0])
     raise Unreadable(node.op_type)
@@ -299,6 +304,7 @@ def _hidden_tensors(lineage: Lineage, ports: list[str], tensor: str) -> set[str]
     nodes = lineage.graph.ancestors([tensor], stop=ports)
     products = [name for node in nodes if node.op_type in ("Gemm", "MatMul") for name in node.input]
     hidden = {name for node in lineage.graph.ancestors(products, stop=ports) for name in node.output}
+    hidden.update(filter(lineage.is_separable, lineage.tags))
     after_trees: set[str] = set()
     for node in nodes:
         if node.op_type in TREE_OPERATORS or node.op_type == "GatherND" or after_trees.intersection(reads(node)):

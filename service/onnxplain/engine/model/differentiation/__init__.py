@@ -1,0 +1,5 @@
+"""Gradients from the graph.
+
+`flattening.py` turns a circuit into one network. `backpropagation.py` writes that network's gradient as an ONNX graph,
+from the rules in `derivatives.py`. `kinks.py` finds where a straight path through it bends.
+"""
