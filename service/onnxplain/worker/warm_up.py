@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto, helper
 from onnxplain import demo
 from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.messages import Done, WarmUp
+from onnxplain.contract.methods import SMOOTH_METHODS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.trees.path_masks import SLOTS
@@ -38,6 +39,10 @@ def for_requests() -> None:
     smooth = _load(helper.make_node("ReduceLogSumExp", ["X"], ["y"], axes=[1]), TensorProto.FLOAT)
     for name in smooth.info.methods:
         list(smooth.attribute(_RECORD, method={"name": name}, baseline="median"))
+    for input_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        network = _load(helper.make_node("Softmax", ["X"], ["y"]), input_type, outputs=_WIDTH)
+        for name in SMOOTH_METHODS:
+            list(network.attribute(_RECORD, method={"name": name}, baseline="median", scale="logit", class_=0))
     gc.collect()
     gc.freeze()  # What is left stays for good, so the collector need never walk it.
 
@@ -68,9 +73,10 @@ def _staircase() -> Explainer:
     return _load(node, TensorProto.DOUBLE)
 
 
-def _load(node: NodeProto, input_type: int) -> Explainer:
+def _load(node: NodeProto, input_type: int, outputs: int = 1) -> Explainer:
     inputs = [helper.make_tensor_value_info("X", input_type, [None, _WIDTH])]
-    outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, 1])]
+    output_type = TensorProto.FLOAT if node.domain else input_type
+    results = [helper.make_tensor_value_info("y", output_type, [None, outputs])]
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
-    model = helper.make_model(helper.make_graph([node], "warm", inputs, outputs), opset_imports=opsets, ir_version=8)
+    model = helper.make_model(helper.make_graph([node], "warm", inputs, results), opset_imports=opsets, ir_version=8)
     return Explainer(model.SerializeToString(), _BACKGROUND)

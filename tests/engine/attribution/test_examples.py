@@ -56,7 +56,9 @@ def warned(found):
 
 def test_a_gradient_has_a_unit_for_each_feature_and_no_residual(explain):
     spec = {"features": {"x1": {"unit": "years"}}, "output": {"unit": "points"}}
-    values, found = explain(CURVE, [2, 1], method="gradient", spec=spec)
+    values, found = explain(
+        CURVE, [2, 1], method={"name": "gradient", "differentiation": "finite_differences"}, spec=spec
+    )
     assert values == approx([4, 3], abs=1e-4)
     assert [player["unit"] for player in in_order(found)] == ["points per years", "points per unit"]
     assert (found["baseline"], found["completeness_residual"], found["exact"], found["warnings"]) == (

@@ -1,4 +1,4 @@
-"""Gradients, SmoothGrad and integrated gradients, against closed forms."""
+"""Gradients, SmoothGrad and integrated gradients by finite differences, against closed forms."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from onnxplain.errors import InvalidRequest, NotApplicable
 from tests import graphs
 
 SIZES = np.array([1, 1e6, 1e-3, 40, 1e4, 1])  # of the features
+DIFFERENCES = {"differentiation": "finite_differences"}
 ACTIVATIONS = {"Tanh": (np.tanh, lambda z: 1 - np.tanh(z) ** 2), "Relu": (lambda z: z.clip(min=0), lambda z: z > 0)}
 
 
@@ -38,7 +39,7 @@ def ask(formula, record, baseline=None, background=None, /, scale=None, **method
     background = None if background is None else graphs.records(background)
     explainer = Explainer(graphs.formula(formula, len(record)), background, graphs.spec(len(record)))
     options = {} if baseline is None else {"baseline": {"records": graphs.records(baseline)}}
-    return explainer.attribute(np.array(record, float), method=method, scale=scale, **options)
+    return explainer.attribute(np.array(record, float), method=DIFFERENCES | method, scale=scale, **options)
 
 
 def integrate(formula, record, baseline, **options):
@@ -53,13 +54,13 @@ def warned(batch):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_gradients_equal_the_closed_form_whatever_the_features_sizes(activation, seed):
     explainer, rows, gradient = network_case(activation, seed)
-    batch = explainer.attribute(rows, method={"name": "gradient"})
+    batch = explainer.attribute(rows, method=DIFFERENCES | {"name": "gradient"})
     misses = np.abs(batch.values - gradient(rows))
     assert np.median(misses * SIZES) < 5e-5
     assert np.quantile(misses * SIZES, 0.98) < 2e-3
     assert np.mean(misses <= batch.estimate.details["numerical_error"]) >= 0.98
     assert np.median(batch.estimate.details["numerical_error"] * SIZES) < 1e-3
-    times_input = explainer.attribute(rows, method={"name": "gradient_x_input"})
+    times_input = explainer.attribute(rows, method=DIFFERENCES | {"name": "gradient_x_input"})
     np.testing.assert_allclose(times_input.values, batch.values * rows)
 
 
@@ -109,7 +110,7 @@ def test_a_binned_feature_has_no_gradient_and_its_jump_is_credited_on_a_path():
 
 def test_smoothgrad_is_the_mean_slope_within_its_standard_error():
     explainer = Explainer(graphs.formula("x1 ** 3 + Relu(x2)", 2), graphs.records([[-2, -1], [2, 1]]), graphs.spec(2))
-    method = {"name": "smoothgrad", "noise": 0.5}
+    method = DIFFERENCES | {"name": "smoothgrad", "noise": 0.5}
     runs = [explainer.attribute(np.array([1.0, 0]), method=method, seed=seed) for seed in range(60)]
     misses = np.array([run.values[0] - [3 * (1 + 1), 0.5] for run in runs])
     errors = np.array([run.std_errors[0] for run in runs])
@@ -124,7 +125,9 @@ def test_integrated_gradients_equal_the_path_integral_within_the_tolerance(activ
     explainer, rows, gradient = network_case(activation, starts, starts)
     truth = np.array([path_integral(gradient, row, explainer.model.background) for row in rows[:8]])
     for tolerance in (None, 1e-3):
-        batch = explainer.attribute(rows[:8], method={"name": "integrated_gradients", "tolerance": tolerance})
+        batch = explainer.attribute(
+            rows[:8], method=DIFFERENCES | {"name": "integrated_gradients", "tolerance": tolerance}
+        )
         found = batch.estimate.diagnostics
         assert found["converged"].all()
         assert (np.abs(batch.values - truth).max(axis=1) <= found["tolerance"]).all()
@@ -178,7 +181,8 @@ def test_a_missing_value_is_switched_halfway():
 
 def test_paths_are_sampled_with_standard_errors_where_the_budget_is_short():
     explainer, rows, gradient = network_case("Tanh", 0, 300)
-    truth, method = path_integral(gradient, rows[0], explainer.model.background, 40), {"name": "integrated_gradients"}
+    truth = path_integral(gradient, rows[0], explainer.model.background, 40)
+    method = DIFFERENCES | {"name": "integrated_gradients"}
     runs = [explainer.attribute(rows[0], method=method | {"budget": 6_000}, seed=seed) for seed in range(30)]
     assert np.mean([np.abs(run.values[0] - truth) <= 1.96 * run.std_errors[0] for run in runs]) >= 0.9
     assert runs[0][0].diagnostics.samples < 100
@@ -193,6 +197,6 @@ def test_what_a_gradient_cannot_do_is_refused_with_the_fix():
     explainer = Explainer(graphs.formula("x1 * x2", 2), spec=graphs.spec(2))
     for options in ({"grouped": True}, {"compare_baselines": ["median"]}):
         with pytest.raises(NotApplicable, match="Use '"):
-            explainer.attribute(np.ones(2), method={"name": "gradient"}, **options)
+            explainer.attribute(np.ones(2), method=DIFFERENCES | {"name": "gradient"}, **options)
     with pytest.raises(NotApplicable, match="no background"):
-        explainer.attribute(np.ones(2), method={"name": "integrated_gradients"})
+        explainer.attribute(np.ones(2), method=DIFFERENCES | {"name": "integrated_gradients"})

@@ -91,5 +91,6 @@ def _with_loss(function: Function, loss: Loss) -> Function:
         preprocess=function.preprocess,
         predict_preprocessed=lambda columns: loss.value(function.predict_preprocessed(columns)),
         feature_of_column=function.feature_of_column,
+        curve_arguments=function.curve_arguments,
         graph_gradient=function.graph_gradient and function.graph_gradient.followed_by(loss),
     )

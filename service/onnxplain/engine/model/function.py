@@ -35,6 +35,7 @@ class Function:
     linked: Linked | None = None  # if it is a link of sums
     obstacle: str | None = None  # if it is neither: what stopped the reading
     graph_gradient: GraphGradient | None = None  # if the graph is read, and finite differences confirm it
+    curve_arguments: Callable[[Rows], Floats] | None = None  # what goes into each of the graph's activations
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
 
     @classmethod

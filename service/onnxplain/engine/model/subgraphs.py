@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from onnxplain.engine.model.form.circuit import Circuit, TreeSource
 from onnxplain.engine.model.form.link import IDENTITY, Affine
 from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
 from onnxplain.engine.model.function import Function
+from onnxplain.engine.model.narrow_bends import activation_inputs
 from onnxplain.engine.model.onnx.affine_columns import affine_tensors
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
 from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
@@ -84,6 +85,9 @@ class SubgraphRunner:
     def function(self, reader: OutputReader, probes: Rows) -> Function:
         """Return the function with all the structure that holds on the probe rows."""
         function = self._with_structure(reader, probes)
+        if tensors := activation_inputs(self.lineage, reader.tensor):
+            runner = cache(lambda: self._runner(self.features.ports, tensors, self.features.feed))
+            function = replace(function, curve_arguments=lambda rows: runner()(rows).astype(np.float64))
         return self._with_gradient(function, reader.tensor, lambda circuit: flatten(circuit, reader.express), probes)
 
     def _with_structure(self, reader: OutputReader, probes: Rows) -> Function:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxplain.contract.methods import IntegratedGradients
 from onnxplain.engine.arrays import Floats, Rows
-from onnxplain.engine.attribution.estimate import Estimate, Flag, require_finite
+from onnxplain.engine.attribution.estimate import Estimate
 from onnxplain.engine.attribution.game import AttributionInput
 from onnxplain.engine.attribution.gradients.legs import Ends, Legs, add_by_owner, legs_between
 from onnxplain.engine.attribution.gradients.path_means import MIN_PATHS, TOLERANCE, Refined, convergence, path_estimate
@@ -29,10 +29,6 @@ _AIM = 1 / 10
 _SMOOTH_AIM = 1 / 100
 # The residual of an exact result is rounding: no more than this share of the numbers that make it up.
 _ROUNDING = 1e-4
-_ALONG_KINK = (
-    "A path runs along a kink, where the gradient does not exist, so the features that meet there may share their "
-    "credit in other ways. Use 'shapley'."
-)
 
 
 class Plan(NamedTuple):
@@ -74,7 +70,8 @@ def integrated_gradients(
         records, origins = np.divmod(np.arange(first, min(first + chunk_size, count * paths)), paths)
         legs = legs_between(graph, starts.take(origins), ends.take(records), game.features.is_differentiable)
         found = _integrate(graph, plan, legs, options.tolerance, inputs.outputs[records[legs.paths]])
-        by_path, errors_by_path = legs.switch_gains, np.zeros(legs.switch_gains.shape)
+        by_path = legs.switch_gains
+        errors_by_path = np.zeros(by_path.shape)
         add_by_owner(by_path, legs.paths, np.ones(len(legs.paths)), found.values)
         add_by_owner(errors_by_path, legs.paths, np.ones(len(legs.paths)), found.errors)
         for totals, terms in ((values, by_path), (squares, by_path**2), (errors, errors_by_path)):
@@ -84,7 +81,6 @@ def integrated_gradients(
         unresolved[records[legs.paths[~found.is_resolved]]] = 1
         along_kinks[records[legs.paths[found.runs_along_kink]]] = 1
 
-    require_finite(values)
     integrals = Integrals(values=values, squares=squares, errors=errors, step_residuals=np.zeros(count))
     # The residual of a sample of paths is measured from their own starts.
     start_value = game.baseline_value if plan.baseline is game.baseline else game.function.predict(plan.baseline).mean()
@@ -98,9 +94,10 @@ def integrated_gradients(
         tolerances=tolerances,
         converged=(misses <= tolerances) & (unresolved == 0),
         exact=is_exact,
+        runs_along_kink=along_kinks > 0,
     )
     algorithm = "linear_pieces" if graph.linked_sum else "gauss_legendre"
-    return path_estimate(inputs, plan.baseline, refined, algorithm, [Flag("kink", _ALONG_KINK, along_kinks > 0)])
+    return path_estimate(inputs, plan.baseline, refined, algorithm)
 
 
 def _ends(graph: GraphGradient, rows: Rows) -> Ends:

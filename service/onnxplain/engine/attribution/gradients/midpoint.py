@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxplain.contract.methods import IntegratedGradients
 from onnxplain.engine.arrays import Rows
-from onnxplain.engine.attribution.estimate import Estimate, require_budget, require_finite
+from onnxplain.engine.attribution.estimate import Estimate, require_budget
 from onnxplain.engine.attribution.game import AttributionInput
 from onnxplain.engine.attribution.gradients.path_means import MIN_PATHS, Refined, convergence, path_estimate
 from onnxplain.engine.attribution.gradients.paths import MIN_STEPS_FOR_ERRORS, integrate, rows_on_a_path
@@ -19,7 +19,7 @@ _MAX_CELLS = 1 << 22  # on one path, which is held in memory whole
 def integrated_gradients(inputs: AttributionInput, options: IntegratedGradients) -> Estimate:
     first_steps, baseline = _plan(inputs, options)
     refined = _refine(inputs, options, baseline, first_steps)
-    return path_estimate(inputs, baseline, refined, "midpoint_differences", [])
+    return path_estimate(inputs, baseline, refined, "midpoint_differences")
 
 
 def _plan(inputs: AttributionInput, options: IntegratedGradients) -> tuple[int, Rows]:
@@ -56,7 +56,7 @@ def _refine(inputs: AttributionInput, options: IntegratedGradients, baseline: Ro
     spent = np.asarray(1 + len(baseline) * rows_on_a_path(game, steps, switches))
     first_errors = None
     while True:
-        require_finite(integrals.values)
+        is_finite = np.isfinite(integrals.values).all(axis=1)
         tolerances, errors = convergence(integrals, inputs.outputs, game.baseline_value, options.tolerance or 0.0)
         converged = errors <= tolerances
         if converged.all():
@@ -69,7 +69,7 @@ def _refine(inputs: AttributionInput, options: IntegratedGradients, baseline: Ro
         # Each step adds its own rounding error, so past some point more of them only do harm.
         rounding = EPSILON / 4 * np.abs(inputs.outputs) * (steps / len(baseline)) ** 0.5
         helps = np.isnan(errors) | (rounding <= tolerances)
-        pending = np.flatnonzero(~converged & ~stalled & (wanted <= options.budget) & helps)
+        pending = np.flatnonzero(is_finite & ~converged & ~stalled & (wanted <= options.budget) & helps)
         if len(pending) == 0 or steps > max_steps:
             break
         for whole, part in zip(integrals, integrate(game, rows[pending], baseline, steps), strict=True):
@@ -83,4 +83,5 @@ def _refine(inputs: AttributionInput, options: IntegratedGradients, baseline: Ro
         tolerances=tolerances,
         converged=converged,
         exact=np.zeros(len(rows), bool),
+        runs_along_kink=np.zeros(len(rows), bool),
     )

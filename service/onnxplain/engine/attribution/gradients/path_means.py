@@ -1,6 +1,5 @@
 """What both ways of integrating gradients share: the mean over paths, the test of convergence, and the result."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +19,10 @@ _NOT_CONVERGED = (
     "The residual or a value's error is still above the tolerance. Raise method.budget; if that does not help, the "
     "path crosses a jump, runs along a kink or is lost in float32 rounding, so use 'shapley'."
 )
+_ALONG_KINK = (
+    "A path runs along a kink, where the gradient does not exist, so the features that meet there may share their "
+    "credit in other ways. Use 'shapley'."
+)
 
 
 class Refined(NamedTuple):
@@ -31,22 +34,22 @@ class Refined(NamedTuple):
     tolerances: Floats
     converged: Bools
     exact: Bools
+    runs_along_kink: Bools
 
 
-def path_estimate(
-    inputs: AttributionInput, baseline: Rows, refined: Refined, algorithm: str, flags: Sequence[Flag]
-) -> Estimate:
-    """`baseline` holds the rows that got a path."""
+def path_estimate(inputs: AttributionInput, baseline: Rows, refined: Refined, algorithm: str) -> Estimate:
+    """`baseline` holds the rows that got a path. A record with any value that is no number gets NaN for all."""
     game = inputs.game
     count = len(inputs.rows)
     integrals = refined.integrals
+    is_finite = np.isfinite(integrals.values).all(axis=1, keepdims=True)
     std_errors = None
     unseen = 1 - len(baseline) / len(game.baseline)
     if unseen:
         variances = (integrals.squares - integrals.values**2).clip(min=0) * unseen / (len(baseline) - 1)
         std_errors = game.players.totals(np.sqrt(variances))  # for a group, an upper bound
     return Estimate(
-        values=game.players.totals(integrals.values),
+        values=np.where(is_finite, game.players.totals(integrals.values), np.nan),
         std_errors=std_errors,
         exact=refined.exact & (not unseen),
         algorithms=[algorithm] * count,
@@ -58,7 +61,10 @@ def path_estimate(
             "converged": refined.converged,
             "samples": np.full(count, len(baseline)),
         },
-        flags=[Flag("not_converged", _NOT_CONVERGED, ~refined.converged), *flags],
+        flags=[
+            Flag("not_converged", _NOT_CONVERGED, ~refined.converged),
+            Flag("kink", _ALONG_KINK, refined.runs_along_kink),
+        ],
         perturbed=partial(_sample_of_points, inputs, baseline),
     )
 

@@ -13,7 +13,9 @@ from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
 from onnxplain.engine.attribution.gradients.switches import rows_for_switches, switch_gains
 from onnxplain.engine.jit import kernel, lean_kernel
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.mixing import predict_swaps
+from onnxplain.engine.model.narrow_bends import turns_unseen
 
 MIN_STEPS_FOR_ERRORS = 6  # three on each leg, to see how the slope bends
 _CHUNK_CELLS = 1 << 16
@@ -29,7 +31,8 @@ class Integrals(NamedTuple):
     values: Floats  # (records, features), as are the next two
     squares: Floats  # of the paths' values
     errors: Floats  # NaN with too few steps to estimate them
-    step_residuals: Floats  # the root sum of squares of the steps' own residuals, which cannot cancel
+    # The root sum of squares of the steps' own residuals, which cannot cancel. NaN if a spike may lie between steps.
+    step_residuals: Floats
 
 
 def integrate(game: Game, rows: Rows, baseline: Rows, steps: int) -> Integrals:
@@ -46,8 +49,10 @@ def integrate(game: Game, rows: Rows, baseline: Rows, steps: int) -> Integrals:
     for first in range(0, count, chunk_size):
         records = rows[first : first + chunk_size]
         gains = np.zeros((len(records), steps, len(swaps)))
+        hides_spike = np.zeros(len(records), bool)
         for start in range(0, len(baseline), max_paths):
             points, switched = points_on_paths(records, baseline[start : start + max_paths], is_differentiable, steps)
+            hides_spike |= _hides_spike(function, points[:, :, MIDDLE]).reshape(len(records), -1).any(axis=1)
             columns = function.preprocess_all(points)
             by_step = columns.reshape(-1, *columns.shape[2:])
             outputs = predict_swaps(function.predict_preprocessed, by_step[:, MIDDLE], by_step[:, _START::_END], swaps)
@@ -55,7 +60,16 @@ def integrate(game: Game, rows: Rows, baseline: Rows, steps: int) -> Integrals:
             switched_gains = _switches(game, switched, columns, outputs)
             _add_paths(outputs, switched_gains, features, len(baseline), gains, found, first)
         _estimate_errors(gains, features, found, first)
+        found.step_residuals[first + np.flatnonzero(hides_spike)] = np.nan
     return found
+
+
+def _hides_spike(function: Function, middles: Rows) -> Bools:
+    """`middles` is (paths, steps, features)."""
+    if function.curve_arguments is None:
+        return np.zeros(len(middles), bool)
+    arguments = function.curve_arguments(middles.reshape(-1, middles.shape[-1]))
+    return turns_unseen(arguments.reshape(*middles.shape[:2], -1))
 
 
 def _swaps(game: Game) -> Bools:

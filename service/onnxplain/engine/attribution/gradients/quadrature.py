@@ -66,7 +66,7 @@ def integrate_exactly(graph: GraphGradient, linked: LinkedSum, legs: Legs, max_p
 def _mean_slopes(link: Callable[[Floats], Floats], starts: Floats, ends: Floats) -> Floats:
     middles = (starts + ends) / 2
     halves = np.maximum(np.abs(ends - starts) / 2, _LEAST_SPAN * np.maximum(np.abs(middles), 1))
-    return (link(middles + halves) - link(middles - halves)) / (2 * halves)
+    return np.asarray((link(middles + halves) - link(middles - halves)) / (2 * halves))
 
 
 def integrate_by_quadrature(
@@ -96,8 +96,9 @@ def integrate_by_quadrature(
         is_halved &= (wanted <= max_points)[which]
         points = np.where(wanted <= max_points, wanted, points)
         is_resolved[which[is_narrow & ~is_halved]] = False
-        add_by_owner(totals, which, 1.0 * ~is_halved, values)
-        add_by_owner(total_errors, which, 1.0 * ~is_halved, errors)
+        is_kept = np.where(is_halved, 0.0, 1.0)
+        add_by_owner(totals, which, is_kept, values)
+        add_by_owner(total_errors, which, is_kept, errors)
         which = which[is_halved].repeat(2)
         halves = lengths[is_halved] / 2
         starts = np.column_stack([starts[is_halved], starts[is_halved] + halves]).ravel()

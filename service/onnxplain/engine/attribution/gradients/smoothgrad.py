@@ -26,8 +26,10 @@ def smoothgrad(inputs: AttributionInput, options: SmoothGrad) -> Estimate:
     rows = inputs.rows
     graph = graph_gradient_for(inputs, options)
     is_differentiable = game.features.is_differentiable
-    model_rows = 1 + options.samples * (1 if graph else 2 * int(is_differentiable.sum()))
-    require_budget(options.budget, model_rows, f"{options.samples} samples")
+    for_differences = 2 * int(is_differentiable.sum())
+    require_budget(
+        options.budget, 1 + options.samples * (1 if graph else for_differences), f"{options.samples} samples"
+    )
     has_gradient = is_differentiable & ~np.isnan(rows)
     noise = np.where(has_gradient, options.noise * game.features.spreads(rows), 0)
     normal = inputs.random().standard_normal((options.samples, rows.shape[1]))
@@ -36,14 +38,17 @@ def smoothgrad(inputs: AttributionInput, options: SmoothGrad) -> Estimate:
         return np.asarray(rows[index] + normal * noise[index])
 
     values, deviations, steps = np.full((3, *rows.shape), np.nan)
-    if graph is None:
-        steps = float32_step(rows, np.where(has_gradient, noise * _STEP, 1))
-        for index in range(len(rows)):
-            gradients = game.function.gradient_over_steps(noisy_copies(index), steps[index], is_differentiable)
-            values[index, is_differentiable] = gradients.mean(axis=0)
-            deviations[index, is_differentiable] = gradients.std(axis=0, ddof=1)
-    elif len(rows):
+    if graph and len(rows):
         _from_graph(graph, rows, noise, normal, values, deviations)
+    # The chain rule can give zero times infinity where the output has a slope, so differences also follow a failure.
+    is_differenced = (has_gradient & ~np.isfinite(values)).any(axis=1) | (graph is None)
+    model_rows = 1 + options.samples * ((graph is not None) + is_differenced * for_differences)
+    require_budget(options.budget, int(model_rows.max(initial=0)), f"{options.samples} samples")
+    for index in np.flatnonzero(is_differenced).tolist():
+        steps[index] = float32_step(rows[index], np.where(has_gradient[index], noise[index] * _STEP, 1))
+        gradients = game.function.gradient_over_steps(noisy_copies(index), steps[index], is_differentiable)
+        values[index, is_differentiable] = gradients.mean(axis=0)
+        deviations[index, is_differentiable] = gradients.std(axis=0, ddof=1)
     values[~has_gradient] = np.nan
     deviations[~has_gradient] = np.nan
     require_finite(np.where(has_gradient, values, 0))
@@ -51,8 +56,8 @@ def smoothgrad(inputs: AttributionInput, options: SmoothGrad) -> Estimate:
         values=values,
         std_errors=deviations / options.samples**0.5,
         exact=np.zeros(len(rows), bool),
-        algorithms=[BY_GRAPH if graph else BY_DIFFERENCES] * len(rows),
-        model_rows=np.full(len(rows), model_rows),
+        algorithms=np.where(is_differenced, BY_DIFFERENCES, BY_GRAPH).tolist(),
+        model_rows=model_rows,
         details={"step": np.where(has_gradient, steps, np.nan), "noise": np.where(has_gradient, noise, np.nan)},
         diagnostics={"samples": np.full(len(rows), options.samples)},
         flags=[no_gradient_flag(values)],

@@ -36,7 +36,7 @@ class AffineColumns(NamedTuple):
         cls, of_rows: Callable[[Rows], Columns], features: Ints, row: Floats, has_slope: Bools
     ) -> AffineColumns:
         """Run one row twice: with the sloped features at 0, and so far off that no offset's rounding counts."""
-        at_zero, far_off = of_rows(np.where(has_slope, [[0], [_FAR_OFF]], row)).astype(np.float64)
+        at_zero, far_off = of_rows(np.where(has_slope, [[0.0], [_FAR_OFF]], row)).astype(np.float64)
         return cls(of_rows, features, (far_off - at_zero) / _FAR_OFF)
 
 

@@ -84,9 +84,8 @@ class _Rewriter:
                 slopes = layer.arguments[1].offsets[:, None]
                 value = csr_array(value * slopes + self._relu(value) * (1 - slopes))
             case _:
-                for other, name in zip(
-                    others, ["Max", "Min"] if layer.name == "Clip" else [layer.name] * len(others), strict=True
-                ):
+                names = ["Max", "Min"] if layer.name == "Clip" else [layer.name] * len(others)
+                for other, name in zip(others, names, strict=True):
                     value = value + self._relu(other - value) if name == "Max" else value - self._relu(value - other)
         self._blocks[layer.variables] = value
 

@@ -147,7 +147,7 @@ def is_linear(lineage: Lineage, node: onnx.NodeProto) -> bool:
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
         return False
     if node.op_type == "Cast":
-        return output.dtype.kind == "f"
+        return bool(output.dtype.kind == "f")
     if node.op_type in MOVES and varying == [0]:
         return True
     if output.dtype.kind != "f" and node.op_type not in {"Add", "Concat", "Mul", "Neg", "Sub"}:
