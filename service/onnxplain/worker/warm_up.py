@@ -39,6 +39,8 @@ def for_requests() -> None:
     smooth = _load(helper.make_node("ReduceLogSumExp", ["X"], ["y"], axes=[1]), TensorProto.FLOAT)
     for name in smooth.info.methods:
         list(smooth.attribute(_RECORD, method={"name": name}, baseline="median"))
+    rough = _load(helper.make_node("Softsign", ["X"], ["y"]), TensorProto.FLOAT, outputs=_WIDTH)
+    rough.attribute(_RECORD, method={"name": "integrated_gradients"}, baseline="median", class_=0)
     for input_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
         network = _load(helper.make_node("Softmax", ["X"], ["y"]), input_type, outputs=_WIDTH)
         for name in SMOOTH_METHODS:

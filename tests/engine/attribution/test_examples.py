@@ -95,7 +95,7 @@ def test_a_real_step_stands_beside_the_linear_estimate(explain, probe):
 def test_integrated_gradients_depend_on_where_the_path_starts(explain, formula, record, baseline, expected):
     values, found = explain(formula, record, baseline, "integrated_gradients")
     assert values == approx(expected, abs=1e-4)
-    assert (found["diagnostics"]["converged"], found["exact"]) == (True, False)
+    assert (found["diagnostics"]["converged"], found["exact"]) == (True, formula != CURVE)
     assert found["completeness_residual"] == approx(0, abs=1e-4)
 
 

@@ -207,8 +207,7 @@ def test_a_narrow_spike_is_exact_however_it_is_spelt(formula):
 def test_a_narrow_spike_is_found_on_other_graphs(formula, expected, algorithm):
     batch = ask(formula, [1, 1, 1], PATHS, [0, 0, 0])
     assert batch.estimate.algorithms[0].startswith(algorithm)
-    assert batch.values[0] == approx([expected, -expected, 0], abs=0.05) or ("not_converged", None) in warned(batch)
-    assert batch.values[0, 0] > expected / 2
+    assert batch.values[0] == approx([expected, -expected, 0], abs=0.05)
     assert not batch[0].exact
 
 
@@ -224,8 +223,9 @@ def test_a_link_of_one_piecewise_linear_sum_has_a_closed_form():
 def test_deep_mixtures_of_hinges_match_a_fine_sum_of_differences():
     formula = "Abs(LeakyRelu(x1 - x2) - Clip(x3 + x1, -0.5, 1)) + Max(x1, Min(x2, 2 * x3), Abs(x2) - 1) - Relu(x3)"
     rows = np.random.default_rng(3).normal(size=(9, 3))
-    predict = graphs.onnxruntime_function(graphs.formula(formula, 3, dtype=np.float64))
-    batch = load(formula, 3, rows[:1], np.float64).attribute(rows[1:], method=PATHS)
+    spelt_out = formula.replace("LeakyRelu(x1 - x2)", "Max(x1 - x2, 0.01 * (x1 - x2))")  # It has no float64 version.
+    predict = graphs.onnxruntime_function(graphs.formula(spelt_out, 3, dtype=np.float64))
+    batch = load(formula, 3, rows[:1]).attribute(rows[1:], method=PATHS)
 
     def gradient(points):
         return differences(predict, points[:, 0], 1e-6)[:, None]

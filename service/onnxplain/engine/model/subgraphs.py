@@ -24,7 +24,7 @@ from onnxplain.engine.model.form.link import IDENTITY, Affine
 from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.narrow_bends import activation_inputs
-from onnxplain.engine.model.onnx.affine_columns import affine_tensors
+from onnxplain.engine.model.onnx.affine_columns import affine_boundaries
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
 from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
 from onnxplain.engine.model.onnx.graph import Graph, Port
@@ -118,24 +118,23 @@ class SubgraphRunner:
         self, function: Function, tensor: str, read: Callable[[Circuit], Network], probes: Rows
     ) -> Function:
         """Add the graph's gradient, if it can be read and finite differences confirm it."""
-        with suppress(Unreadable, ModelFailed), np.errstate(all="ignore"):
-            graph = self._graph_gradient(tensor, read, probes)
+        sloped = set(np.flatnonzero(self.has_slope).tolist()) & self.lineage.features_reaching(tensor, smoothly=True)
+        if sloped and not self.batch and self.lineage.rounding <= np.finfo(np.float32).eps:
             perturb = partial(function.perturb, is_differentiable=self.has_slope)
-            if graph and is_confirmed(graph, perturb, probes, function.predict(probes), self.has_slope):
-                return replace(function, graph_gradient=graph)
+            for boundary in affine_boundaries(self.lineage, tensor, sloped):
+                with suppress(Unreadable, ModelFailed), np.errstate(all="ignore"):
+                    graph = self._graph_gradient(tensor, boundary, read, probes)
+                    if is_confirmed(graph, perturb, probes, function.predict(probes), self.has_slope):
+                        return replace(function, graph_gradient=graph)
         return replace(function, graph_gradient=None)
 
-    def _graph_gradient(self, tensor: str, read: Callable[[Circuit], Network], probes: Rows) -> GraphGradient | None:
-        sloped = set(np.flatnonzero(self.has_slope).tolist()) & self.lineage.features_reaching(tensor, smoothly=True)
-        if self.batch or not sloped or self.lineage.rounding > np.finfo(np.float32).eps:
-            return None
-        boundary = find_boundary(self.graph, self.lineage, tensor, affine_tensors(self.lineage, sloped))
-        if boundary is None:
-            return None
+    def _graph_gradient(
+        self, tensor: str, boundary: PreprocessingBoundary, read: Callable[[Circuit], Network], probes: Rows
+    ) -> GraphGradient:
         preprocess = self._preprocessor(boundary)
         circuit = self._circuit(tensor, boundary, preprocess(probes)).circuit
         if circuit.sources:
-            return None
+            raise Unreadable("A tree")
         columns = AffineColumns.measure(preprocess, boundary.feature_of_column, probes[0], self.has_slope)
         dtype = np.result_type(np.float32, *(port.dtype for port in boundary.ports if port.dtype.kind == "f"))
         return GraphGradient.of(read(circuit), columns, len(self.features), dtype)
