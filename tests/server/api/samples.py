@@ -19,7 +19,10 @@ def linear(first=2.0, **spec):
 
 
 def spinning():
-    """x1 + x2, after a loop of as many turns as the largest value; so a record chooses how long it takes."""
+    """x1 + x2, after a loop of x1 − x2 turns; so a record chooses how long it takes.
+
+    An upload's checks set both to the same large number, and so take no time.
+    """
     scalar = helper.make_tensor_value_info
     body = helper.make_graph(
         [helper.make_node("Identity", ["go"], ["again"]), helper.make_node("Sin", ["before"], ["after"])],
@@ -28,13 +31,14 @@ def spinning():
         [scalar("again", TensorProto.BOOL, []), scalar("after", TensorProto.FLOAT, [])],
     )
     nodes = [
-        helper.make_node("ReduceMax", ["X"], ["largest"], keepdims=0),
+        helper.make_node("MatMul", ["X", "signs"], ["difference"]),
+        helper.make_node("ReduceMax", ["difference"], ["largest"], keepdims=0),
         helper.make_node("Cast", ["largest"], ["turns"], to=TensorProto.INT64),
         helper.make_node("Loop", ["turns", "true", "zero"], ["spun"], body=body),
         helper.make_node("MatMul", ["X", "ones"], ["sum"]),
         helper.make_node("Add", ["sum", "spun"], ["score"]),
     ]
-    constants = {"true": True, "zero": np.float32(0), "ones": np.ones((2, 1), "f")}
+    constants = {"true": True, "zero": np.float32(0), "ones": np.ones((2, 1), "f"), "signs": np.float32([[1], [-1]])}
     return {"model": graphs.model(nodes, 2, constants), "background": BACKGROUND}
 
 
