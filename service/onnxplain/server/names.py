@@ -7,6 +7,7 @@ starts a call on the old model. One that reaches neither goes by what it last kn
 """
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -43,6 +44,7 @@ class Names:
         self._store_asked_at = self._read_at
         self._targets = reader.read()
         self._announced = 0
+        self._changed_at = -math.inf  # when it last made a change, or the database told it of one
 
     async def current(self, model: str) -> str | None:
         """Return the id of the model that a name or an id stands for now, if one is held."""
@@ -62,6 +64,7 @@ class Names:
 
     async def tell_replicas(self) -> None:
         """Return once no replica trusts what it read before this call."""
+        self._changed_at = time.monotonic()
         try:
             await on_store(self._reader.announce)
         except Unavailable as failure:
@@ -78,7 +81,7 @@ class Names:
 
     @property
     def _is_outdated(self) -> bool:
-        return self._announced > self._targets.generation
+        return self._announced > self._targets.generation or self._changed_at > self._read_at
 
     @property
     def _is_cut_off(self) -> bool:
@@ -113,7 +116,9 @@ class Names:
     async def _ask_database(self) -> None:
         asked_at = time.monotonic()
         is_due = asked_at > self._read_at + _REREAD_SECONDS
-        if is_due or await self._threads(self._reader.has_changed, self._targets.generation):
+        if not is_due and await self._threads(self._reader.has_changed, self._targets.generation):
+            self._changed_at = max(self._changed_at, asked_at)
+        if is_due or self._changed_at > self._read_at:
             self._targets = await self._threads(self._reader.read)
             self._read_at = asked_at
         self._database_confirmed_at = asked_at
