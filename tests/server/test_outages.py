@@ -6,14 +6,16 @@ from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
+import httpx
 import polars as pl
+import psutil
 import pytest
 from obstore.store import from_url
 from redis import Redis
 
 from onnxplain.server.scheduler.leases import MAX_ATTEMPTS
 from tests.proxies import S3Proxy, TcpProxy
-from tests.server.api.samples import RECORD, attributions, call, linear, problem, result
+from tests.server.api.samples import RECORD, attributions, call, linear, problem, result, spinning
 from tests.server.jobs.client import lines, poll, send, start
 from tests.servers import redis_server, serve, wait_until
 
@@ -48,6 +50,7 @@ def site(tmp_path_factory, s3, postgres):
         near.upload("loans", **linear()).raise_for_status()
         yield SimpleNamespace(
             near=near,
+            new_near=lambda **variables: serve(folder, **proxied | variables),
             new_far=lambda: serve(folder, **direct),
             store=store,
             database=database,
@@ -94,6 +97,27 @@ def test_a_silent_store_stops_only_the_calls_that_need_it(site):
         assert {problem(request.result()) for request in stuck} == {UNAVAILABLE}
         wait_until(lambda: readiness(site.near) == "degraded")
         assert (weight(site.near), site.near.metric('onnxplain_reachable{part="store"}')) == (2, 0)
+
+
+def test_without_the_store_a_warm_worker_is_waited_for_and_is_not_killed(site):
+    restarts = 'onnxplain_worker_restarts_total{pool="interactive"}'
+    with site.new_near(ONNXPLAIN_WORKERS=2) as server, ThreadPoolExecutor(4) as threads:
+        wait_until(lambda: server.log.read_text().count("worker_started") == 2)
+        server.upload("spinning", **spinning()).raise_for_status()  # Only the worker that checked it holds it.
+        with site.store.failing("^(GET|HEAD)", 403):
+            records = [{"x1": 100_000, "x2": x2} for x2 in range(4)]
+            answers = threads.map(partial(result, server, "spinning", "predictions"), records)
+            assert [answer["output"]["value"] for answer in answers] == [100_000, 100_001, 100_002, 100_003]
+            assert problem(call(server, "loans", "predictions", RECORD)) == UNAVAILABLE
+
+            with pytest.raises(httpx.ReadTimeout):
+                endless = {"records": [{"x1": 1e15, "x2": 0}]}
+                server.client.post("/v1/models/spinning/predictions", json=endless, timeout=0.5)
+            workers = psutil.Process(server.process.pid).children()
+            before = sum(worker.cpu_times().user for worker in workers)
+            wait_until(lambda: sum(worker.cpu_times().user for worker in workers) > before + 2)
+            assert server.metric(restarts) == 0
+        wait_until(lambda: server.metric(restarts) == 1)
 
 
 @pytest.mark.parametrize("fault", ["down", "silent"])

@@ -3,10 +3,11 @@
 import ctypes
 import os
 import time
+from functools import cache
 from typing import Any
 
 from onnxplain import errors
-from onnxplain.contract.messages import Done
+from onnxplain.contract.messages import Done, Explain, Explained
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.worker.confinement import start
 
@@ -64,7 +65,21 @@ def leak(models, message):
     raise ValueError(message.value)
 
 
+def load(models, model_id):
+    """Stands for `WarmModels.get`. A model's id is the seconds that it takes to load."""
+    if model_id not in models.ids:
+        models._loaded[model_id] = time.sleep(float(model_id))
+
+
+def explain(models, message):
+    _prepare(message.options["seconds_to_prepare"])
+    return Explained(results=[], residuals=[])
+
+
+_prepare = cache(time.sleep)
+
 HANDLERS = [
+    Explain.handled_by(explain),
     Echo.handled_by(echo),
     AskPid.handled_by(pid),
     Refuse.handled_by(refuse),
@@ -76,5 +91,7 @@ HANDLERS = [
 
 if __name__ == "__main__" and (options := start()):
     from onnxplain.worker.loop import serve
+    from onnxplain.worker.model_cache import WarmModels
 
+    WarmModels.get = load
     serve(HANDLERS, options)

@@ -2,6 +2,7 @@ import asyncio
 import math
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,26 @@ def test_an_abandoned_message_costs_its_worker_only_if_it_is_long(with_pool):
             assert (await asyncio.wait_for(pid_of(pool), 30) == first) == survives
 
     with_pool(scenario, grace_seconds=2)
+
+
+@pytest.mark.parametrize(("to_load", "to_prepare", "is_replaced"), [(1.5, 0, False), (0, 0.9, True)])
+def test_a_client_that_leaves_before_any_first_call_ends_is_answered_in_the_end(
+    with_pool, to_load, to_prepare, is_replaced
+):
+    message = messages.Explain(
+        model_id=str(to_load), task="any", options={"seconds_to_prepare": to_prepare}, records=[]
+    )
+
+    async def scenario(pool):
+        first = await pid_of(pool)
+        async with asyncio.timeout(60):
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(pool.run(message), 0.1)
+                    break
+        assert (await pid_of(pool) != first) == is_replaced
+
+    with_pool(scenario, grace_seconds=0.4)
 
 
 def test_another_worker_starts_when_long_messages_hold_them_all(with_pool):

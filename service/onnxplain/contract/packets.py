@@ -1,7 +1,7 @@
 """How typed messages cross the pipe between the server and a worker: as JSON and raw bytes. Nothing is unpickled."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from onnxplain.contract.problems import ProblemDetails
 from onnxplain.errors import OnnxplainError
 
 LENGTH = struct.Struct("<Q")
+_HOLDING = b"holding"
 
 
 class Packet(BaseModel):
@@ -63,8 +64,8 @@ class Message[Reply: Packet](Packet):
 
     def read_reply(self, parts: Sequence[bytes]) -> Reply:
         """Return the reply that `answered` packed, or raise the error that `failed` did."""
-        if is_failure(parts):
-            raise _Failure.from_parts(parts).error()
+        if failure := failure_in(parts):
+            raise failure
         reply: Reply = _reply_type(type(self)).from_parts(parts[1:])
         return reply
 
@@ -102,8 +103,18 @@ def failed(error: OnnxplainError) -> list[bytes]:
     return _Failure(kind=type(error).__name__, problem=ProblemDetails.of(error)).to_parts()
 
 
-def is_failure(parts: Sequence[bytes]) -> bool:
-    return bool(parts[0])
+def failure_in(reply: Sequence[bytes]) -> OnnxplainError | None:
+    return _Failure.from_parts(reply).error() if reply[0] else None
+
+
+def holding(model_ids: Iterable[str]) -> list[bytes]:
+    """Return the notice that a worker sends, ahead of its reply, when the models that it holds have changed."""
+    return [_HOLDING, *map(str.encode, model_ids)]
+
+
+def models_held(parts: Sequence[bytes]) -> frozenset[str] | None:
+    """Return the ids in such a notice, or None for a reply."""
+    return frozenset(map(bytes.decode, parts[1:])) if parts[0] == _HOLDING else None
 
 
 def pack(parts: Sequence[bytes]) -> bytes:

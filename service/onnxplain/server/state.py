@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from prometheus_client import generate_latest
 
@@ -22,13 +23,14 @@ from onnxplain.server.services.models import ModelRegistry
 from onnxplain.server.services.records import Records
 from onnxplain.server.services.results import Results
 from onnxplain.server.services.uncaching import Uncacher
+from onnxplain.server.threads import on_store
 from onnxplain.settings import Settings
 from onnxplain.storage.cache_erasures import CacheErasures
 from onnxplain.storage.catalogue import Catalogue
 from onnxplain.storage.database.connections import SERVING
 from onnxplain.storage.opening import open_storage
 from onnxplain.storage.retained import Retention
-from onnxplain.storage.store import Store
+from onnxplain.storage.store import HEADER, Store
 from onnxplain.storage.targets import TargetReader
 
 
@@ -37,7 +39,7 @@ class Service:
         self.settings = settings
         storage = open_storage(settings)
         self.store, self.database = storage
-        self.pool = interactive_pool(settings)
+        self.pool = interactive_pool(settings, partial(on_store, self.store.exists, HEADER))
         self.started = asyncio.Event()
         self.spool = Budget.of_disk(2 * settings.upload_mb << 20, settings.queued_requests)
         self.catalogue = Catalogue(self.database, self.store)

@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from typing import IO
 
 from onnxplain import logs
 from onnxplain.contract import packets
-from onnxplain.contract.messages import WorkerOptions
+from onnxplain.contract.messages import AboutModel, WorkerOptions
 from onnxplain.contract.packets import Envelope, Handler
 from onnxplain.errors import OnnxplainError, OverLimit
 from onnxplain.storage.outages import disk_outage
@@ -14,24 +15,50 @@ from onnxplain.storage.store import Store
 from onnxplain.worker.model_cache import WarmModels
 
 
+class _Replies:
+    def __init__(self, pipe: IO[bytes], models: WarmModels) -> None:
+        self._pipe = pipe
+        self._models = models
+        self._reported = models.ids
+
+    def report_models(self) -> None:
+        """Tell the pool which models are held, if that has changed."""
+        if self._models.ids != self._reported:
+            self._reported = self._models.ids
+            self.send(packets.holding(self._reported))
+
+    def send(self, parts: list[bytes]) -> None:
+        self._pipe.write(packets.pack(parts))
+        self._pipe.flush()
+
+
 def serve(handlers: Iterable[Handler[WarmModels]], options: WorkerOptions) -> None:
     by_kind = {handler.kind.__name__: handler for handler in handlers}
     messages = sys.stdin.buffer
-    replies = os.fdopen(os.dup(1), "wb")
+    pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
     models = WarmModels(Store(options.store), options.memory_mb)
+    replies = _Replies(pipe, models)
     while header := messages.read(packets.LENGTH.size):
         (length,) = packets.LENGTH.unpack(header)
-        replies.write(packets.pack(_answer(by_kind, models, packets.unpack(messages.read(length)))))
-        replies.flush()
+        reply = _answer(by_kind, models, packets.unpack(messages.read(length)), replies)
+        replies.report_models()
+        replies.send(reply)
+        del reply  # It may be large, and the next message needs the memory.
 
 
-def _answer(handlers: Mapping[str, Handler[WarmModels]], models: WarmModels, parts: list[bytes]) -> list[bytes]:
+def _answer(
+    handlers: Mapping[str, Handler[WarmModels]], models: WarmModels, parts: list[bytes], replies: _Replies
+) -> list[bytes]:
     envelope = Envelope.from_parts(parts[:1])
     logs.request_id.set(envelope.request_id)
     try:
         handler = handlers[envelope.kind]
-        return packets.answered(handler.function(models, handler.kind.from_parts(parts[1:])))
+        message = handler.kind.from_parts(parts[1:])
+        if isinstance(message, AboutModel):  # The pool times the work apart from the loading.
+            models.get(message.model_id)
+            replies.report_models()
+        return packets.answered(handler.function(models, message))
     except OnnxplainError as error:
         return packets.failed(error)
     except MemoryError:

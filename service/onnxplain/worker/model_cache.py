@@ -26,6 +26,10 @@ class WarmModels:
         self.memory_mb = memory_mb
         self._loaded: dict[str, Explainer] = {}  # the least recently used first
 
+    @property
+    def ids(self) -> frozenset[str]:
+        return frozenset(self._loaded)
+
     def get(self, model_id: str) -> Explainer:
         if (explainer := self._loaded.pop(model_id, None)) is None:
             explainer = self._load(ModelFiles.unpack(read_archive(self.store, model_id)), None, "skip")

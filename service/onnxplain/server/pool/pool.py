@@ -4,25 +4,30 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from cachetools import LRUCache
+
 from onnxplain.contract import packets
-from onnxplain.contract.messages import Explain, WarmUp, WorkerOptions
+from onnxplain.contract.messages import WarmUp, WorkerOptions
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.errors import OnnxplainError, OverLimit, Unavailable
 from onnxplain.logs import log
 from onnxplain.server import metrics
 from onnxplain.server.callers import caller, while_connected
-from onnxplain.server.pool.process import Order, Worker, WorkerKilled, pack
+from onnxplain.server.pool.process import Order, Worker, WorkerKilled
 from onnxplain.server.pool.turns import Admission, Flow, Task, Turns
+from onnxplain.server.pool.warmth import OUTAGE_SECONDS, Warmth
 from onnxplain.settings import Settings
+from onnxplain.storage.outages import Outage
 
 _START_SECONDS = 600  # The first start on a machine compiles the kernels.
 _LONG_SECONDS = 1
 _FILE_WORKERS = 2
+_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,8 @@ class PoolPlan:
     seconds: float  # that a message may take
     seconds_variable: str  # which the error for a longer one names as the remedy
     grace_seconds: float = 0  # A message that nobody waits for may take this long before its worker is killed.
+    # Raises `Unavailable` while no worker could start, or load a model. None is killed to drop a message then.
+    check_store: Callable[[], Awaitable[object]] | None = None
     niceness: int = 0
     first: Message[Any] | None = None  # Each new worker gets this before any other.
     program: str = "onnxplain.worker"
@@ -52,9 +59,12 @@ class Pool:
         # -P keeps the working directory off the module path.
         self._command = [sys.executable, "-P", "-m", plan.program, options.model_dump_json()]
         self.admission = Admission(settings.queued_requests)
-        self._turns = Turns[Order](plan.size)
         self._started: set[Worker] = set()
         self._idle: list[Worker] = []  # The one used last is last.
+        self._warmth = Warmth(self._started, self._idle)
+        self._turns = Turns[Order](plan.size, self._warmth.can_start)
+        self._dropping: set[asyncio.Task[None]] = set()
+        self._graces = LRUCache[Task, float](_REMEMBERED)  # of the tasks that no worker has got warm for
         self._supervisors: list[asyncio.Task[None]] = []
         self._growing: asyncio.Task[None] | None = None
         metrics.QUEUE_DEPTH.labels(plan.name).set_function(self._queue_depth)
@@ -66,7 +76,7 @@ class Pool:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        tasks = [*self._supervisors, *filter(None, [self._growing])]
+        tasks = [*self._supervisors, *self._dropping, *filter(None, [self._growing])]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -86,12 +96,19 @@ class Pool:
         """Return a worker's reply, or raise what it raised. By default each type of message is a flow."""
         if not self._supervisors:
             self._start(self.size)
-        flow = flow or Flow(task_of(type(message).__name__))
-        warms = (message.model_id, message.task) if isinstance(message, Explain) else None
-        packed = pack(message)
-        with suppress(WorkerKilled):
-            return message.read_reply(await self._run_once(Order(packed, flow, warms)))
-        return message.read_reply(await self._run_once(Order(packed, flow, warms)))
+        order = Order.of(message, flow or Flow(task_of(type(message).__name__)))
+        was_killed = False
+        while True:
+            try:
+                return message.read_reply(await self._run_once(order))
+            except WorkerKilled:
+                if was_killed:
+                    raise
+                was_killed = True
+            except Outage:
+                if order.loaded_at is not None or not self._warmth.is_held(order):
+                    raise
+            order = order.again(order.flow)
 
     async def _run_once(self, order: Order) -> list[bytes]:
         assert order.flow
@@ -104,50 +121,70 @@ class Pool:
                 with suppress(KeyError, ValueError):  # The queue may have been cleared meanwhile.
                     self._turns.remove(order.flow, order)
             elif order.worker.order is order:
-                order.worker.allow(self._plan.grace_seconds - order.age)
+                dropping = asyncio.create_task(self._drop(order, order.worker, order.flow.task))
+                self._dropping.add(dropping)
+                dropping.add_done_callback(self._dropping.discard)
             raise
+
+    async def _drop(self, order: Order, worker: Worker, task: Task) -> None:
+        """Kill the worker of an order that nobody waits for, once that is past its grace.
+
+        The time to load a model does not count, and the grace of a worker that is not warm doubles at each kill.
+        Otherwise a client whose time-out is shorter than a first call would keep every worker cold for good.
+        """
+        is_first = order.task is not None and not worker.is_warm_for(order)
+        grace = self._graces.get(task, self._plan.grace_seconds) if is_first else self._plan.grace_seconds
+        while worker.order is order and worker in self._started:
+            if order.working_seconds >= grace and await self._can_replace_worker() and worker.order is order:
+                if is_first:
+                    self._graces[task] = 2 * grace
+                worker.stop_overdue()
+                return
+            await asyncio.sleep(_LONG_SECONDS / 4)
+
+    async def _can_replace_worker(self) -> bool:
+        with suppress(Unavailable):
+            if self._plan.check_store:
+                await self._plan.check_store()
+            return True
+        return False
 
     def _dispatch(self) -> None:
         while self._idle and (order := self._turns.take(time.monotonic())):
-            self._send(self._warmest(order), order)
+            self._send(self._warmth.warmest(order), order)
 
     def _send(self, worker: Worker, order: Order) -> None:
         self._idle.remove(worker)
         worker.send(order, self._plan.seconds)
 
-    def _warmest(self, order: Order) -> Worker:
-        model_id = order.flow and order.flow.task.model_id
-        return max(
-            reversed(self._idle),
-            key=lambda worker: [bool(use and worker.is_warm_for.get(use)) for use in (order.warms, model_id)],
-        )
-
     def _answered(self, worker: Worker, reply: list[bytes]) -> None:
         order = worker.order
         assert order
         worker.order = None
-        has_failed = packets.is_failure(reply)
-        if order.warms:
-            worker.is_warm_for[order.warms] = not has_failed
-            if not has_failed:
-                worker.is_warm_for[order.warms[0]] = True
+        failure = packets.failure_in(reply)
+        if isinstance(failure, Outage) and order.loaded_at is None:
+            self._warmth.note_outage()
+            asyncio.get_running_loop().call_later(OUTAGE_SECONDS + _LONG_SECONDS / 4, self._dispatch)
+        elif order.task:
+            worker.has_answered[order.kind] = failure is None or worker.is_warm_for(order)
+        if order.flow and failure is None and order.task:
+            self._graces.pop(order.flow.task, None)
         if not order.reply.done():
             order.reply.set_result(reply)
         self._end_turn(order)
         self._idle.insert(len(self._idle) if order.flow else 0, worker)
         self._dispatch()
-        if order.warms and not has_failed and order.age < _LONG_SECONDS:
+        if order.task and failure is None and order.age < _LONG_SECONDS:
             self._warm_another(order)
 
     def _warm_another(self, order: Order) -> None:
         """Have an idle worker repeat a message, so that it is ready when others are busy or the store is silent."""
-        cold = [worker for worker in self._idle if order.warms not in worker.is_warm_for]
-        if cold and len(self._idle) > 1:
-            self._send(cold[0], Order(order.packed, warms=order.warms))
+        if cold := self._warmth.one_to_warm(order):
+            self._send(cold, order.again(None))
 
     def _end_turn(self, order: Order | None) -> None:
         if order and order.flow:
-            self._turns.finish(order.flow, order.age)
+            self._turns.finish(order.flow, order.working_seconds)
 
     def _queue_depth(self) -> int:
         """Count the requests too, since many may wait to be joined into one message."""
@@ -191,7 +228,7 @@ class Pool:
         worker = await Worker.start(self._command)
         try:
             if first := self._plan.first:
-                worker.send(Order(pack(first)), _START_SECONDS)
+                worker.send(Order.of(first), _START_SECONDS)
                 first.read_reply(await worker.read())
                 worker.order = None
             log("worker_started", pool=self._plan.name, pid=worker.process.pid)
@@ -225,7 +262,8 @@ class Pool:
                 worker.order = None
         finally:
             self._started.discard(worker)
-            self._idle = [other for other in self._idle if other is not worker]
+            if worker in self._idle:
+                self._idle.remove(worker)
         self._dispatch()
 
     def _time_limit(self) -> OverLimit:
@@ -246,7 +284,7 @@ def task_of(name: str, model_id: str | None = None, *, is_batch: bool = False) -
     return Task(caller.get().key, name, model_id, is_batch)
 
 
-def interactive_pool(settings: Settings) -> Pool:
+def interactive_pool(settings: Settings, check_store: Callable[[], Awaitable[object]]) -> Pool:
     """Return the workers that a client waits for. They are warmed up before their first request."""
     plan = PoolPlan(
         name="interactive",
@@ -255,6 +293,7 @@ def interactive_pool(settings: Settings) -> Pool:
         seconds=settings.task_seconds,
         seconds_variable="ONNXPLAIN_TASK_SECONDS",
         grace_seconds=_LONG_SECONDS,  # A new worker takes longer than that, and has lost its models.
+        check_store=check_store,
         first=WarmUp(),
     )
     return Pool(settings, plan)

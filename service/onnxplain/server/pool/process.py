@@ -12,6 +12,7 @@ from typing import Any, Self
 from cachetools import LRUCache
 
 from onnxplain.contract import packets
+from onnxplain.contract.messages import AboutModel, Explain
 from onnxplain.contract.packets import Envelope, Message
 from onnxplain.errors import Unavailable
 from onnxplain.logs import request_id
@@ -20,6 +21,8 @@ from onnxplain.server.pool.turns import Flow
 # The service scales by processes, and a result must not depend on a count of threads.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 _REMEMBERED = 1024
+
+type Kind = tuple[str | None, str | None]  # a model and a task
 
 
 class WorkerKilled(Unavailable):
@@ -32,19 +35,35 @@ class Order:
 
     packed: bytes
     flow: Flow | None = None  # None for the pool's own messages, which take no turn.
-    warms: tuple[str, str] | None = None  # the model and the task that a worker is ready for afterwards
+    model_id: str | None = None  # that its worker must hold, or load
+    task: str | None = None  # A worker's first message of a task, for a model, prepares what later ones reuse.
     reply: asyncio.Future[list[bytes]] = field(default_factory=asyncio.Future)
     worker: Worker | None = None
     started_at: float = 0
+    loaded_at: float | None = None  # Since then, its worker has held its model.
+
+    @classmethod
+    def of(cls, message: Message[Any], flow: Flow | None = None) -> Self:
+        envelope = Envelope(kind=type(message).__name__, request_id=request_id.get())
+        packed = packets.pack([*envelope.to_parts(), *message.to_parts()])
+        model_id = message.model_id if isinstance(message, AboutModel) else None
+        return cls(packed, flow, model_id, message.task if isinstance(message, Explain) else None)
+
+    def again(self, flow: Flow | None) -> Order:
+        return Order(self.packed, flow, self.model_id, self.task)
+
+    @property
+    def kind(self) -> Kind:
+        return self.model_id, self.task
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.started_at
 
-
-def pack(message: Message[Any]) -> bytes:
-    envelope = Envelope(kind=type(message).__name__, request_id=request_id.get())
-    return packets.pack([*envelope.to_parts(), *message.to_parts()])
+    @property
+    def working_seconds(self) -> float:
+        """Its age, less the wait for its model, which says nothing about the work."""
+        return 0 if self.loaded_at is None else time.monotonic() - self.loaded_at
 
 
 class Worker:
@@ -52,8 +71,8 @@ class Worker:
         self.process = process
         self.order: Order | None = None
         self.is_overdue = False
-        # Each model, and each model and task, that it was sent, and whether it answered.
-        self.is_warm_for = LRUCache[str | tuple[str, str], bool](_REMEMBERED)
+        self.models = frozenset[str]()  # that it holds, by its own account
+        self.has_answered = LRUCache[Kind, bool](_REMEMBERED)  # False for a kind that it has only refused
         self._deadline: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -63,31 +82,32 @@ class Worker:
             await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, env=environment, limit=2**22)
         )
 
+    def is_warm_for(self, order: Order) -> bool:
+        return order.model_id in self.models and self.has_answered.get(order.kind, False)
+
     def send(self, order: Order, seconds: float) -> None:
+        """The worker is killed, unless it replies within `seconds`."""
         assert self.process.stdin
         self.order = order
         order.worker = self
         order.started_at = time.monotonic()
-        self.allow(seconds)
+        self._note_loaded()
+        self._deadline = asyncio.get_running_loop().call_later(seconds, self.stop_overdue)
         if not self.process.stdin.is_closing():
             self.process.stdin.write(order.packed)
 
-    def allow(self, seconds: float) -> None:
-        """Have the worker killed, unless it replies within this time from now."""
-        self._clear_deadline()
-        self._deadline = asyncio.get_running_loop().call_later(max(seconds, 0), self._stop_overdue)
-
     async def read(self) -> list[bytes]:
         """Wait for the next reply, or raise `Unavailable` once the process has ended."""
-        assert self.process.stdout
         try:
             with suppress(asyncio.IncompleteReadError, ConnectionError):
-                (length,) = packets.LENGTH.unpack(await self.process.stdout.readexactly(packets.LENGTH.size))
-                reply = packets.unpack(await self.process.stdout.readexactly(length))
+                while (models := packets.models_held(parts := await self._read_parts())) is not None:
+                    self.models = models
+                    self._note_loaded()
                 if not self.is_overdue:
-                    return reply
+                    return parts
         finally:
-            self._clear_deadline()
+            if self._deadline:
+                self._deadline.cancel()
         status = await self.process.wait()
         error = WorkerKilled if status in (-signal.SIGKILL, -signal.SIGTERM) else Unavailable
         raise error(
@@ -98,10 +118,16 @@ class Worker:
         with suppress(ProcessLookupError):
             self.process.kill()
 
-    def _stop_overdue(self) -> None:
+    def stop_overdue(self) -> None:
         self.is_overdue = True
         self.kill()
 
-    def _clear_deadline(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
+    async def _read_parts(self) -> list[bytes]:
+        assert self.process.stdout
+        (length,) = packets.LENGTH.unpack(await self.process.stdout.readexactly(packets.LENGTH.size))
+        return packets.unpack(await self.process.stdout.readexactly(length))
+
+    def _note_loaded(self) -> None:
+        order = self.order
+        if order and order.loaded_at is None and (order.model_id is None or order.model_id in self.models):
+            order.loaded_at = time.monotonic()

@@ -6,7 +6,7 @@ wait behind somebody else's.
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -46,8 +46,10 @@ type _Level = str | Task | Flow
 class Turns[Order]:
     """A queue of orders. Each that `take` returns holds a worker until `finish`."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, can_start: Callable[[Order], bool] = lambda _: True) -> None:
+        """An order that cannot start keeps its place, and holds up only its own flow."""
         self._size = size
+        self._can_start = can_start
         self._waiting: dict[Task, dict[Flow, deque[Order]]] = {}
         self._running = 0
         self._held = Counter[_Level]()
@@ -100,13 +102,13 @@ class Turns[Order]:
         )
 
     def _next_flow(self, task: Task, now: float) -> Flow | None:
-        flows = self._waiting[task]
+        flows = (flow for flow, orders in self._waiting[task].items() if self._can_start(orders[0]))
         if self._running < self._size or not self._held[task.key]:
-            return next(iter(flows))
+            return next(flows, None)
         is_alone = all(key == task.key or now - at > _ACTIVE_SECONDS for key, at in self._active_at.items())
         short = _SHORT_SECONDS if is_alone else _SHORT_SECONDS_BESIDE_OTHERS
         if not self._held[task] and self._last_seconds.get(task, _UNTRIED_TASK_SECONDS) < short:
-            return next(iter(flows))
+            return next(flows, None)
         known = (flow for flow in flows if flow in self._last_seconds and not self._held[flow])
         return next((flow for flow in known if self._last_seconds[flow] < short), None)
 
