@@ -6,6 +6,8 @@ to read an answer, and bytes that move win them back. So a trickle runs out as s
 
 import asyncio
 import resource
+import socket
+import sys
 from functools import partial
 from http import HTTPStatus
 from typing import Any, cast
@@ -26,6 +28,9 @@ _MAX_HEAD_BYTES = 2**15
 _MAX_HEADERS = 200
 _MAX_PIPELINED = 16
 _LARGE_READ_BYTES = 2**14
+# The kernel would take megabytes of an answer, and ask for more so seldom that a slow reader seemed to have stopped.
+_UNSENT_BYTES = 2**17
+_TCP_NOTSENT_LOWAT = 25 if sys.platform == "linux" else 0x201  # or macOS. Some builds of Python lack the name.
 
 
 def bounded_protocol(silence_seconds: int) -> type[asyncio.Protocol]:
@@ -51,6 +56,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         self._timer = self.loop.call_later(_TICK_SECONDS, self._tick)
         if len(self.connections) > self._max_connections:
             self._make_room()

@@ -2,7 +2,9 @@
 
 import json
 import resource
+import select
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -15,6 +17,7 @@ from onnxplain.server.app import routes_app
 from onnxplain.server.bodies import BoundedRoute
 from onnxplain.server.keys import Role, add_key
 from tests.server.api.samples import call, linear, problem
+from tests.server.jobs.client import poll
 from tests.servers import serve, wait_until
 
 MB = 2**20
@@ -172,6 +175,38 @@ def test_silent_and_slow_connections_are_closed_and_an_idle_one_is_kept(server):
     assert not until_closed(deaf).endswith(b"}]}")
     idle.sendall(health.replace(b"\r\n\r\n", b"\r\nConnection: close\r\n\r\n"))
     assert until_closed(idle).count(b"alive") == 2
+
+
+def test_a_slow_but_steady_reader_gets_all_of_its_answer(server):
+    body = json.dumps({"records": [demo.APPLICANT] * 1000, "baseline": {"records": [demo.APPLICANT] * 40}}).encode()
+    request = head(server, "/v1/models/demo/attributions", len(body))[:-2] + b"Connection: close\r\n\r\n" + body
+    reader = connect(server, request)
+    received = len(reader.recv(1))
+    started = time.monotonic()
+    while (seconds := time.monotonic() - started) < 4:  # twice the server's patience
+        time.sleep(0.01)
+        received += len(reader.recv(max(1, int(seconds * 400_000) - received)))
+    rest = until_closed(reader)
+    assert (len(rest) > 4 * MB, rest[-3:]) == (True, b"}]}")
+
+
+def test_unread_downloads_hold_no_more_than_the_budget(tmp_path):
+    with serve(tmp_path, "--demo", ONNXPLAIN_IN_FLIGHT_MB=32) as server:
+        records = [demo.APPLICANT | {"savings": index} for index in range(1200)]
+        sent = server.client.post("/v1/models/demo/jobs", json={"records": records, "task": "attributions"})
+        poll(server, sent.headers["location"])
+        path = f"{sent.headers['location']}/results?format=jsonl"
+        whole = server.client.get(path).content
+        assert [json.loads(line)["row"] for line in whole.splitlines()] == list(range(1200))
+        with ExitStack() as stack:
+            request = f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+            readers = [stack.enter_context(connect(server, request)) for _ in range(30)]
+            wait_until(lambda: select.select(readers, [], [], 0)[0])
+            wait_until(lambda: server.metric('onnxplain_queue_depth{pool="job_files"}') == 0)
+            begun = select.select(readers, [], [], 0)[0]
+            assert (len(begun) - 1) * len(whole) / 1200 * 1000 <= 32 * MB
+            assert {reader.recv(12)[9:] for reader in begun} == {b"200"}
+        assert server.client.get(path).content == whole
 
 
 @pytest.mark.parametrize("headers", [b"a: b\r\n" * 300 + b"\r\n", b"a: " + b"b" * 40_000], ids=["many", "endless"])

@@ -148,10 +148,10 @@ async def read_summary(
 
 async def _download(job: Job, kind: FileFormat, pieces: AsyncIterator[bytes]) -> Response:
     """Stream a job's rows as a file. The first piece is made before the headers, so an error has its status."""
-    first = await anext(pieces, b"")
+    first = [await anext(pieces, b"")]
 
     async def body() -> AsyncIterator[bytes]:
-        yield first
+        yield first.pop()  # so that it is not held to the end
         async for piece in pieces:
             yield piece
 

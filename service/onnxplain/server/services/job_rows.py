@@ -8,10 +8,12 @@ from pydantic_core import from_json
 
 from onnxplain.contract.columns import ROW
 from onnxplain.contract.messages import Content, ReadLines
+from onnxplain.server.budget import reserve_answer
 from onnxplain.server.threads import on_store
 from onnxplain.storage.jobs import JobFolder
 
 _CHUNK_LINES = 1_000
+_SAMPLE_LINES = 16
 
 
 class Lines(NamedTuple):
@@ -26,14 +28,22 @@ class JobRows:
     retained_rows: int | None
 
     async def stream(self) -> AsyncIterator[bytes]:
-        """Yield the rows that are finished now, in order, as JSON Lines. Damage is found before the first."""
+        """Yield the rows that are finished now, in order, as JSON Lines. Damage is found before the first.
+
+        A client may take long over each piece, so a piece is read only once there is room for one of its size.
+        """
         await on_store(self.folder.check_rows)
+        line_bytes = 0
         for part, rows in (await on_store(self.folder.readable_parts)).items():
+            line_bytes = line_bytes or max(map(len, await self._read(part, rows, _SAMPLE_LINES)), default=0)
             start = rows.start
             while start < rows.stop:
-                lines = await self._read(part, range(start, rows.stop), _CHUNK_LINES)
-                yield b"".join(line + b"\n" for line in lines)
-                start = _row_of(lines[-1]) + 1 if len(lines) == _CHUNK_LINES else rows.stop
+                await reserve_answer(line_bytes * min(_CHUNK_LINES, rows.stop - start))
+                text = await self._read_text(part, range(start, rows.stop), _CHUNK_LINES)
+                await reserve_answer(len(text))
+                yield text
+                is_full = text.count(b"\n") == _CHUNK_LINES
+                start = _row_of(text[text.rfind(b"\n", 0, -1) + 1 :]) + 1 if is_full else rows.stop
 
     async def page(self, offset: int, limit: int) -> Lines:
         """Return the first lines from the row `offset` on."""
@@ -64,6 +74,9 @@ class JobRows:
         return Lines(lines[:limit], _row_of(lines[limit]) if len(lines) > limit else None)
 
     async def _read(self, part: str, rows: range, limit: int) -> list[bytes]:
+        return (await self._read_text(part, rows, limit)).splitlines()
+
+    async def _read_text(self, part: str, rows: range, limit: int) -> bytes:
         message = ReadLines(
             **self.folder.address,
             part=part,
@@ -72,7 +85,7 @@ class JobRows:
             limit=limit,
             retained_rows=self.retained_rows,
         )
-        return (await self.ask_worker(message)).data.splitlines()
+        return (await self.ask_worker(message)).data
 
 
 def _row_of(line: bytes) -> int:
