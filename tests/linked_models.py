@@ -56,23 +56,23 @@ def _calibrated(estimator, method, *, folds, target=BINARY):
     return _exported(CalibratedClassifierCV(estimator, method=method, cv=3, ensemble=folds), target)
 
 
-def after_trees(text, count=1):
-    """Apply a formula to `count` small ensembles s1, s2, ..., each an operator of its own, and to x1 to x4."""
+def after_trees(text, count=1, *, width=WIDTH, trees_each=4):
+    """Apply a formula to `count` small ensembles s1, s2, ..., each an operator of its own, and to x1, x2, .... too."""
 
     def build():
         random = np.random.default_rng(1)
         sums = [f"s{number + 1}" for number in range(count)]
-        tail = onnx.load_from_string(graphs.formula(text, [*graphs.names(WIDTH), *sums])).graph
+        tail = onnx.load_from_string(graphs.formula(text, [*graphs.names(width), *sums])).graph
         nodes = []
         for name in sums:
-            trees = [graphs.random_tree(random, WIDTH, 3, ("LEQ", "GT")) for _ in range(4)]
-            nodes += onnx.load_from_string(graphs.ensemble(trees, WIDTH)).graph.node
+            trees = [graphs.random_tree(random, width, 3, ("LEQ", "GT")) for _ in range(trees_each)]
+            nodes += onnx.load_from_string(graphs.ensemble(trees, width)).graph.node
             nodes[-1].output[0] = name
         nodes.append(helper.make_node("Concat", ["X", *sums], ["joined"], axis=1))
         for node in tail.node:
             node.input[:] = ["joined" if name == "X" else name for name in node.input]
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in tail.initializer}
-        return graphs.model([*nodes, *tail.node], WIDTH, constants)
+        return graphs.model([*nodes, *tail.node], width, constants)
 
     return build
 

@@ -40,7 +40,7 @@ def _split_baseline(game: Game, body: TreesAndTerms) -> _Parts:
         )
         for part in parts
     ]
-    return _Parts(explainers, [_terms_by_player(game, body.additive, part).mean(axis=0) for part in parts])
+    return _Parts(explainers, [terms_by_player(game, body.additive, part).mean(axis=0) for part in parts])
 
 
 def _tree_errors(game: Game, ensemble: Ensemble, columns: Columns, values: Floats) -> Floats:
@@ -50,14 +50,14 @@ def _tree_errors(game: Game, ensemble: Ensemble, columns: Columns, values: Float
 
 def _batch_mean_errors(game: Game, body: TreesAndTerms, columns: Columns, values: Floats) -> Floats:
     parts = game.cached(_split_baseline, lambda: _split_baseline(game, body))
-    from_trees = values - _terms_by_player(game, body.additive, columns)
+    from_trees = values - terms_by_player(game, body.additive, columns)
     squares = np.zeros(values.shape)
     for explainer, mean_terms in zip(parts.explainers, parts.mean_terms, strict=True):
         squares += len(explainer.background) * (explainer.values(columns) - mean_terms - from_trees) ** 2
     return np.sqrt(squares / ((len(parts.explainers) - 1) * len(game.baseline)))
 
 
-def _terms_by_player(game: Game, additive: Additive, columns: Columns) -> Floats:
+def terms_by_player(game: Game, additive: Additive, columns: Columns) -> Floats:
     terms = np.zeros((len(game.players), len(columns)))
     if additive.weights.any():
         np.add.at(terms, game.column_players, additive.terms(columns).T)
@@ -66,7 +66,7 @@ def _terms_by_player(game: Game, additive: Additive, columns: Columns) -> Floats
 
 def _additive_errors(game: Game, additive: Additive, columns: Columns, values: Floats) -> Floats:
     def of_mean_terms() -> Floats:
-        terms = _terms_by_player(game, additive, game.baseline_columns)
+        terms = terms_by_player(game, additive, game.baseline_columns)
         return np.asarray(terms.std(axis=0, ddof=1) / np.sqrt(len(game.baseline)))
 
     return np.broadcast_to(game.cached(_additive_errors, of_mean_terms), values.shape)

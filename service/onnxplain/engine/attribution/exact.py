@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxplain.engine.arrays import Columns, Floats
+from onnxplain.engine.arrays import Bools, Columns, Floats
 from onnxplain.engine.attribution.game import AttributionInput, Game
 from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Ensemble, TreesAndTerms
 from onnxplain.engine.trees.interactions import build_interactions
@@ -87,7 +87,10 @@ def require_agreement(inputs: AttributionInput, body: Body, columns: Columns, ou
     """The body was checked against onnxruntime at upload. This checks its `outputs` on the very records at hand."""
     game = inputs.game
     baseline_size = game.cached("baseline_size", lambda: np.mean(body.size(game.baseline_columns)))
-    agrees = np.abs(outputs - inputs.outputs) <= TOLERANCE * (body.size(columns) + baseline_size) + 1e-6
+    refuse_disagreement(np.abs(outputs - inputs.outputs) <= TOLERANCE * (body.size(columns) + baseline_size) + 1e-6)
+
+
+def refuse_disagreement(agrees: Bools) -> None:
     if not agrees.all():
         message = (
             "The exact values disagree with onnxruntime here. "

@@ -9,6 +9,7 @@ from onnxplain.engine.attribution.game import AttributionInput
 from onnxplain.engine.attribution.shapley.black_box import explain_black_box
 from onnxplain.engine.attribution.shapley.conditional import explain_conditionally
 from onnxplain.engine.attribution.shapley.enumerated_interactions import enumerate_interactions
+from onnxplain.engine.attribution.shapley.linked.estimate import explain_through_link, reads_through_link
 from onnxplain.engine.model.form.bodies import Body
 
 
@@ -22,6 +23,8 @@ def shapley(inputs: AttributionInput, options: Shapley) -> Estimate:
         return _from_body(inputs, body, with_interactions=options.interactions)
     if options.interactions:
         return enumerate_interactions(inputs, options.budget)
+    if may_be_exact and reads_through_link(inputs.game.function, options.budget):
+        return explain_through_link(inputs, options.budget)
     return explain_black_box(inputs, options.budget, may_enumerate=may_be_exact)
 
 

@@ -48,35 +48,44 @@ class _Estimator(NamedTuple):
 
 
 def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: bool) -> Estimate:
+    solutions = [
+        solve_record(inputs, index, record, budget, may_enumerate=may_enumerate)
+        for index, record in enumerate(inputs.columns())
+    ]
+    return as_estimate(inputs.game, solutions, sampled_as="sampling")
+
+
+def solve_record(inputs: AttributionInput, index: int, record: Columns, budget: int, *, may_enumerate: bool) -> Solution:
     game = inputs.game
-    count = len(inputs.rows)
-    values, variances, baseline_variances = np.zeros((3, count, len(game.players)))
-    exact = np.zeros(count, bool)
-    model_rows = np.zeros(count, int)
-    for index, record in enumerate(inputs.columns()):
-        solution = solve(
-            partial(play_games, game, record),
-            differing_players(game, record),
-            game.baseline_outputs,
-            inputs.outputs[index],
-            budget=budget,
-            may_enumerate=may_enumerate,
-            random=inputs.random(),
-        )
-        values[index] = solution.values
-        variances[index] = solution.variances
-        baseline_variances[index] = solution.baseline_variances
-        exact[index] = solution.is_exact
-        model_rows[index] = solution.model_rows
+    return solve(
+        partial(play_games, game, record),
+        differing_players(game, record),
+        game.baseline_outputs,
+        inputs.outputs[index],
+        budget=budget,
+        may_enumerate=may_enumerate,
+        random=inputs.random(),
+    )
+
+
+def as_estimate(game: Game, solutions: list[Solution], *, sampled_as: str) -> Estimate:
+    """`sampled_as` names the algorithm of the records that were not enumerated."""
+    shape = (len(solutions), len(game.players))
+    values = np.reshape([one.values for one in solutions], shape)
+    variances = np.reshape([one.variances for one in solutions], shape)
     require_finite(values + variances)
     return Estimate(
         values=values,
         std_errors=np.sqrt(variances),
-        baseline_errors=np.sqrt(baseline_variances),
-        exact=exact,
-        algorithms=["enumeration" if is_exact else "sampling" for is_exact in exact],
-        model_rows=model_rows,
+        baseline_errors=np.sqrt(np.reshape([one.baseline_variances for one in solutions], shape)),
+        exact=np.array([one.is_exact for one in solutions], bool),
+        algorithms=["enumeration" if one.is_exact else sampled_as for one in solutions],
+        model_rows=np.array([one.model_rows for one in solutions], int),
     )
+
+
+def can_enumerate(game: Game, record: Columns, budget: int) -> bool:
+    return rows_to_enumerate(differing_players(game, record).sum(axis=1)) <= budget
 
 
 @one_thread
@@ -116,7 +125,7 @@ def solve(
             variances[games[:, None], players] = found.variances
         model_rows += estimator.cost * len(same_size)
     if len(rows) < len(active):
-        mean = _mean_of_sample(values, empty[rows], empty.mean())
+        mean = mean_of_sample(values, empty[rows], empty.mean())
     else:
         mean = _mean_of_all(values, variances)
     with np.errstate(invalid="ignore"):
@@ -169,7 +178,7 @@ def _mean_of_all(values: Floats, variances: Floats) -> Values:
     return Values(values.mean(axis=0), (variances[~lacks_variance].sum(axis=0) + spread) / len(values) ** 2)
 
 
-def _mean_of_sample(values: Floats, outputs: Floats, mean_output: float) -> Values:
+def mean_of_sample(values: Floats, outputs: Floats, mean_output: float) -> Values:
     """Average over sampled baseline rows, with their outputs as a control variate: the mean of all is known."""
     count = len(values)
     centred_outputs = outputs - outputs.mean()

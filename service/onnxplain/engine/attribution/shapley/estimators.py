@@ -68,7 +68,7 @@ def regress(
     games = len(empty)
     total = (full - empty)[:, None]
     sizes = random.integers(1, players, (games, pairs))
-    coalitions = _draw(sizes, random.random((games, pairs, players), np.float32))
+    coalitions = draw_coalitions(sizes, random.random((games, pairs, players), np.float32))
     fraction = sizes / players
     # Scaling each centred coalition to length 1 is the Shapley kernel's weight under uniform sizes.
     scale = 1 / np.sqrt(sizes * (1 - fraction))
@@ -93,7 +93,7 @@ def _leads(value_function: ValueFunction, coalitions: Bools) -> Floats:
 
 
 @kernel
-def _draw(sizes: Ints, uniform: NDArray[np.float32]) -> Bools:
+def draw_coalitions(sizes: Ints, uniform: NDArray[np.float32]) -> Bools:
     """Draw coalitions of the given sizes: each player joins with the chance of places left over players left."""
     games, count, players = uniform.shape
     coalitions = np.empty(uniform.shape, np.bool_)

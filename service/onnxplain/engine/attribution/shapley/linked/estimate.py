@@ -1,0 +1,160 @@
+"""A record's values: play its games, average them, and hold their ends against onnxruntime."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from onnxplain.engine.arrays import Columns, Floats
+from onnxplain.engine.attribution import exact
+from onnxplain.engine.attribution.estimate import Estimate
+from onnxplain.engine.attribution.game import AttributionInput, Game
+from onnxplain.engine.attribution.shapley import black_box
+from onnxplain.engine.attribution.shapley.estimators import Values
+from onnxplain.engine.attribution.shapley.linked.control import GameValues, estimate_games, mean_slopes
+from onnxplain.engine.attribution.shapley.linked.games import Played, play
+from onnxplain.engine.attribution.shapley.linked.schedule import MIN_BUDGET, draw_blocks, draw_schedule
+from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
+from onnxplain.engine.model.form.bodies import TOLERANCE
+from onnxplain.engine.model.form.link import Link
+from onnxplain.engine.model.function import Function
+from onnxplain.engine.trees.mixtures import WORD
+
+_STEPS = {"Ceil", "Floor", "Greater", "GreaterOrEqual", "IsNotZero", "Less", "LessOrEqual", "Nearest", "Round", "Trunc"}
+_ROUNDING = 2.0**-23
+_PROBABILITY_ERROR = 2e-6  # of onnxruntime's
+_MIN_DEGREES_OF_FREEDOM = 32  # of a standard error
+_REPLAYS = 4
+
+
+def reads_through_link(function: Function, budget: int) -> bool:
+    linked = function.linked
+    return linked is not None and budget >= MIN_BUDGET and all(type(body) in exact.SHAPLEY for body in linked.sums)
+
+
+def explain_through_link(inputs: AttributionInput, budget: int) -> Estimate:
+    """A record whose coalitions all fit the budget is enumerated in onnxruntime, since that is exact."""
+    game = inputs.game
+    linked = game.function.linked
+    assert linked
+    solutions = []
+    agrees = np.ones(len(inputs.rows), bool)
+    for index, columns in enumerate(inputs.columns()):
+        if black_box.can_enumerate(game, columns, budget):
+            solutions.append(black_box.solve_record(inputs, index, columns, budget, may_enumerate=True))
+            continue
+        sums = game.cached(prepare_sums, lambda: prepare_sums(game, linked.sums))
+        record = _Record(game, sums, linked.link, columns, inputs.outputs[index], budget, inputs.seed)
+        agrees[index] = record.ends_agree(is_logit=inputs.scale == "logit")
+        solutions.append(record.solve())
+    exact.refuse_disagreement(agrees)
+    return black_box.as_estimate(game, solutions, sampled_as="link_sampling")
+
+
+@dataclass(frozen=True, eq=False)
+class _Record:
+    game: Game
+    sums: PreparedSums
+    link: Link
+    columns: Columns
+    output: float
+    budget: int
+    seed: int
+
+    @cached_property
+    def positions(self) -> list[Position]:
+        return [one.position(self.game, self.columns) for one in self.sums]
+
+    @cached_property
+    def played(self) -> Played:
+        blocks = draw_schedule(len(self.game.baseline), len(self.game.players), self.budget, self.seed)
+        return play(self.sums, self.link, self.positions, blocks)
+
+    @cached_property
+    def starts(self) -> Floats:
+        """(sums, games): the sums of each game's baseline row."""
+        return np.array([one.baseline_sums[self.played.rows] for one in self.sums])
+
+    @cached_property
+    def slopes(self) -> Floats:
+        return mean_slopes(self.link, self.starts, self.played.exact)
+
+    @cached_property
+    def totals(self) -> Floats:
+        return self.output - self.game.baseline_outputs[self.played.rows]
+
+    def solve(self) -> black_box.Solution:
+        games = estimate_games(self.played, self.slopes, self.totals)
+        self._replay_heavy_games(games)
+        count = len(games.values)
+        baseline_rows = len(self.game.baseline)
+        with np.errstate(invalid="ignore"):
+            if count < baseline_rows:
+                mean = self._mean_of_sampled_rows(games.values)
+            else:
+                mean = Values(games.values.mean(axis=0), games.variances.sum(axis=0) / count**2)
+            of_rows = games.values.var(axis=0) / (baseline_rows - 1) if baseline_rows > 1 else 0 * mean.values
+            variances = mean.variances + self._unseen_errors() ** 2
+        return black_box.Solution(mean.values, variances, is_exact=False, model_rows=1, baseline_variances=of_rows)
+
+    def ends_agree(self, *, is_logit: bool) -> bool:
+        """Does every game lead from onnxruntime's output for its baseline row to its output for the record?"""
+        rows = self.played.rows
+        sizes = np.array([one.body.size(self.columns[None]) + one.baseline_sizes[rows] for one in self.sums])
+        slack = TOLERANCE * sizes[:, None] + 1e-6
+        ends = np.stack([self.starts, self.starts + self.played.exact.sum(axis=2)], axis=1)
+        outputs = np.array([self.game.baseline_outputs[rows], np.full(len(rows), self.output)])
+        low, high = self.link.bounds(ends - slack, ends + slack)
+        agrees = (low <= outputs) & (outputs <= high)
+        if is_logit:  # It may have been read from a probability in float32.
+            agrees |= np.abs(expit(outputs.clip(low, high)) - expit(outputs)) <= _PROBABILITY_ERROR
+        return bool(agrees.all())
+
+    def _replay_heavy_games(self, games: GameValues) -> None:
+        """Estimate again, from many more coalitions, any game on which the standard error would rest too heavily.
+
+        An outlier under `exp` is one. The choice does not look at the draws, so it adds no bias.
+        """
+        sizes = np.einsum("gp,gp->g", games.known, games.known)
+        heavy = np.flatnonzero(sizes * _MIN_DEGREES_OF_FREEDOM > sizes.sum() * (len(self.played.of_link) - 1))
+        if len(heavy):
+            again = np.tile(heavy, _REPLAYS)
+            random = np.random.default_rng([self.seed, 1])
+            blocks = draw_blocks(self.played.rows[again], WORD, len(self.game.players), random)
+            played = play(self.sums, self.link, self.positions, blocks)
+            replays = estimate_games(played, self.slopes[:, again], self.totals[again])
+            games.values[heavy] = replays.values.reshape(_REPLAYS, len(heavy), -1).mean(axis=0)
+            games.variances[heavy] = replays.variances.reshape(_REPLAYS, len(heavy), -1).mean(axis=0) / _REPLAYS
+
+    def _mean_of_sampled_rows(self, values: Floats) -> Values:
+        """The sums' exact values against the whole baseline are a control variate for the choice of rows too."""
+        game = self.game
+        slopes = self.slopes.mean(axis=1)
+        known = np.zeros(len(game.players))
+        for slope, one, alone in zip(slopes, self.sums, game.cached(_Alone, lambda: _Alone.of(game)), strict=True):
+            known += slope * exact.SHAPLEY[type(one.body)].compute(alone, one.body, self.columns[None])[0]
+        rest = values - np.einsum("k,kgp->gp", slopes, self.played.exact)
+        mean = black_box.mean_of_sample(rest, rest.sum(axis=1), self.output - game.baseline_value - known.sum())
+        return Values(known + mean.values, mean.variances)
+
+    def _unseen_errors(self) -> Floats:
+        """No spread shows float32's rounding, nor a step that no draw happened to cross. So allow for one of each."""
+        outputs = self.played.outputs
+        error = _ROUNDING * float(np.abs(outputs).mean())
+        if any(curve.name in _STEPS for curve in self.link.curves):
+            error += float(np.diff(np.sort(outputs, axis=None)).max()) / outputs.size
+        return np.asarray(error * self.played.exact.any(axis=(0, 1)))
+
+
+class _Alone(list[Game]):
+    """A game for each sum, to keep what its exact algorithm works out."""
+
+    @classmethod
+    def of(cls, game: Game) -> _Alone:
+        assert game.function.linked
+        return cls(replace(game, kept={}) for _ in game.function.linked.sums)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(game.nbytes for game in self)

@@ -1,0 +1,55 @@
+"""What a budget buys: the games that a record plays, and the coalitions of each. Every record gets the same."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxplain.engine.arrays import Ints
+from onnxplain.engine.attribution.shapley.estimators import draw_coalitions
+from onnxplain.engine.trees.intrinsics import LANES
+from onnxplain.engine.trees.mixtures import WORD, Words
+
+_BUDGET_PER_COALITION = 15
+_BUDGET_PER_GAME = 48
+# Fewer than these give no trustworthy standard error.
+_MIN_GAMES = 32
+_MIN_COALITIONS = 2_048
+MIN_BUDGET = _MIN_GAMES * _BUDGET_PER_GAME
+
+
+class Block(NamedTuple):
+    """Up to 64 games, which are played together."""
+
+    rows: Ints  # each game's baseline row
+    coalitions: int  # in each game
+    replicates: int  # the independent runs that they fall into, whose spread gives the game's variance
+    present: Words  # (games, players): the coalitions that hold each player, as bits
+
+
+@lru_cache(maxsize=4)
+def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int) -> list[Block]:
+    """Play every baseline row equally often or, if there are too many for the budget, a sample of them once."""
+    random = np.random.default_rng(seed)
+    total = max(budget // _BUDGET_PER_COALITION, _MIN_COALITIONS)
+    if baseline_rows > budget // _BUDGET_PER_GAME:
+        rows = random.choice(baseline_rows, budget // _BUDGET_PER_GAME, replace=False)
+    else:
+        rows = np.tile(np.arange(baseline_rows), max(1, round(total / (WORD * baseline_rows))))
+    return draw_blocks(rows, int(np.clip(total // len(rows) // LANES * LANES, LANES, WORD)), players, random)
+
+
+def draw_blocks(rows: Ints, coalitions: int, players: int, random: np.random.Generator) -> list[Block]:
+    return [_draw(part, coalitions, players, random) for part in np.array_split(rows, -(-len(rows) // WORD))]
+
+
+def _draw(rows: Ints, coalitions: int, players: int, random: np.random.Generator) -> Block:
+    """Draw each replicate's coalitions with their complements, and with sizes spread evenly from nobody to all."""
+    replicates = max(2, coalitions // LANES)
+    pairs = coalitions // (2 * replicates)
+    shares = (np.arange(pairs) + random.random((len(rows) * replicates, pairs))) / (2 * pairs)
+    sizes = (shares * (players + 1)).astype(np.int64)
+    smaller = draw_coalitions(sizes, random.random((*sizes.shape, players), np.float32))
+    members = np.zeros((len(rows), players, WORD), bool)
+    members[..., :coalitions] = np.hstack([smaller, ~smaller]).reshape(len(rows), coalitions, players).mT
+    return Block(rows, coalitions, replicates, np.packbits(members, axis=2, bitorder="little").view("<u8")[..., 0])
