@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from onnxplain.contract.base import Output
+from onnxplain.contract.base import Output, Scale
 
 # Slices that come from the model's predictions. Any column of the file gives slices too.
 MODEL_SLICES = ("predicted_class", "confidence", "error_type")
@@ -85,6 +85,7 @@ class Slice(Figures):
 class Summary(Figures):
     task: str
     question: str = Field(description="What these figures answer, and what they do not.")
+    scale: Scale | None = Field(None, description="The output's scale.")
     unit: str | None = Field(description="The output's unit.")
     complete: bool = Field(description="False while some of the job's rows are not finished.")
     by: str | None = None

@@ -8,6 +8,7 @@ from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
 from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import Language
 from onnxplain.present.limits import policy_limits, record_of
+from onnxplain.present.units import for_scale
 from onnxplain.present.values import feature_value
 
 
@@ -19,7 +20,8 @@ def attribution_sentences(result: Attribution, spec: Spec, words: Language) -> I
 def sentences_without_levels(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     """State neither the output nor the baseline's, which lies near the cut-off."""
     assert result.baseline
-    yield words.say("attribution.levels_withheld", unit=result.output.unit, rows=baseline_name(result.baseline, words))
+    key = for_scale("attribution.levels_withheld", result.output.scale)
+    yield words.say(key, unit=result.output.unit, rows=baseline_name(result.baseline, words))
     yield from _steps(result, spec, words)
 
 
@@ -37,10 +39,13 @@ def output_sentence(result: Attribution, words: Language) -> str:
     output = result.output
     baseline = result.baseline
     if baseline is None:
-        return words.say("attribution.output", output=words.number(output.value), unit=output.unit)
+        return words.say(
+            for_scale("attribution.output", output.scale), output=words.number(output.value), unit=output.unit
+        )
     now, before = words.apart(output.value, baseline.value)
     rows = baseline_name(baseline, words)
-    return words.say("attribution.output_and_baseline", output=now, unit=output.unit, baseline=before, rows=rows)
+    key = for_scale("attribution.output_and_baseline", output.scale)
+    return words.say(key, output=now, unit=output.unit, baseline=before, rows=rows)
 
 
 def _players(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:

@@ -23,7 +23,7 @@ def standing(
     output: Quantity, cutoff: Cutoff | None, spec: Spec, words: Language, goal: Goal = "approval"
 ) -> Iterator[str]:
     if "output" in spec.policy.disclose:
-        kind = "probability" if output.scale == "probability" else "score"
+        kind = output.scale if output.scale in ("probability", "raw") else "score"
         yield words.say(f"standing.{kind}", value=output_value(output, cutoff, spec, words), unit=output.unit)
         if cutoff and "cutoff" in spec.policy.disclose:
             yield words.say(f"standing.{goal}", condition=condition(cutoff, output.scale, words))

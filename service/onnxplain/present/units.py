@@ -17,6 +17,11 @@ def output_unit(output: OutputSpec, scale: Scale, label: Label | None, locale: L
     return say("unit.squared_error", unit=unit) if scale == "loss" else unit
 
 
+def for_scale(key: str, scale: Scale | None) -> str:
+    """Return the key of a message that names the output, or of its twin for a raw score, which is not the output."""
+    return key.replace(".", ".raw_") if scale == "raw" else key
+
+
 def slope_unit(output_unit: str, feature_unit: str | None, locale: Locale) -> str:
     """Return a gradient's unit: the output's, for each of the feature's."""
     return language(locale).say("unit.per" if feature_unit else "unit.per_unit", output=output_unit, unit=feature_unit)

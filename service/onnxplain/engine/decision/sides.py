@@ -4,6 +4,7 @@ A number is high if the baseline's values that would help the applicant lie most
 would help. The model is asked, one applicant at a time, since neither its shape nor the median says so.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, cast
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 from onnxplain.contract.decisions import Side
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
-from onnxplain.engine.model.form.bodies import Additive, Ensemble
-from onnxplain.engine.model.function import predict_or_nan
+from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
+from onnxplain.engine.model.form.link import IDENTITY
+from onnxplain.engine.model.function import Function, predict_or_nan
 from onnxplain.engine.model.mixing import predict_mixtures
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.trees.profiles import Cuts, find_cuts, tree_profiles
@@ -56,11 +58,11 @@ class _Alternatives:
     holders: Ints  # the baseline rows that hold them, in the same order
     examples: Ints  # one such row for each value
     is_varied: Bools  # which columns are the feature's
-    cuts: Cuts | None
+    cuts: dict[Ensemble, Cuts]
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.cuts or ())
+        return sum(array.nbytes for cuts in self.cuts.values() for array in cuts)
 
 
 def find_sides(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
@@ -99,14 +101,15 @@ def _list_alternatives(model: Model, game: Game, feature: int) -> _Alternatives 
     values, first, counts = np.unique(seen[ordinary], return_index=True, return_counts=True)
     columns = game.baseline_columns[ordinary[first]]
     is_varied = game.function.feature_of_column == feature
-    body = game.function.body
+    form = _readable_form(game.function)
+    parts = [part for body in (form.sums if form else ()) for part in _parts(body)]
     return _Alternatives(
         values=values,
         shares=counts / len(ordinary),
         holders=ordinary,
         examples=ordinary[first],
         is_varied=is_varied,
-        cuts=find_cuts(body.trees, is_varied, columns) if isinstance(body, Ensemble) else None,
+        cuts={part: find_cuts(part.trees, is_varied, columns) for part in parts if isinstance(part, Ensemble)},
     )
 
 
@@ -122,9 +125,7 @@ def _high_or_low(model: Model, game: Game, feature: int, rows: Rows) -> Sides:
     outputs, profiles = _profiles(game, alternatives, columns)
     noise = _ROUNDING * (np.abs(outputs) + np.abs(game.baseline_outputs).max())
     lean = _lean(own, alternatives.values, alternatives.shares, sign * (profiles - outputs[:, None]), noise)
-    model_rows = np.full(
-        len(rows), 0 if isinstance(game.function.body, Ensemble | Additive) else 1 + len(alternatives.values)
-    )
+    model_rows = np.full(len(rows), 0 if _readable_form(game.function) else 1 + len(alternatives.values))
 
     # Where the feature only helps together with others, ask what it does to the baseline's own rows.
     unmoved = np.flatnonzero(lean == 0)
@@ -159,20 +160,33 @@ def _lean(own: Floats, values: Floats, shares: Floats, gains: Floats, noise: Flo
     return np.asarray((helps * np.sign(values - own[:, None]) * shares).sum(axis=1))
 
 
+def _readable_form(function: Function) -> Linked | None:
+    """Return the function as a link of sums of trees or terms, if it is one."""
+    form = function.linked if function.body is None else Linked((function.body,), IDENTITY)
+    is_readable = form and all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in form.sums)
+    return form if is_readable else None
+
+
+def _parts(body: Body) -> Sequence[Body]:
+    return body if isinstance(body, TreesAndTerms) else [body]
+
+
 def _profiles(game: Game, alternatives: _Alternatives, columns: Columns) -> tuple[Floats, Floats]:
     """Return each record's output, and its outputs with each of the alternatives: (records, values)."""
-    body = game.function.body
-    is_varied = alternatives.is_varied
     examples = game.baseline_columns[alternatives.examples]
-    if isinstance(body, Ensemble):
-        assert alternatives.cuts
-        roots = game.cached("roots", lambda: body.trees.roots)
-        sums = tree_profiles(body.trees, roots, alternatives.cuts, is_varied, examples, columns)
-        return body.predict(columns), body.offset + sums
-    if isinstance(body, Additive):
-        weights = body.weights * is_varied
-        outputs = body.predict(columns)
-        without = outputs - (columns * weights).sum(axis=1)
-        return outputs, without[:, None] + (examples * weights).sum(axis=1)
-    predict = game.function.predict_preprocessed
-    return predict(columns), predict_mixtures(predict, columns[:, None], examples, is_varied)
+    form = _readable_form(game.function)
+    if form is None:
+        predict = game.function.predict_preprocessed
+        return predict(columns), predict_mixtures(predict, columns[:, None], examples, alternatives.is_varied)
+    sums = [sum(_profile(game, part, alternatives, examples, columns) for part in _parts(body)) for body in form.sums]
+    return form.predict(columns), form.link.value(np.array(sums))
+
+
+def _profile(game: Game, part: Body, alternatives: _Alternatives, examples: Columns, columns: Columns) -> Floats:
+    is_varied = alternatives.is_varied
+    if isinstance(part, Ensemble):
+        cuts = alternatives.cuts[part]
+        return part.offset + tree_profiles(part.trees, part.roots, cuts, is_varied, examples, columns)
+    assert isinstance(part, Additive)
+    without = part.offset + part.terms(columns)[:, ~is_varied].sum(axis=1)
+    return np.asarray(without[:, None] + part.terms(examples)[:, is_varied].sum(axis=1))

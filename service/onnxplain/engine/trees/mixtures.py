@@ -209,7 +209,7 @@ def _find_terms(paths: Paths, record_strays: Words, row_strays: Words, start: in
             _list_terms(paths, reaching, leaves, found)
             literals += entry.demands
             leaves += 1
-        node = node + 1 if reaching else np.int64(entry.after)
+        node = node + 1 if reaching else int(entry.after)
     return node
 
 
@@ -295,7 +295,7 @@ def _merge_terms(found: _Found, game: int, merged: _Merged) -> Any:
 
 
 @inline_kernel
-def _add_where(samples: Singles, game: int, row: int, coalitions: Any, value: float, bits_of_byte: Singles) -> None:
+def _add_where(samples: Singles, game: int, row: Any, coalitions: Any, value: float, bits_of_byte: Singles) -> None:
     """Add a value to `samples[game, row]` at each coalition whose bit is set."""
     vectors = samples.shape[2] // LANES
     first = (game * samples.shape[1] + row) * vectors

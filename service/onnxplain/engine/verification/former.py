@@ -1,12 +1,14 @@
 """The model as an earlier request met it."""
 
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.spec import Spec
 from onnxplain.engine.arrays import Rows
 from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features
+from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 
 
@@ -30,6 +32,25 @@ def _with_rules(model: Model, binding: tuple[int, ...]) -> Model:
     former = replace(model, spec=model.spec_for(encoder), encoder=encoder)
     former.info = model.info
     return former
+
+
+def as_black_box(model: Model) -> Model:
+    """Hide the structure of every scale, so that Shapley values come from running the graph alone."""
+    return model.cached(_as_black_box)
+
+
+def _as_black_box(model: Model) -> Model:
+    former = _BlackBox(**{field.name: getattr(model, field.name) for field in fields(model) if field.init})
+    former.info = model.info
+    former.whole = model
+    return former
+
+
+class _BlackBox(Model):
+    whole: Model
+
+    def function(self, scale: Scale, label: Label | None) -> Function:
+        return replace(self.whole.function(scale, label), body=None, linked=None)
 
 
 def plain_code(spec: Spec, player: str) -> str:

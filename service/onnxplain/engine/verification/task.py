@@ -21,7 +21,7 @@ from onnxplain.engine.task import Batch
 from onnxplain.engine.verification.advice import AdviceCheck
 from onnxplain.engine.verification.attributions import AttributionCheck
 from onnxplain.engine.verification.findings import TOLERANCE, Findings, Json, differences, join
-from onnxplain.engine.verification.former import before_policy
+from onnxplain.engine.verification.former import as_black_box, before_policy
 from onnxplain.engine.verification.reasons import ReasonCheck
 from onnxplain.errors import InvalidRecords, InvalidRequest, listing
 
@@ -98,6 +98,8 @@ def _check_afresh(explainer: Explainer, task: str, claimed: Json) -> Findings:
     is_early = predates_policy(task, request)
     if is_early:
         explainer = Explainer.of(before_policy(explainer.model, original))
+    if task == "attributions":
+        explainer = _as_attributed(explainer, claimed)
     batch = _run(explainer, task, as_made(task, request))
     today = _without_unread(_as_json(batch), unread)
     if isinstance(batch, Attributions):
@@ -130,10 +132,19 @@ def _check_attribution(findings: Findings, explainer: Explainer, claimed: Json, 
     """Check the attributions behind a decision, on the scale that its version chose for them."""
     request = today["provenance"]["request"] | {"scale": claimed["output"]["scale"]}
     fields = {name: value for name, value in request.items() if name != "records"}
-    batch = explainer.run(parse(AttributionOptions, fields), request["records"])
+    batch = _as_attributed(explainer, claimed).run(parse(AttributionOptions, fields), request["records"])
     assert isinstance(batch, Attributions)
     recomputed = _without_unread(_as_json(batch), explainer.model.encoder.ignored)
     AttributionCheck(findings, batch).run("attribution", claimed, recomputed)
+
+
+def _as_attributed(explainer: Explainer, claimed: Json) -> Explainer:
+    """Shapley values from a black box are held to that method's errors, though the model may be read better today."""
+    provenance = claimed["provenance"]
+    is_shapley = (provenance.get("method") or {}).get("name") == "shapley"
+    if is_shapley and provenance.get("algorithm") in ("sampling", "enumeration"):
+        return Explainer.of(as_black_box(explainer.model))
+    return explainer
 
 
 def _malformed(task: str, claimed: Json) -> list[Difference]:

@@ -15,6 +15,7 @@ from onnxplain.present.language import Language
 Report = Summary | ReportResult
 # For each thing that is measured, by a name that is the same in every slice. A chart's only thing has no name.
 Rows = dict[str, Row]
+from onnxplain.present.units import for_scale
 
 _DESCRIBED_ROWS = 8
 
@@ -58,7 +59,8 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
         return {"": _spread(words.say("column.cost"), found, words)} if found else {}
 
     def output(part: Figures) -> Rows:
-        return {"": _spread(words.say("chart.output"), part.output, words)} if part.output else {}
+        name = words.say(for_scale("chart.output", summary.scale))
+        return {"": _spread(name, part.output, words)} if part.output else {}
 
     say = words.say
     units = {feature.unit for feature in summary.features or []}
@@ -79,7 +81,8 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
     ]
     slices: list[tuple[str, Figures]] = [(part.name, part) for part in summary.slices]
     for measure, axis, (columns, key) in kinds:
-        chart = _sliced(measure.__name__, measure, summary, slices, summary.by, axis, columns, words, top)
+        title = "raw_prediction" if measure is output and summary.scale == "raw" else measure.__name__
+        chart = _sliced(title, measure, summary, slices, summary.by, axis, columns, words, top)
         rule = 0 if measure is features else None
         yield measure.__name__, replace(chart, key=words.sentences([key, chart.key]), rule=rule)
 

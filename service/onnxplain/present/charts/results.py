@@ -26,6 +26,7 @@ from onnxplain.present.charts.offers import offers_chart
 from onnxplain.present.language import Language
 from onnxplain.present.limits import record_of
 from onnxplain.present.standing import condition, discloses_all, output_value
+from onnxplain.present.units import for_scale
 from onnxplain.present.values import label_of
 
 # Standard errors either side of an estimate, for a 95% interval.
@@ -88,7 +89,8 @@ def _attribution(result: Attribution, spec: Spec, words: Language, top: int | No
     elif rest:
         rows.append(_step(say("chart.rest", count=len(rest)), sum(player.attribution or 0 for player in rest), words))
     columns = [say(f"column.{name}") for name in ("feature", "value", "attribution", "error")]
-    chart = Chart(say("title.waterfall"), alt_text(result, spec, words.locale), result.output.unit, columns, rows)
+    title = say(for_scale("title.waterfall", result.output.scale))
+    chart = Chart(title, alt_text(result, spec, words.locale), result.output.unit, columns, rows)
     if method_of(result).sums_to_output:
         return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
     title = say("title.bars", method=method_name(result, words))
@@ -111,7 +113,8 @@ def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[R
     for step in steps:
         whisker = step.whisker and (level + step.whisker[0], level + step.whisker[1])
         rows.append(replace(step, start=level, end=(level := level + (step.end or 0)), whisker=whisker))
-    return [*rows, Row(words.say("chart.output"), "dot", end=result.output.value, figure=after, cells=["", after, ""])]
+    name = words.say(for_scale("chart.output", result.output.scale))
+    return [*rows, Row(name, "dot", end=result.output.value, figure=after, cells=["", after, ""])]
 
 
 def _step(label: str, size: float, words: Language) -> Row:
@@ -162,7 +165,8 @@ def _standing(
     factor = _factor(output)
     unit = output.unit if factor == 1 else say("chart.in_percent", unit=output.unit)
     columns = [say("column.name"), say("column.output")]
-    chart = Chart(say(f"title.{name}"), alt_text(result, spec, words.locale), unit, columns, rows=[])
+    title = say(for_scale(f"title.{name}", output.scale))
+    chart = Chart(title, alt_text(result, spec, words.locale), unit, columns, rows=[])
     if "output" not in spec.policy.disclose:
         return replace(chart, key=chart.description)
     figure = output_value(output, cutoff, spec, words)

@@ -104,7 +104,10 @@ class AuditContext:
     def predict(self, rows: Rows, variant: Model | None = None) -> Floats:
         """Run the whole graph in onnxruntime, on rows that are laid out along several axes."""
         model = variant or self.model
-        predict = model.engine.predictor(model.head.reading(self.scale, self.options.class_))
+        if self.scale == "raw":  # No tensor holds it.
+            predict = model.function("raw", self.options.class_).predict
+        else:
+            predict = model.engine.predictor(model.head.reading(self.scale, self.options.class_))
         return predict(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1])
 
     def mixed_outputs(self, rows: Rows, donors: Rows, replaced: Bools, variant: Model | None = None) -> Floats:

@@ -63,8 +63,9 @@ def _trace_rows(
             asked["method"] = method.replace(replacement="marginal")
             ours = context.explain(rows, **asked).values
             credit("correlation")
-        plain = context.model.info.scales[0]  # the scale before the graph's link
-        if context.scale != plain:
+        info = context.model.info
+        plain = next(iter(info.exact_scales), info.scales[0])  # the scale before the graph's link
+        if context.scale not in (plain, "raw"):
             asked["scale"] = plain
             changes["scale"] = plain
             ours = context.explain(rows, **asked).values

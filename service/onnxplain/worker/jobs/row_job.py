@@ -96,6 +96,7 @@ class RowJob(StoredJob):
                 **dict(whole),
                 task=self.options.task,
                 question=QUESTION,
+                scale=example.get("output", {}).get("scale"),
                 unit=example.get("output", {}).get("unit"),
                 complete=table.select(pl.len()).collect().item() == self.contents.total,
                 by=by,

@@ -23,7 +23,7 @@ def shapley(inputs: AttributionInput, options: Shapley) -> Estimate:
         return _from_body(inputs, body, with_interactions=options.interactions)
     if options.interactions:
         return enumerate_interactions(inputs, options.budget)
-    if may_be_exact and reads_through_link(inputs.game.function, options.budget):
+    if may_be_exact and reads_through_link(inputs.game.function):
         return explain_through_link(inputs, options.budget)
     return explain_black_box(inputs, options.budget, may_enumerate=may_be_exact)
 

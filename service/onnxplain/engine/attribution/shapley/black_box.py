@@ -55,7 +55,9 @@ def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: b
     return as_estimate(inputs.game, solutions, sampled_as="sampling")
 
 
-def solve_record(inputs: AttributionInput, index: int, record: Columns, budget: int, *, may_enumerate: bool) -> Solution:
+def solve_record(
+    inputs: AttributionInput, index: int, record: Columns, budget: int, *, may_enumerate: bool
+) -> Solution:
     game = inputs.game
     return solve(
         partial(play_games, game, record),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.engine.arrays import Columns, Floats
+from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.model.form.circuit import AffineMap, Step
 from onnxplain.engine.model.form.link import Link
 from onnxplain.engine.trees.ensemble import Trees, reach_leaves
@@ -22,8 +22,12 @@ class Ensemble:
     trees: Trees
     offset: float
 
+    @cached_property
+    def roots(self) -> Ints:
+        return self.trees.roots
+
     def predict(self, columns: Columns) -> Floats:
-        leaves = reach_leaves(self.trees, self.trees.roots, np.ascontiguousarray(columns, np.float64))
+        leaves = reach_leaves(self.trees, self.roots, np.ascontiguousarray(columns, np.float64))
         return np.asarray(self.offset + self.trees.value[leaves].sum(axis=1))
 
     def size(self, columns: Columns) -> float:

@@ -60,7 +60,10 @@ def _randomised_model(context: AuditContext) -> Model:
     before = context.responses(rows, donors)
     for draw in range(_DRAWS):
         model = context.on_baseline().with_graph(randomised_engine(context.model, context.random(2, draw)))
-        after = context.responses(rows, donors, model)
+        try:
+            after = context.responses(rows, donors, model)
+        except NotApplicable:  # The scrambled graph has no scale `raw`.
+            continue
         if np.isfinite(after).all() and normalised_l1(before, after).mean() >= _MIN_DISTANCE:
             return model
     raise NotApplicable(f"None of {_DRAWS} scrambles of the graph gave a working model that responds differently.")

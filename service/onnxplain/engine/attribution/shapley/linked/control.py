@@ -28,11 +28,12 @@ class GameValues(NamedTuple):
 def estimate_games(played: Played, slopes: Floats, totals: Floats) -> GameValues:
     """Each game's values sum to its entry in `totals`."""
     known = np.einsum("kg,kgp->gp", slopes, played.exact)
+    has_effect = played.exact.any(axis=0) | played.of_link.any(axis=0)
     with np.errstate(invalid="ignore"):
         replicates = played.of_link - np.einsum("kg,krgp->rgp", slopes, played.of_sums)
         replicates += known
         shortfalls = totals - np.einsum("rgp->rg", replicates)
-        replicates += shortfalls[..., None] * _shares_of_shortfall(known, played.exact.any(axis=0))
+        replicates += shortfalls[..., None] * _shares_of_shortfall(known, has_effect)
         values = replicates.mean(axis=0)
         replicates -= values
     count = len(replicates)

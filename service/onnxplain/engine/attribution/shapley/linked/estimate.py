@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from onnxplain.engine.arrays import Columns, Floats
+from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.attribution import exact
 from onnxplain.engine.attribution.estimate import Estimate
 from onnxplain.engine.attribution.game import AttributionInput, Game
@@ -14,7 +14,7 @@ from onnxplain.engine.attribution.shapley import black_box
 from onnxplain.engine.attribution.shapley.estimators import Values
 from onnxplain.engine.attribution.shapley.linked.control import GameValues, estimate_games, mean_slopes
 from onnxplain.engine.attribution.shapley.linked.games import Played, play
-from onnxplain.engine.attribution.shapley.linked.schedule import MIN_BUDGET, draw_blocks, draw_schedule
+from onnxplain.engine.attribution.shapley.linked.schedule import certain_games, draw_blocks, draw_schedule
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
 from onnxplain.engine.model.form.bodies import TOLERANCE
 from onnxplain.engine.model.form.link import Link
@@ -28,9 +28,9 @@ _MIN_DEGREES_OF_FREEDOM = 32  # of a standard error
 _REPLAYS = 4
 
 
-def reads_through_link(function: Function, budget: int) -> bool:
+def reads_through_link(function: Function) -> bool:
     linked = function.linked
-    return linked is not None and budget >= MIN_BUDGET and all(type(body) in exact.SHAPLEY for body in linked.sums)
+    return linked is not None and all(type(body) in exact.SHAPLEY for body in linked.sums)
 
 
 def explain_through_link(inputs: AttributionInput, budget: int) -> Estimate:
@@ -69,7 +69,8 @@ class _Record:
     @cached_property
     def played(self) -> Played:
         blocks = draw_schedule(len(self.game.baseline), len(self.game.players), self.budget, self.seed)
-        return play(self.sums, self.link, self.positions, blocks)
+        order = self.game.cached(_most_unusual_first, lambda: _most_unusual_first(self.game))
+        return play(self.sums, self.link, self.positions, [one._replace(rows=order[one.rows]) for one in blocks])
 
     @cached_property
     def starts(self) -> Floats:
@@ -91,7 +92,7 @@ class _Record:
         baseline_rows = len(self.game.baseline)
         with np.errstate(invalid="ignore"):
             if count < baseline_rows:
-                mean = self._mean_of_sampled_rows(games.values)
+                mean = self._mean_of_sampled_rows(games)
             else:
                 mean = Values(games.values.mean(axis=0), games.variances.sum(axis=0) / count**2)
             of_rows = games.values.var(axis=0) / (baseline_rows - 1) if baseline_rows > 1 else 0 * mean.values
@@ -127,16 +128,21 @@ class _Record:
             games.values[heavy] = replays.values.reshape(_REPLAYS, len(heavy), -1).mean(axis=0)
             games.variances[heavy] = replays.variances.reshape(_REPLAYS, len(heavy), -1).mean(axis=0) / _REPLAYS
 
-    def _mean_of_sampled_rows(self, values: Floats) -> Values:
+    def _mean_of_sampled_rows(self, games: GameValues) -> Values:
         """The sums' exact values against the whole baseline are a control variate for the choice of rows too."""
         game = self.game
         slopes = self.slopes.mean(axis=1)
         known = np.zeros(len(game.players))
         for slope, one, alone in zip(slopes, self.sums, game.cached(_Alone, lambda: _Alone.of(game)), strict=True):
             known += slope * exact.SHAPLEY[type(one.body)].compute(alone, one.body, self.columns[None])[0]
-        rest = values - np.einsum("k,kgp->gp", slopes, self.played.exact)
-        mean = black_box.mean_of_sample(rest, rest.sum(axis=1), self.output - game.baseline_value - known.sum())
-        return Values(known + mean.values, mean.variances)
+        rest = games.values - np.einsum("k,kgp->gp", slopes, self.played.exact)
+        certain = certain_games(len(rest))
+        known += rest[:certain].sum(axis=0) / len(game.baseline)
+        share = 1 - certain / len(game.baseline)  # of the rows that the other games stand for
+        total = (self.output - game.baseline_value - known.sum()) / share
+        mean = black_box.mean_of_sample(rest[certain:], rest[certain:].sum(axis=1), total)
+        of_certain = games.variances[:certain].sum(axis=0) / len(game.baseline) ** 2
+        return Values(known + share * mean.values, of_certain + share**2 * mean.variances)
 
     def _unseen_errors(self) -> Floats:
         """No spread shows float32's rounding, nor a step that no draw happened to cross. So allow for one of each."""
@@ -145,6 +151,11 @@ class _Record:
         if any(curve.name in _STEPS for curve in self.link.curves):
             error += float(np.diff(np.sort(outputs, axis=None)).max()) / outputs.size
         return np.asarray(error * self.played.exact.any(axis=(0, 1)))
+
+
+def _most_unusual_first(game: Game) -> Ints:
+    """Order the baseline's rows by how far their outputs are from the median."""
+    return np.argsort(-np.abs(game.baseline_outputs - np.median(game.baseline_outputs)), kind="stable")
 
 
 class _Alone(list[Game]):

@@ -74,7 +74,8 @@ def _apply_in_float32(link: Link, sums: Singles) -> Singles | Floats:
 
 def _sigmoid(values: Singles) -> Singles:
     """numpy's exp is vector code in float32, and scipy's expit is not."""
-    result = np.negative(values)
+    result: Singles = np.negative(values)
     np.exp(result, out=result)
     result += 1
-    return np.reciprocal(result, out=result)
+    np.reciprocal(result, out=result)
+    return result

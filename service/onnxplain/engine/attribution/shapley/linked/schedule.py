@@ -13,9 +13,8 @@ from onnxplain.engine.trees.mixtures import WORD, Words
 _BUDGET_PER_COALITION = 15
 _BUDGET_PER_GAME = 48
 # Fewer than these give no trustworthy standard error.
-_MIN_GAMES = 32
+_MIN_SAMPLED_ROWS = 256
 _MIN_COALITIONS = 2_048
-MIN_BUDGET = _MIN_GAMES * _BUDGET_PER_GAME
 
 
 class Block(NamedTuple):
@@ -29,14 +28,25 @@ class Block(NamedTuple):
 
 @lru_cache(maxsize=4)
 def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int) -> list[Block]:
-    """Play every baseline row equally often or, if there are too many for the budget, a sample of them once."""
+    """Play every baseline row equally often or, if there are too many for the budget, a sample of them once.
+
+    A sample starts with the first `certain_games` rows, so the caller numbers the rows with the most unusual first.
+    """
     random = np.random.default_rng(seed)
     total = max(budget // _BUDGET_PER_COALITION, _MIN_COALITIONS)
-    if baseline_rows > budget // _BUDGET_PER_GAME:
-        rows = random.choice(baseline_rows, budget // _BUDGET_PER_GAME, replace=False)
+    games = max(budget // _BUDGET_PER_GAME, _MIN_SAMPLED_ROWS)
+    if baseline_rows > games:
+        certain = certain_games(games)
+        drawn = certain + random.choice(baseline_rows - certain, games - certain, replace=False)
+        rows = np.concatenate([np.arange(certain), drawn])
     else:
         rows = np.tile(np.arange(baseline_rows), max(1, round(total / (WORD * baseline_rows))))
     return draw_blocks(rows, int(np.clip(total // len(rows) // LANES * LANES, LANES, WORD)), players, random)
+
+
+def certain_games(games: int) -> int:
+    """Return how many of a sample's games are against rows that are too unusual to be left to chance."""
+    return games // 4
 
 
 def draw_blocks(rows: Ints, coalitions: int, players: int, random: np.random.Generator) -> list[Block]:
