@@ -13,9 +13,8 @@ MODELS = sorted(path.parent.name for path in Path(os.environ.get("ONNXPLAIN_ZOO"
 REFUSED_ON_SIGHT = {"taiwan_catboost_bias"}
 # A forest trained on missing values, and a scaler before trees that sends a few rows down another branch.
 REFUSED_BY_CHECK = {"hmeq_rf_nan": "Only rows with missing values", "south_german_pipe_gbm": "behind a scaler"}
-ALGORITHMS = {"logreg": "additive", "scorecard": "additive"} | dict.fromkeys(
-    ["mlp", "svc", "calibrated", "torch"], "sampling"
-)
+ALGORITHMS = {"logreg": "additive", "scorecard": "additive", "calibrated": "link_sampling"}
+ALGORITHMS |= dict.fromkeys(["mlp", "svc", "torch"], "sampling")
 
 
 def files_of(folder):
@@ -59,7 +58,7 @@ def test_a_model_is_refused_if_its_export_is_wrong_and_otherwise_explained(zoo, 
 
     expected = next((algorithm for word, algorithm in ALGORITHMS.items() if word in name), "tree")
     for result in explain(method={"budget": 5_000}):
-        assert (result["provenance"]["algorithm"], result["exact"]) == (expected, expected != "sampling")
+        assert (result["provenance"]["algorithm"], result["exact"]) == (expected, "sampling" not in expected)
         assert abs(result["completeness_residual"]) < 5e-5
         assert {player["feature"] for player in result["attributions"]} == set(records[0])
     if expected != "sampling":  # the estimator shares only onnxruntime with the exact paths
@@ -70,7 +69,8 @@ def test_a_model_is_refused_if_its_export_is_wrong_and_otherwise_explained(zoo, 
                 sorted(result["attributions"], key=lambda player: player["feature"]) for result in (ours, theirs)
             )
             gaps = np.array([abs(a["attribution"] - b["attribution"]) for a, b in zip(ours, theirs, strict=True)])
-            assert (gaps < 5 * np.array([player["std_error"] for player in theirs]) + 2e-5).all()
+            errors = [np.hypot(a["std_error"] or 0, b["std_error"]) for a, b in zip(ours, theirs, strict=True)]
+            assert (gaps < 5 * np.array(errors) + 2e-5).all()
     assert demo_server.client.delete(url).is_success
 
 

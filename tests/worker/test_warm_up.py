@@ -35,6 +35,7 @@ def use(folder):
     calls = [("attributions", {"method": method}, 1) for method in methods]
     calls += [
         ("attributions", {"grouped": True}, 10),
+        ("attributions", {"scale": "probability"}, 1),
         ("counterfactuals", {}, 4),
         ("decisions", {"baseline": "median"}, 4),
     ]

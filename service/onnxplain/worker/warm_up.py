@@ -33,7 +33,7 @@ def for_requests() -> None:
     for name, task in TASKS.items():
         list(loans.run(task.options(**DEMO_OPTIONS.get(name, {})), [demo.APPLICANT]))
     loans.attribute([demo.APPLICANT] * 32)  # Blocks of records have a kernel of their own.
-    loans.attribute([demo.APPLICANT], scale="probability")  # So has a link.
+    loans.attribute([demo.APPLICANT], scale="probability", method={"budget": 1})  # So has a link.
     for explainer, record in ((loans, demo.APPLICANT), (_staircase(), _RECORD)):
         for method in (_SAMPLING, {"interactions": True}):
             explainer.attribute(record, method=method, baseline="median")

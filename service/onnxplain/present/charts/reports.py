@@ -11,11 +11,11 @@ from onnxplain.contract.summaries import Distribution, Figures, Interval, Share,
 from onnxplain.present.charts.chart import Chart, Curve, Row
 from onnxplain.present.charts.tables import bar_chart
 from onnxplain.present.language import Language
+from onnxplain.present.units import for_scale
 
 Report = Summary | ReportResult
 # For each thing that is measured, by a name that is the same in every slice. A chart's only thing has no name.
 Rows = dict[str, Row]
-from onnxplain.present.units import for_scale
 
 _DESCRIBED_ROWS = 8
 

@@ -1,7 +1,7 @@
 """Play a record's games: sample the players' marginal contributions, to each sum and to the link of them."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -60,10 +60,10 @@ def _apply_in_float32(link: Link, sums: Singles) -> Singles | Floats:
     variables = list(sums)
 
     def value(affine: Affine) -> Singles:
-        parts = [variables[at] if factor == 1 else factor * variables[at] for at, factor in affine.terms]
+        parts: list[Any] = [variables[at] if factor == 1 else factor * variables[at] for at, factor in affine.terms]
         if affine.offset or not parts:
             parts.append(np.float32(affine.offset))
-        return reduce(np.add, parts)
+        return cast(Singles, reduce(np.add, parts))
 
     with np.errstate(all="ignore"):
         for curve in link.curves:
