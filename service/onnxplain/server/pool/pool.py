@@ -318,5 +318,5 @@ def _background(settings: Settings, name: str, size: int) -> PoolPlan:
         is_lazy=True,
         seconds=settings.chunk_seconds,
         seconds_variable="ONNXPLAIN_CHUNK_SECONDS",
-        niceness=19,
+        niceness=10,  # They still get a tenth of a busy core, so no flood of requests can stall a job.
     )
