@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Bools, Ints
 from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices
+from onnxplain.engine.counterfactual.solvers.dead_ends import DeadEnds, find_dead_ends
 from onnxplain.engine.counterfactual.solvers.network_search import Question, search_network
 from onnxplain.engine.counterfactual.solvers.protocol import Solution
 from onnxplain.engine.counterfactual.solvers.relaxation import BodyTraits
@@ -30,22 +31,24 @@ class NetworkSolver:
     scene: Scene
     choice_of_row: Ints
     block_of_track: Ints
+    dead_ends: DeadEnds
 
     def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
         per_bound = work_of_a_bound(self.scene.units)
-        found = search_network(self.scene, self._question(choices), float(cost_limit), work // per_bound)
-        work = found.work_left * per_bound
-        if not found.points:
-            return Solution(None, lower_bound if work < 0 else cost_limit, work)
-        solutions = self._solutions(found.points)
+        points, progress = search_network(self.scene, self._question(choices), float(cost_limit), work // per_bound)
+        work = progress.work_left * per_bound
+        proof_limit = lower_bound if work < 0 else progress.proof_limit
+        if not points:
+            return Solution(None, min(cost_limit, proof_limit), work)
+        solutions = self._solutions(points)
         costs = choices.costs[solutions].sum(axis=1)
         may_pass = self._may_pass(solutions)
-        if found.cost_limit < cost_limit:  # Nothing dearer than the finding that set the limit has been looked for.
-            may_pass[np.where(costs > found.cost_limit, costs, np.inf).argmin()] = True
+        if progress.cost_limit < cost_limit:  # Nothing dearer than the finding that set the limit was looked for.
+            may_pass[np.where(costs > progress.cost_limit, costs, np.inf).argmin()] = True
         if not may_pass.any():
-            return Solution(None, lower_bound if work < 0 else cost_limit, work)
+            return Solution(None, min(cost_limit, proof_limit), work)
         best = np.where(may_pass, costs, np.inf).argmin()
-        return Solution(solutions[best], lower_bound if work < 0 else costs[best], work)
+        return Solution(solutions[best], min(costs[best], proof_limit), work)
 
     def _question(self, choices: Choices) -> Question:
         relaxation = self.blocks.relaxation
@@ -54,6 +57,7 @@ class NetworkSolver:
             choices=choices,
             choice_of_row=self.choice_of_row,
             block_of_track=self.block_of_track,
+            dead_ends=self.dead_ends,
             sign=relaxation.sign,
             required_score=relaxation.required_score + relaxation.slack,
             doubt=relaxation.sure_score - relaxation.slack - further_score,
@@ -98,4 +102,5 @@ def network_solver(blocks: Blocks, network: Network) -> NetworkSolver:
         scene=scene_of(units, tracks, blocks.relaxation.own_columns[0], max_runs),
         choice_of_row=choice_of_row,
         block_of_track=blocks.starts.searchsorted(tracks.first, "right") - 1,
+        dead_ends=find_dead_ends(blocks),
     )

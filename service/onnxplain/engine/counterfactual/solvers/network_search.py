@@ -14,7 +14,8 @@ to each witness, and the search goes on.
 
 Invariant: every solution within the cost limit is a finding, or in a box that waits, or in a later pattern. Whether
 a finding passes can depend on float32's rounding, so the caller runs them. Only one that is likely to pass lowers the
-cost limit.
+cost limit. If a pattern has too many doubtful findings, the proof ends at their cost, and from that cost on only likely
+ones are looked for.
 """
 
 import heapq
@@ -25,6 +26,7 @@ import numpy as np
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST
 from onnxplain.engine.counterfactual.solvers.choices import Choices
+from onnxplain.engine.counterfactual.solvers.dead_ends import DeadEnds, is_dead_end
 from onnxplain.engine.jit import kernel, lean_kernel
 from onnxplain.engine.networks.bounds import Bound, Scene, upper_bound
 from onnxplain.engine.networks.boxes import halves, has_halved, last_within, loosest_run, narrow
@@ -33,8 +35,7 @@ from onnxplain.engine.networks.tracks import FAR, NEAR, TRACK, Tracks, is_point
 
 # onnxruntime's rounding is seldom more than this share of what the bounds allow for it.
 _USUAL_ROUNDING = 1 / 16
-# After so many findings in one pattern, the next lowers the cost limit, likely or not.
-_MAX_DOUBTFUL = 1_000
+_MAX_DOUBTFUL = 2_000  # in one pattern
 _LATEST_WITNESSES = 4
 _PATTERNS_PER_BOUND = 32  # that are passed over in the time of one bound
 _NONE = -1
@@ -44,15 +45,18 @@ class Question(NamedTuple):
     choices: Choices
     choice_of_row: Ints
     block_of_track: Ints
+    dead_ends: DeadEnds
     sign: int
     required_score: float  # no point under it meets the target in onnxruntime
     doubt: float  # the link's error: so much over a threshold's score, a point surely meets that threshold
     further_score: float  # none under it passes the threshold itself; -inf if options need not hold if exceeded
 
 
-class Findings(NamedTuple):
-    points: list[Ints]  # each holds the rows that it changes to
-    cost_limit: float  # every solution that costs at most this is among them, unless the work ran out
+class Progress(NamedTuple):
+    """Unless the work ran out, the findings hold every solution within the cost limit and under the proof limit."""
+
+    cost_limit: float
+    proof_limit: float
     work_left: int  # in bounds
 
 
@@ -65,11 +69,22 @@ class _Verdict(NamedTuple):
     bounds: int  # how many were worked out
 
 
+class _Beyond(NamedTuple):
+    """What lies beyond a point."""
+
+    witness: Ints  # a low point there, with the row 0 in each run where it goes no further
+    may_hold: bool
+    is_likely_to_hold: bool
+    work_left: int
+
+
 @kernel
-def search_network(scene: Scene, question: Question, cost_limit: float, work: int) -> Findings:
+def search_network(scene: Scene, question: Question, cost_limit: float, work: int) -> tuple[list[Ints], Progress]:
+    """Return the findings, each as the rows that it changes to."""
     tracks = scene.tracks
     points: list[Ints] = [np.empty(0, np.int64) for _ in range(0)]
     room = _room(question.choices)
+    proof_limit = np.inf
     for size in range(1, len(scene.space.gains) + 1):
         pattern = np.full(size, _NONE)
         whole = np.empty((3, size), np.int64)
@@ -78,12 +93,16 @@ def search_network(scene: Scene, question: Question, cost_limit: float, work: in
             work -= passed_over // _PATTERNS_PER_BOUND
             if pattern[0] == _NONE:
                 break
+            if is_dead_end(question.dead_ends, pattern):
+                work -= 1
+                continue
             for run in range(size):
                 whole[TRACK, run] = pattern[run]
                 whole[NEAR, run] = tracks.first[pattern[run]]
                 whole[FAR, run] = tracks.last[pattern[run]]
-            cost_limit, work = _search_pattern(scene, question, room, whole, cost_limit, work, points)
-    return Findings(points, cost_limit, work)
+            progress = Progress(cost_limit, proof_limit, work)
+            cost_limit, proof_limit, work = _search_pattern(scene, question, room, whole, progress, points)
+    return points, Progress(cost_limit, proof_limit, work)
 
 
 @kernel
@@ -137,9 +156,10 @@ def _next_pattern(tracks: Tracks, question: Question, room: Ints, pattern: Ints,
 
 @kernel
 def _search_pattern(
-    scene: Scene, question: Question, room: Ints, whole: Ints, cost_limit: float, work: int, points: list[Ints]
-) -> tuple[float, int]:
-    """Add a pattern's findings to `points`. Return the new cost limit, and the work left."""
+    scene: Scene, question: Question, room: Ints, whole: Ints, progress: Progress, points: list[Ints]
+) -> Progress:
+    """Add a pattern's findings to `points`."""
+    cost_limit, proof_limit, work = progress
     tracks = scene.tracks
     is_robust = question.further_score > -np.inf
     witnesses: list[Ints] = [np.empty(0, np.int64) for _ in range(0)]
@@ -155,7 +175,7 @@ def _search_pattern(
             _enqueue(tracks, boxes, known, least_cost, waiting)
             continue
         kept = box.copy()
-        verdict = _judge(scene, question, kept, cost_limit, witnesses)
+        verdict = _judge(scene, question, kept, cost_limit, witnesses, least_cost >= proof_limit)
         work -= verdict.bounds - 1
         if verdict.least_cost == np.inf:
             continue
@@ -167,15 +187,17 @@ def _search_pattern(
             _part(tracks, box, kept, verdict.run, boxes)
             _enqueue(tracks, boxes, known, max(least_cost, verdict.least_cost), waiting)
             continue
-        witness, is_likely_to_hold, work = _look_beyond(scene, question, box, whole[FAR], work)
-        if len(witness):
+        witness, may_hold, is_likely_to_hold, work = _look_beyond(scene, question, box, whole[FAR], work)
+        if not (is_likely_to_hold if least_cost >= proof_limit else may_hold):
             witnesses.append(witness)
             continue
         points.append(box[NEAR].copy())
-        if (verdict.is_likely and is_likely_to_hold) or len(points) - found_before > _MAX_DOUBTFUL:
+        if verdict.is_likely and is_likely_to_hold:
             cost = _cost(tracks, box)
             cost_limit = cost * (1 - SAME_COST) if cost else -1.0
-    return cost_limit, work
+        elif len(points) - found_before >= _MAX_DOUBTFUL:
+            proof_limit = min(proof_limit, least_cost)
+    return Progress(cost_limit, proof_limit, work)
 
 
 @kernel
@@ -246,7 +268,9 @@ def _cut_away_broken_limit(question: Question, room: Ints, box: Ints, boxes: lis
 
 
 @kernel
-def _judge(scene: Scene, question: Question, box: Ints, cost_limit: float, witnesses: list[Ints]) -> _Verdict:
+def _judge(
+    scene: Scene, question: Question, box: Ints, cost_limit: float, witnesses: list[Ints], only_likely: bool
+) -> _Verdict:
     """Shrink a box to what may be solutions: first as it is, and then moved out to each of the latest witnesses."""
     tracks = scene.tracks
     moved = box.copy()
@@ -265,12 +289,13 @@ def _judge(scene: Scene, question: Question, box: Ints, cost_limit: float, witne
         bound = upper_bound(scene, moved, spare, question.sign)
         bounds += 1
         excess = bound.constant - (question.further_score if age else question.required_score)
+        doubtful = _doubtful_excess(question, bound)
         kept = moved.copy()
-        narrowed = narrow(tracks, scene.space.gains, moved, excess, spare, kept)
+        narrowed = narrow(tracks, scene.space.gains, moved, excess - doubtful if only_likely else excess, spare, kept)
         if narrowed.surplus < 0:
             return _Verdict(np.inf, _NONE, False, bounds)
         if not age:
-            is_likely = _is_likely(question, bound, excess)
+            is_likely = excess > doubtful
         least_cost = max(least_cost, (near_cost + narrowed.extra_cost) * (1 - SAME_COST / 4))
         if not is_point(kept) and not narrowed.surplus >= least_surplus:
             least_surplus = narrowed.surplus
@@ -305,31 +330,25 @@ def _fails_at_a_corner(scene: Scene, question: Question, box: Ints, ends: Ints) 
 
 
 @kernel
-def _look_beyond(scene: Scene, question: Question, point: Ints, ends: Ints, work: int) -> tuple[Ints, bool, int]:
-    """Return a witness against a point, if there is one; whether the point most likely holds; and the work left.
-
-    A witness has the row 0 in the runs where it goes no further than the point.
-    """
-    no_witness = np.empty(0, np.int64)
+def _look_beyond(scene: Scene, question: Question, point: Ints, ends: Ints, work: int) -> _Beyond:
     if question.further_score == -np.inf:
-        return no_witness, True, work
+        return _Beyond(np.empty(0, np.int64), True, True, work)
     beyond = point.copy()
     for run in range(len(ends)):
         beyond[FAR, run] = ends[run]
     low = deep_point(scene, beyond, question.sign, question.further_score, work)
     if not len(low.rows):
-        return no_witness, True, low.work_left
+        return _Beyond(low.rows, True, True, low.work_left)
     for run in range(len(ends)):
         beyond[NEAR, run] = low.rows[run]
         beyond[FAR, run] = low.rows[run]
     bound = upper_bound(scene, beyond, np.inf, question.sign)
     excess = bound.constant - question.further_score
-    if excess < 0:
-        return low.rows * (low.rows > point[NEAR]), False, low.work_left
-    return no_witness, _is_likely(question, bound, excess), low.work_left
+    witness = low.rows * (low.rows > point[NEAR])
+    return _Beyond(witness, not excess < 0, excess > _doubtful_excess(question, bound), low.work_left)
 
 
 @lean_kernel
-def _is_likely(question: Question, bound: Bound, excess: float) -> bool:
-    """Does a point most likely pass, if its bound is so far over the score that it needs?"""
-    return excess >= question.doubt + (1 + _USUAL_ROUNDING) * bound.rounding and excess < np.inf
+def _doubtful_excess(question: Question, bound: Bound) -> float:
+    """Return how far over the score that it needs a point's bound must be, for the point to be likely to pass."""
+    return question.doubt + (1 + _USUAL_ROUNDING) * bound.rounding
