@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, helper, parser
 
 from onnxplain import demo
 from onnxplain.contract.examples import DEMO_OPTIONS
@@ -46,12 +46,27 @@ def for_requests() -> None:
         network = _load(helper.make_node("Softmax", ["X"], ["y"]), input_type, outputs=_WIDTH)
         for name in SMOOTH_METHODS:
             list(network.attribute(_RECORD, method={"name": name}, baseline="median", scale="logit", class_=0))
+    _advise_on_a_network()
     gc.collect()
     gc.freeze()  # What is left stays for good, so the collector need never walk it.
 
 
 def for_jobs() -> None:
     importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
+
+
+def _advise_on_a_network() -> None:
+    """The option lands on the threshold itself, so the records beyond it are searched in full."""
+    network = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        warm (float[N, 2] X) => (float[N, 1] y) <float[2, 2] first = {1, 1, 1, -1}, float[2, 1] last = {1, 2}> {
+            sums = MatMul(X, first)
+            units = Relu(sums)
+            y = MatMul(units, last)
+        }""")
+    lever = {"min": 0, "max": 500, "action": {"step": 1, "cost": 1}}
+    spec = {"inputs": {"X": ["a", "b"]}, "features": {"a": lever}, "decision": {"approve_if": ">=", "threshold": 6}}
+    Explainer(network.SerializeToString(), spec=spec).counterfactuals(np.zeros((1, 2)), count=1)
 
 
 def _staircase() -> Explainer:

@@ -131,6 +131,7 @@ def size(request, monkeypatch):
     if request.param == "large":
         monkeypatch.setattr(overshoot, "_SAMPLED_POINTS", 0.25)
         monkeypatch.setattr(suspects, "_NEAR_STEPS", 2)
+        monkeypatch.setattr(suspects, "_SPREAD_STEPS", 2)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

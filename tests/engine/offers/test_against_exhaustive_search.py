@@ -43,7 +43,9 @@ def random_graph(random, kind):
         return graphs.ensemble(trees, 4, classifier=bool(random.integers(2)))
     if kind == "sum":
         return graphs.linear(random.normal(size=4) / 2, last="Sigmoid")
-    return graphs.network(graphs.random_layers(random, [4, 8, 1]), last="Sigmoid")
+    return graphs.network(
+        graphs.random_layers(random, [4, 8, 1]), "Relu" if kind == "network" else "Tanh", last="Sigmoid"
+    )
 
 
 def random_spec(random, outputs):
@@ -117,7 +119,9 @@ def essentials(offer):
     }
 
 
-@pytest.mark.parametrize(("kind", "algorithm"), [("trees", "bounds"), ("sum", "bounds"), ("network", "scan")])
+@pytest.mark.parametrize(
+    ("kind", "algorithm"), [("trees", "bounds"), ("sum", "bounds"), ("network", "bounds"), ("smooth network", "scan")]
+)
 def test_offers_equal_exhaustive_search(kind, algorithm):
     seen = Counter()
     for seed in range(40):

@@ -6,12 +6,13 @@ does. Levers that feed one derived feature form a group. No column depends on tw
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.contract.spec import Cutoff
-from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.counterfactual.actions import Steps, combinations_within
 from onnxplain.engine.counterfactual.bridges import is_seen_in_order, steps_beside_cuts
 from onnxplain.engine.counterfactual.further import Further
@@ -20,13 +21,12 @@ from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues
 from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, merge_ties
 from onnxplain.engine.counterfactual.solvers.worst_point import Box, leaf_sets, low_points
 from onnxplain.engine.model.form.bodies import Additive, Network
-from onnxplain.engine.networks.bounds import scene_of, work_of_a_bound
-from onnxplain.engine.networks.low_points import deep_point
-from onnxplain.engine.networks.low_points import low_points as low_points_of_network
+from onnxplain.engine.networks.low_points import low_points_in
 from onnxplain.engine.networks.rounding import checked_units
-from onnxplain.engine.networks.tracks import Bundle, tracks_of
+from onnxplain.engine.networks.tracks import Bundle
 
 _NEAR_STEPS = 20_000
+_SPREAD_STEPS = 8_000  # of a long lever, for a network
 _MAX_SUSPECTS = 20_000
 _MAX_BITS = 2**30
 _TREE_WORK = 100_000_000
@@ -45,13 +45,27 @@ class _Group(NamedTuple):
     points: Steps
     columns: Ints
     values: Floats  # (columns, points)
+    follows_a_gap: Bools  # for each point, whether steps that a network can tell apart are left out before it
 
 
 def suspects(further: Further, relaxation: Relaxation, spend: Callable[[int], None]) -> Iterator[Steps]:
     """Yield every suspect, or one that the graph cannot tell from it. `spend` is told of the rows to be listed."""
     movable = set(further.movable)
     ties = [tied & movable for tied in further.problem.constraints.levers_by_feature.values()]
-    groups = [_group(further, relaxation, levers, spend) for levers in merge_ties(ties)]
+    tied = merge_ties(ties)
+    if isinstance(relaxation.body, Network):
+        spread = [levers for levers in tied if _is_long_and_in_order(further, relaxation, levers)]
+        if spread:  # A spread of their steps most often settles it.
+            with suppress(UnsettledError):
+                groups = [_group(further, relaxation, one, spend, is_spread=one in spread) for one in tied]
+                yield from _among(further, relaxation, groups, spend)
+                return
+    yield from _among(further, relaxation, [_group(further, relaxation, levers, spend) for levers in tied], spend)
+
+
+def _among(
+    further: Further, relaxation: Relaxation, groups: list[_Group], spend: Callable[[int], None]
+) -> Iterator[Steps]:
     own = relaxation.function.preprocess(further.rows(further.start[None]))[0].astype(np.float64)
     body = relaxation.body
     if relaxation.traits.sums:
@@ -68,12 +82,21 @@ def suspects(further: Further, relaxation: Relaxation, spend: Callable[[int], No
         yield points
 
 
-def _group(further: Further, relaxation: Relaxation, levers: list[int], spend: Callable[[int], None]) -> _Group:
+def _group(
+    further: Further,
+    relaxation: Relaxation,
+    levers: list[int],
+    spend: Callable[[int], None],
+    *,
+    is_spread: bool = False,
+) -> _Group:
     function = relaxation.function
     feeds = further.problem.constraints.levers_by_feature
     moved = [feature for feature, tied in feeds.items() if tied.intersection(levers)]
     columns = np.flatnonzero(np.isin(function.feature_of_column, moved))
-    axes = _across_gaps(further, relaxation, levers, columns)
+    axes = (
+        further.some_steps(levers, _SPREAD_STEPS) if is_spread else _across_gaps(further, relaxation, levers, columns)
+    )
     spend(math.prod(map(len, axes.values())) if axes else further.size(levers))
     points = []
     values = []
@@ -84,7 +107,16 @@ def _group(further: Further, relaxation: Relaxation, levers: list[int], spend: C
         values.append(chunk_values[:, kept])
     all_values = np.hstack(values)
     kept = _distinct(relaxation, columns, all_values)[::-1]
-    return _Group(levers, np.vstack(points)[kept], columns, all_values[:, kept])
+    kept_points = np.vstack(points)[kept]
+    steps = kept_points[:, levers[0]]
+    follows_a_gap = is_spread & (np.abs(np.diff(steps, prepend=steps[0])) > 1)
+    return _Group(levers, kept_points, columns, all_values[:, kept], follows_a_gap)
+
+
+def _is_long_and_in_order(further: Further, relaxation: Relaxation, levers: list[int]) -> bool:
+    lever = further.problem.action_set.levers[levers[0]]
+    is_long = len(levers) == 1 and further.left(levers[0]) > _NEAR_STEPS
+    return is_long and is_seen_in_order(further.problem, relaxation, lever)
 
 
 def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], columns: Ints) -> dict[int, Ints] | None:
@@ -92,9 +124,7 @@ def _across_gaps(further: Further, relaxation: Relaxation, levers: list[int], co
     problem = further.problem
     at = levers[0]
     lever = problem.action_set.levers[at]
-    if len(levers) > 1 or further.left(at) <= _NEAR_STEPS or not is_seen_in_order(problem, relaxation, lever):
-        return None
-    if _may_turn(relaxation, columns):
+    if not _is_long_and_in_order(further, relaxation, levers) or _may_turn(relaxation, columns):
         return None
     steps = further.at(at, np.append(np.arange(_NEAR_STEPS), further.left(at)))
     steps = np.union1d(steps, steps_beside_cuts(problem, relaxation, lever, np.sort(steps[-2:])))
@@ -147,24 +177,15 @@ def _in_network(
     """Yield the groups' picks for one suspect, which will most likely fail, and then for all."""
     units = further.problem.model.cached(checked_units, further.problem.label)
     assert units
-    bundles = [Bundle(group.columns, group.values, np.zeros(1, int)) for group in groups]
-    tracks = tracks_of(bundles, np.zeros(sum(len(group.points) for group in groups)))
-    scene = scene_of(units, tracks, own, len(groups))
-    whole = np.array([np.arange(len(groups)), tracks.first, tracks.last])
+    # A point that follows a gap stands for the gap too, whose values lie between its own and the last point's.
+    radii = [np.abs(np.diff(one.values, prepend=one.values[:, :1])) * one.follows_a_gap for one in groups]
+    bundles = [Bundle(one.columns, one.values, np.zeros(1, int), own) for one, own in zip(groups, radii, strict=True)]
     required = relaxation.sure_score - relaxation.slack
-    per_bound = work_of_a_bound(units)
-    allowed = _NETWORK_WORK // per_bound
-    deepest, _, work = deep_point(scene, whole, relaxation.sign, required, allowed)
-    spend((allowed - work) * per_bound // _WEIGHTS_PER_ROW)
-    if len(deepest):
-        yield (deepest - tracks.first)[None]
-        allowed = work
-        points, work = low_points_of_network(scene, whole, relaxation.sign, required, _MAX_SUSPECTS, allowed)
-        spend((allowed - work) * per_bound // _WEIGHTS_PER_ROW)
-        yield points - tracks.first
-        if len(points) == _MAX_SUSPECTS:
-            raise UnsettledError
-    if work < 0:
+    for found in low_points_in(units, bundles, own, relaxation.sign, required, _MAX_SUSPECTS, _NETWORK_WORK):
+        spend(found.work // _WEIGHTS_PER_ROW)
+        yield found.picks
+    is_a_gap = (one.follows_a_gap[picked].any() for one, picked in zip(groups, found.picks.T, strict=True))
+    if not found.is_complete or any(is_a_gap):
         raise UnsettledError
 
 

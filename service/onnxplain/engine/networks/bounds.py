@@ -18,7 +18,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.jit import inline_kernel, lean_kernel
-from onnxplain.engine.networks.tracks import FAR, NEAR, TRACK, Bundle, Tracks, extra_cost, line_of, tracks_of
+from onnxplain.engine.networks.tracks import FAR, NEAR, TRACK, Tracks, extra_cost, line_of
 from onnxplain.engine.networks.units import Bends, Units
 
 _OVERFLOW = 1e37
@@ -78,13 +78,6 @@ def scene_of(units: Units, tracks: Tracks, own: Floats, max_runs: int) -> Scene:
     )
     sizes = np.abs(units.offsets) + np.abs(terms).sum(axis=0)
     return Scene(units, tracks, own, units.offsets + terms.sum(axis=0), sizes, space)
-
-
-def rounding_at(units: Units, columns: Floats) -> Floats:
-    """Return what the bounds allow for float32 at each of some rows of columns."""
-    bundle = Bundle(np.arange(columns.shape[1]), columns.T, np.arange(len(columns)))
-    scene = scene_of(units, tracks_of([bundle], np.zeros(len(columns))), np.zeros(columns.shape[1]), 1)
-    return np.array([upper_bound(scene, np.full((3, 1), row), np.inf, 1).rounding for row in range(len(columns))])
 
 
 def work_of_a_bound(units: Units) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.arrays import Floats
 from onnxplain.engine.jit import kernel
 from onnxplain.engine.networks.bounds import Scene, scene_of, upper_bound
 from onnxplain.engine.networks.tracks import Bundle, tracks_of
@@ -10,29 +10,29 @@ from onnxplain.engine.networks.units import Units
 
 
 def output_range(units: Units, least: Floats, greatest: Floats) -> tuple[Floats, Floats]:
-    """Return the least and the greatest that onnxruntime can give, for each row of two arrays of columns.
+    """Return the least and the greatest that onnxruntime can give, for each row of two arrays of columns."""
+    scene = _scene(units, (least + greatest) / 2, (greatest - least) / 2)
+    return -_bounds(scene, -1)[0], _bounds(scene, 1)[0]
 
-    For each row, a column that moves is a track from its least value to its greatest, and all the others are a track of
-    one point.
-    """
-    count, width = least.shape
-    moves = (least < greatest).any(axis=0)
-    bundles = [Bundle(np.flatnonzero(~moves), least[:, ~moves].T, np.arange(count))]
-    for column in np.flatnonzero(moves):
-        ends = np.column_stack([least[:, column], greatest[:, column]])
-        bundles.append(Bundle(np.array([column]), ends.reshape(1, -1), 2 * np.arange(count)))
-    tracks = tracks_of(bundles, np.zeros(count * (2 * len(bundles) - 1)))
-    chosen = np.arange(len(tracks.first)).reshape(len(bundles), count).T
-    boxes = np.stack([chosen, tracks.first[chosen], tracks.last[chosen]], axis=1)
-    scene = scene_of(units, tracks, np.zeros(width), len(bundles))
-    return -_highest(scene, np.ascontiguousarray(boxes), -1), _highest(scene, np.ascontiguousarray(boxes), 1)
+
+def rounding_at(units: Units, columns: Floats) -> Floats:
+    """Return what the bounds allow for float32 at each of some rows of columns."""
+    return np.asarray(_bounds(_scene(units, columns, np.zeros(columns.shape)), 1)[1])
+
+
+def _scene(units: Units, centres: Floats, radii: Floats) -> Scene:
+    """Make each row a track of one point."""
+    count, width = centres.shape
+    tracks = tracks_of([Bundle(np.arange(width), centres.T, np.arange(count), radii.T)], np.zeros(count))
+    return scene_of(units, tracks, np.zeros(width), 1)
 
 
 @kernel
-def _highest(scene: Scene, boxes: Ints, sign: int) -> Floats:
-    highest = np.empty(len(boxes))
-    for place in range(len(boxes)):
-        highest[place] = upper_bound(scene, boxes[place], np.inf, sign).constant
-        for gain in scene.space.gains:
-            highest[place] += max(gain, 0.0)
-    return highest
+def _bounds(scene: Scene, sign: int) -> Floats:
+    """Return (2, tracks): each bound's constant, and its rounding."""
+    bounds = np.empty((2, len(scene.tracks.first)))
+    box = np.empty((3, 1), np.int64)
+    for track in range(bounds.shape[1]):
+        box.fill(track)
+        bounds[0, track], bounds[1, track] = upper_bound(scene, box, np.inf, sign)
+    return bounds

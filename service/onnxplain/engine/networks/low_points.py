@@ -1,18 +1,20 @@
 """Find where a network scores too low in a box, by depth-first branch and bound.
 
-The score is the output times `sign`, so an upper bound with the other sign is a lower bound on it. Work is counted in
-bounds.
+The score is the output times `sign`, so an upper bound with the other sign is a lower bound on it.
+The kernels count their work in bounds.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.engine.arrays import Ints
+from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.jit import kernel
-from onnxplain.engine.networks.bounds import Scene, upper_bound
+from onnxplain.engine.networks.bounds import Scene, scene_of, upper_bound, work_of_a_bound
 from onnxplain.engine.networks.boxes import halves, loosest_run, narrow
-from onnxplain.engine.networks.tracks import FAR, NEAR, is_point
+from onnxplain.engine.networks.tracks import FAR, NEAR, Bundle, is_point, tracks_of
+from onnxplain.engine.networks.units import Units
 
 # Once a low point is known, another is of interest only if it falls short by this share more.
 _DEEPER = 0.25
@@ -22,6 +24,32 @@ class LowPoint(NamedTuple):
     rows: Ints  # one for each run; empty if no point was found
     least_score: float  # that onnxruntime may give it
     work_left: int
+
+
+class LowPoints(NamedTuple):
+    picks: Ints  # (points, bundles): each one's row in each bundle
+    work: int  # in weights read
+    is_complete: bool  # every other point reaches the required score in onnxruntime
+
+
+def low_points_in(
+    units: Units, bundles: list[Bundle], own: Floats, sign: int, required: float, limit: int, work: int
+) -> Iterator[LowPoints]:
+    """Yield one point that may score under `required`, if there is any, and then up to `limit` of them.
+
+    Each bundle is one track. `work` is counted in weights read.
+    """
+    tracks = tracks_of(bundles, np.zeros(sum(bundle.values.shape[1] for bundle in bundles)))
+    scene = scene_of(units, tracks, own, len(bundles))
+    whole = np.array([np.arange(len(bundles)), tracks.first, tracks.last])
+    per_bound = work_of_a_bound(units)
+    allowed = work // per_bound
+    rows, _, left = deep_point(scene, whole, sign, required, allowed)
+    picks = rows.reshape(-1, len(bundles)) - tracks.first
+    yield LowPoints(picks, (allowed - left) * per_bound, is_complete=left >= 0 and not len(picks))
+    if len(picks):
+        points, rest = _all_low_points(scene, whole, sign, required, limit, left)
+        yield LowPoints(points - tracks.first, (left - rest) * per_bound, rest >= 0 and len(points) < limit)
 
 
 @kernel
@@ -50,7 +78,7 @@ def deep_point(scene: Scene, whole: Ints, sign: int, required: float, work: int)
 
 
 @kernel
-def low_points(scene: Scene, whole: Ints, sign: int, required: float, limit: int, work: int) -> tuple[Ints, int]:
+def _all_low_points(scene: Scene, whole: Ints, sign: int, required: float, limit: int, work: int) -> tuple[Ints, int]:
     """Return up to `limit` points that may score under `required`, and the work left.
 
     If they are fewer than `limit` and the work left is not negative, all others reach `required` in onnxruntime.

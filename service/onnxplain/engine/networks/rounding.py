@@ -9,7 +9,7 @@ import numpy as np
 from onnxplain.contract.base import Label
 from onnxplain.engine.model.form.bodies import Network
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.networks.bounds import rounding_at
+from onnxplain.engine.networks.intervals import rounding_at
 from onnxplain.engine.networks.units import Units, is_piecewise_linear, units_of
 
 _SAFETY = 8

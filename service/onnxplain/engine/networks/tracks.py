@@ -27,6 +27,7 @@ class Bundle(NamedTuple):
     columns: Ints
     values: Floats  # (columns, rows)
     starts: Ints  # each track's first row
+    radii: Floats | None = None  # laid out as `values`: a row stands for all the values so near its own
 
 
 class Tracks(NamedTuple):
@@ -37,7 +38,8 @@ class Tracks(NamedTuple):
     values_from: Ints  # for each track, in `values`
     columns: Ints
     values: Floats  # row by row
-    deviations: Floats  # laid out as `values`. A span's are at the first row of its second half
+    radii: Floats  # laid out as `values`
+    deviations: Floats  # likewise. A span's are at the first row of its second half
     positions: Floats  # for each row
     costs: Floats  # for each row. Along a track they are constant, or are the positions
 
@@ -62,6 +64,7 @@ def tracks_of(bundles: Sequence[Bundle], costs: Floats) -> Tracks:
     last = np.append(first[1:], len(costs)) - 1
     width = np.repeat(widths, counts)
     values = np.concatenate([bundle.values.T.ravel() for bundle in bundles], dtype=np.float64)
+    radii = [np.zeros(one.values.size) if one.radii is None else one.radii.T.ravel() for one in bundles]
     has_rising_cost = np.repeat(costs[last] > costs[first], last - first + 1)
     tracks = Tracks(
         first=first,
@@ -71,6 +74,7 @@ def tracks_of(bundles: Sequence[Bundle], costs: Floats) -> Tracks:
         values_from=before(rows * widths) + starts * width,
         columns=np.concatenate([bundle.columns for bundle in bundles]),
         values=values,
+        radii=np.concatenate(radii),
         deviations=np.zeros(len(values)),
         positions=np.where(has_rising_cost, costs, np.arange(len(costs))),
         costs=costs,
@@ -89,7 +93,8 @@ def _measure_deviations(tracks: Tracks) -> None:
                 deviation = 0.0
                 for row in range(start, end + 1):
                     on_chord = origin + slope * (tracks.positions[row] - tracks.positions[start])
-                    distance = abs(tracks.values[_at(tracks, track, row, place)] - on_chord)
+                    at = _at(tracks, track, row, place)
+                    distance = abs(tracks.values[at] - on_chord) + tracks.radii[at]
                     deviation = max(deviation, distance) if distance < np.inf else np.inf
                 tracks.deviations[_at(tracks, track, middle, place)] = deviation
 
@@ -130,8 +135,8 @@ def line_of(tracks: Tracks, box: Ints, run: int, place: int) -> Line:
     """Return the line of the column at `place` among those of a run's track."""
     track = box[TRACK, run]
     if box[NEAR, run] == box[FAR, run]:
-        value = tracks.values[_at(tracks, track, box[NEAR, run], place)]
-        return Line(value, value, 0.0)
+        at = _at(tracks, track, box[NEAR, run], place)
+        return Line(tracks.values[at], tracks.values[at], tracks.radii[at])
     middle = middle_of(tracks, box, run)
     start, end = _span_around(tracks, track, middle)
     origin, slope = _chord(tracks, track, start, end, place)

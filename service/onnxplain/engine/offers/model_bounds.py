@@ -13,6 +13,9 @@ from onnxplain.engine.jit import kernel
 from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
+from onnxplain.engine.networks.intervals import output_range
+from onnxplain.engine.networks.rounding import checked_units
+from onnxplain.engine.networks.units import Units
 from onnxplain.engine.offers.formula_bounds import Bounds
 from onnxplain.engine.trees.ensemble import Trees, child
 
@@ -41,6 +44,7 @@ class Prover:
     linked: Linked
     tolerance: float  # how far onnxruntime may be from a sum, as a share of what it adds
     cutoff: Cutoff
+    units: Units | None = None  # if the one sum is a network
 
     def prove(self, box: Bounds) -> Proof:
         is_monotone = np.isin(np.arange(box.low.shape[1]), list(self.function.monotone))
@@ -52,7 +56,10 @@ class Prover:
         least = np.minimum(one_end, other_end)
         greatest = np.maximum(one_end, other_end)
         with np.errstate(all="ignore"):
-            sums = [_bound_sum(body, self.tolerance, least, greatest) for body in self.linked.sums]
+            if self.units:
+                sums = [_SumBounds(*output_range(self.units, least, greatest), (least == greatest).all(axis=1))]
+            else:
+                sums = [_bound_sum(body, self.tolerance, least, greatest) for body in self.linked.sums]
         low, high, is_fixed = map(np.array, zip(*sums, strict=True))
         overflows = (np.isinf(one_end) | np.isinf(other_end) | (np.isnan(one_end) != np.isnan(other_end))).any(axis=1)
         is_bounded = ~overflows & np.isfinite(high - low).all(axis=0)
@@ -64,10 +71,12 @@ class Prover:
 
 
 def prover_of(model: Model) -> Prover | None:
-    """Return None for a model that is not made of sums of trees and terms."""
+    """Return None for a model that is neither sums of trees and terms, nor a piecewise-linear network."""
     assert model.spec.decision
     function, link = model.body_and_link(model.spec.output.class_)
     linked = function.linked if function.body is None else Linked((function.body,), link)
+    if linked and (units := model.cached(checked_units, model.spec.output.class_)):
+        return Prover(function, linked, 0, model.spec.decision, units)
     if linked is None or not all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in linked.sums):
         return None
     if isinstance(function.body, Additive):

@@ -60,7 +60,7 @@ SOLVERS: dict[type, SolverType] = {
         build=network_solver,
         build_robust=network_solver,
         full_work=1_000_000_000,
-        first_up_to=20_000,
+        first_up_to=250_000,
     ),
 }
 # For a link of several sums: the first row that has the type of every sum.

@@ -17,6 +17,10 @@ from onnxplain.engine.networks.bounds import Scene, scene_of, work_of_a_bound
 from onnxplain.engine.networks.rounding import checked_units
 from onnxplain.engine.networks.tracks import Bundle, tracks_of
 
+# In one pattern.
+_MAX_DOUBTFUL = 2_000
+_MAX_LISTED = 500
+
 
 def network_traits(model: Model, function: Function, body: Network) -> BodyTraits:
     """The tolerance serves only to check the record itself, since the bounds allow for rounding point by point."""
@@ -34,14 +38,26 @@ class NetworkSolver:
     dead_ends: DeadEnds
 
     def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
+        """The bounds know nothing of the support, nor of every rule. If those refuse the solution, its neighbours are
+        most likely refused too. So the cheapest are then listed and run together, not cut off one at a time.
+        """
+        question = self._question(choices)
+        solution = self._search(question, lower_bound, cost_limit, work)
+        if solution.chosen is None or solution.work_left < 0 or not self._is_refused_alone(solution.chosen):
+            return solution
+        listing = question._replace(doubt=np.inf, max_doubtful=_MAX_LISTED)
+        cost_limit = min(cost_limit, self.blocks.problem.cost_limit)
+        return self._search(listing, solution.lower_bound, cost_limit, solution.work_left)
+
+    def _search(self, question: Question, lower_bound: float, cost_limit: float, work: int) -> Solution:
         per_bound = work_of_a_bound(self.scene.units)
-        points, progress = search_network(self.scene, self._question(choices), float(cost_limit), work // per_bound)
+        points, progress = search_network(self.scene, question, float(cost_limit), work // per_bound)
         work = progress.work_left * per_bound
-        proof_limit = lower_bound if work < 0 else progress.proof_limit
+        proof_limit = lower_bound if work < 0 else max(lower_bound, progress.proof_limit)
         if not points:
             return Solution(None, min(cost_limit, proof_limit), work)
         solutions = self._solutions(points)
-        costs = choices.costs[solutions].sum(axis=1)
+        costs = self.blocks.costs[solutions].sum(axis=1)
         may_pass = self._may_pass(solutions)
         if progress.cost_limit < cost_limit:  # Nothing dearer than the finding that set the limit was looked for.
             may_pass[np.where(costs > progress.cost_limit, costs, np.inf).argmin()] = True
@@ -49,6 +65,14 @@ class NetworkSolver:
             return Solution(None, min(cost_limit, proof_limit), work)
         best = np.where(may_pass, costs, np.inf).argmin()
         return Solution(solutions[best], min(costs[best], proof_limit), work)
+
+    def _is_refused_alone(self, chosen: Ints) -> bool:
+        """Is a solution no answer, and not for the sake of a further record, which would rule out a whole region?"""
+        problem = self.blocks.problem
+        if self.blocks.costs[chosen].sum() > problem.cost_limit:
+            return False
+        steps = problem.action_set.steps(self.blocks.cheapest_action(chosen)[0])
+        return not (problem.screen and any(region.holds(steps) for region in problem.screen.ruled_out))
 
     def _question(self, choices: Choices) -> Question:
         relaxation = self.blocks.relaxation
@@ -61,6 +85,7 @@ class NetworkSolver:
             sign=relaxation.sign,
             required_score=relaxation.required_score + relaxation.slack,
             doubt=relaxation.sure_score - relaxation.slack - further_score,
+            max_doubtful=_MAX_DOUBTFUL,
             further_score=further_score if self.blocks.problem.screen else -np.inf,
         )
 

@@ -35,7 +35,6 @@ from onnxplain.engine.networks.tracks import FAR, NEAR, TRACK, Tracks, is_point
 
 # onnxruntime's rounding is seldom more than this share of what the bounds allow for it.
 _USUAL_ROUNDING = 1 / 16
-_MAX_DOUBTFUL = 2_000  # in one pattern
 _LATEST_WITNESSES = 4
 _PATTERNS_PER_BOUND = 32  # that are passed over in the time of one bound
 _NONE = -1
@@ -49,6 +48,7 @@ class Question(NamedTuple):
     sign: int
     required_score: float  # no point under it meets the target in onnxruntime
     doubt: float  # the link's error: so much over a threshold's score, a point surely meets that threshold
+    max_doubtful: int  # findings in one pattern
     further_score: float  # none under it passes the threshold itself; -inf if options need not hold if exceeded
 
 
@@ -195,7 +195,7 @@ def _search_pattern(
         if verdict.is_likely and is_likely_to_hold:
             cost = _cost(tracks, box)
             cost_limit = cost * (1 - SAME_COST) if cost else -1.0
-        elif len(points) - found_before >= _MAX_DOUBTFUL:
+        elif len(points) - found_before >= question.max_doubtful:
             proof_limit = min(proof_limit, least_cost)
     return Progress(cost_limit, proof_limit, work)
 
