@@ -151,6 +151,11 @@ def test_the_milp():
     assert advise(SCORECARD, (4, 6), 0, actions) == ("additive", shown("The MILP for weighted sums"))
 
 
+def test_networks():
+    graph = graphs.network([([[1, 1], [1, -1]], [-2, 0]), ([[1], [1]], [0])])
+    assert advise(graph, (0, 0), 4, [rising(2), rising(1.5)]) == ("network", shown("Branch and bound for networks"))
+
+
 def test_exhaustive_search():
     found = advise(graphs.formula("x1 * x2", 2), (1, 1), 6, [rising(1), rising(2)])
     assert found == ("exhaustive", shown("Beam search and exhaustive search"))

@@ -11,18 +11,19 @@ from onnxplain.engine.counterfactual.solvers import catalogue, network
 from onnxplain.engine.model.form.bodies import Network
 from onnxplain.engine.networks.intervals import output_range
 from onnxplain.engine.networks.rounding import checked_units
+from onnxplain.engine.networks.softmax import body_and_link
 from tests import graphs
 from tests.engine.counterfactual.test_against_exhaustive_search import SEEDS
 from tests.engine.counterfactual.test_holding import holding
 
-ACTIVATIONS = ["Relu", "LeakyRelu", "PRelu", "Abs", "Clip", "Max", "Min"]
+ACTIVATIONS = ["Relu", "LeakyRelu", "PRelu", "Abs", "Clip", "Max", "Min", "Softplus"]
 STEPS = [1, 1, 40]
 AXES = [np.arange(0.0, 201, step) for step in STEPS]
 GRID = np.stack(np.meshgrid(*AXES, indexing="ij"), axis=-1)
 ROWS = GRID.reshape(-1, 3)
 
 
-def random_network(random, activation, depth=2):
+def random_network(random, activation, depth=2, classes=1):
     """The inputs are scaled, or their logarithms are. A layer may be normalised, and may be skipped over."""
     nodes = []
     constants = {}
@@ -37,7 +38,7 @@ def random_network(random, activation, depth=2):
         tensor = emit("Sub", emit("Log", emit("Add", "X", 10)), 4)
     else:
         tensor = emit("Div", emit("Sub", "X", 100), 50)
-    *hidden, last = graphs.random_layers(random, [3, *[12] * depth, 1])
+    *hidden, last = graphs.random_layers(random, [3, *[12] * depth, classes])
     for place, layer in enumerate(hidden):
         sums = emit("Gemm", tensor, *layer)
         if random.random() < 0.3:
@@ -45,22 +46,25 @@ def random_network(random, activation, depth=2):
         extras = {"PRelu": [random.uniform(-0.5, 1.5, 12)], "Clip": [-0.3, 0.8], "Max": [0.2], "Min": [0.1]}
         units = emit(activation, sums, *extras.get(activation, []))
         tensor = emit("Add", units, tensor) if place and random.random() < 0.5 else units
-    emit(str(random.choice(["Identity", "Sigmoid"])), emit("Gemm", tensor, *last))
+    link = "Softmax" if classes > 1 else str(random.choice(["Identity", "Sigmoid"]))
+    emit(link, emit("Gemm", tensor, *last))
     return graphs.model(nodes, 3, constants)
 
 
-def load(graph, rates):
+def load(graph, rates, classes=1):
     actions = [{"step": step, "cost": rate} for step, rate in zip(STEPS, rates, strict=True)]
     features = {f"x{at + 1}": {"min": 0, "max": 200, "action": action} for at, action in enumerate(actions)}
-    return Explainer(graph, graphs.records(ROWS[::2_501]), graphs.spec(3, features=features))
+    output = {"class": classes - 1} if classes > 1 else {}
+    return Explainer(graph, graphs.records(ROWS[::2_501]), graphs.spec(3, features=features, output=output))
 
 
 def questions(seed, robust):
     """Yield a result and the costs of the true options. There are 240,000 allowed records."""
     random = np.random.default_rng(seed)
-    graph = random_network(random, ACTIVATIONS[seed % len(ACTIVATIONS)], depth=seed % 3 + 1)
+    classes = [1, 1, 3, 2, 5][seed % 5]
+    graph = random_network(random, ACTIVATIONS[seed % len(ACTIVATIONS)], seed % 3 + 1, classes)
     rates = random.uniform(0.5, 2, 3)
-    explainer = load(graph, rates)
+    explainer = load(graph, rates, classes)
     outputs = graphs.onnxruntime_function(graph)(ROWS)
     for share in [0.4, 0.6, 0.9, 0.999]:
         approve_if = str(random.choice(["<", "<=", ">", ">="]))
@@ -112,13 +116,13 @@ def test_a_search_that_reaches_a_limit_claims_no_more_than_it_has_shown(limit, s
     assert statuses & {"feasible", "not_found"}
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_bounds_hold_in_onnxruntime_and_are_close_at_a_point(activation):
+@pytest.mark.parametrize(("activation", "classes"), [*((name, 1) for name in ACTIVATIONS), ("Relu", 3), ("Abs", 6)])
+def test_bounds_hold_in_onnxruntime_and_are_close_at_a_point(activation, classes):
     random = np.random.default_rng(len(activation))
-    graph = random_network(random, activation, depth=3)
-    model = load(graph, [1, 1, 1]).model
+    graph = random_network(random, activation, 3, classes)
+    model = load(graph, [1, 1, 1], classes).model
     label = model.spec.output.class_
-    function, link = model.body_and_link(label)
+    function, link = body_and_link(model, label)
     near = random.uniform(0, 150, (300, 3))
     widths = random.choice([0, 0.01, 5, 50], (300, 1)) * np.ones(3)
     ends = (function.preprocess(rows).astype(float) for rows in (near, near + widths))

@@ -23,6 +23,7 @@ from onnxplain.engine.networks.units import Bends, Units
 
 _OVERFLOW = 1e37
 _UNLIMITED = 1e30
+_SOFTPLUS_ERROR = 1e-5  # of onnxruntime's, or of the exponentials in the softmax that it stands for
 _BELOW, _ABOVE = range(2)
 
 
@@ -151,10 +152,13 @@ def _forward(units: Units, space: Workspace, columns: int, runs: int) -> bool:
         fall, rise = _extent(space, unit, runs)
         low = space.centres[unit] - fall - radius
         high = space.centres[unit] + rise + radius
-        at_low = _activation(bends, unit, low)
-        at_high = _activation(bends, unit, high)
-        slope, intercept, half_gap = _enclose(bends, space, unit, low, high, at_low, at_high)
-        size = max(abs(at_low), abs(at_high))
+        if bends.is_softplus[unit]:
+            slope, intercept, half_gap, size = _enclose_softplus(space, unit, low, high)
+        else:
+            at_low = _activation(bends, unit, low)
+            at_high = _activation(bends, unit, high)
+            slope, intercept, half_gap = _enclose(bends, space, unit, low, high, at_low, at_high)
+            size = max(abs(at_low), abs(at_high))
         if not size:
             continue
         start = units.feeds[columns + unit, 0]
@@ -231,6 +235,29 @@ def _enclose(
     )
     space.slack[unit] = (most - least) / (high - low)
     return chord, (least + most) / 2, (most - least) / 2
+
+
+@lean_kernel
+def _enclose_softplus(space: Workspace, unit: int, low: float, high: float) -> tuple[float, float, float, float]:
+    """Do as `_enclose` does, and also return the activation's greatest size. Softplus is convex."""
+    at_low = np.logaddexp(0.0, low)
+    at_high = np.logaddexp(0.0, high)
+    tangent = 1 / (1 + np.exp(-(low + high) / 2))
+    chord = min(max((at_high - at_low) / (high - low), 0.0), 1.0) if high > low else tangent
+    least = _intercept_of_tangent(chord) - _SOFTPLUS_ERROR
+    most = max(at_low - chord * low, at_high - chord * high) + _SOFTPLUS_ERROR
+    space.lines[unit, _BELOW, 0] = tangent
+    space.lines[unit, _BELOW, 1] = _intercept_of_tangent(tangent) - _SOFTPLUS_ERROR
+    space.lines[unit, _ABOVE, 0] = chord
+    space.lines[unit, _ABOVE, 1] = most
+    space.slack[unit] = (most - least) / (high - low) if high > low else 0.0
+    return chord, (least + most) / 2, (most - least) / 2, at_high + _SOFTPLUS_ERROR
+
+
+@lean_kernel
+def _intercept_of_tangent(slope: float) -> float:
+    """For Softplus, it is the entropy of the slope."""
+    return float(-slope * np.log(slope) - (1 - slope) * np.log1p(-slope)) if 0 < slope < 1 else 0.0
 
 
 @lean_kernel

@@ -10,7 +10,8 @@ from onnxplain.contract.base import Label
 from onnxplain.engine.model.form.bodies import Network
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.networks.intervals import rounding_at
-from onnxplain.engine.networks.units import Units, is_piecewise_linear, units_of
+from onnxplain.engine.networks.softmax import body_and_link
+from onnxplain.engine.networks.units import Units, has_bounds, units_of
 
 _SAFETY = 8
 _WIDENINGS = 2.0 ** np.arange(8)
@@ -19,11 +20,11 @@ _WIDENINGS = 2.0 ** np.arange(8)
 def checked_units(model: Model, label: Label | None) -> Units | None:
     """Return the network before a class's link, allowing for many times the rounding that the probe rows show.
 
-    Return None if there is no such network, it is not piecewise linear, or it rounds too much.
+    Return None if there is no such network, its units have no bounds, or it rounds too much.
     """
-    function, link = model.body_and_link(label)
+    function, link = model.cached(body_and_link, label)
     network = function.body
-    if not isinstance(network, Network) or not is_piecewise_linear(network):
+    if not isinstance(network, Network) or not has_bounds(network):
         return None
     columns = function.preprocess(model.probes).astype(np.float64)
     units = units_of(network, columns.shape[1])

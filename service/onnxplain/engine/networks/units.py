@@ -18,6 +18,7 @@ class Bends(NamedTuple):
     right_knot: Floats
     left_slope: Floats
     right_slope: Floats
+    is_softplus: Floats  # 1 where it is that instead, as in a softmax (see softmax.py)
 
 
 class Units(NamedTuple):
@@ -37,7 +38,7 @@ class _Layer(NamedTuple):
     bends: tuple[Floats | float, ...]  # in the order of `Bends`
 
 
-def is_piecewise_linear(network: Network) -> bool:
+def has_bounds(network: Network) -> bool:
     """Can `units_of` take this network?"""
     variables = network.output.weights.shape[1]
     return variables**2 <= _MAX_WEIGHTS and all(_layer(step) is not None for step in network.layers)
@@ -45,7 +46,7 @@ def is_piecewise_linear(network: Network) -> bool:
 
 def units_of(network: Network, columns: int) -> Units:
     """The rounding is twice the most that float32 can lose in a dot product, in any order."""
-    layers = [*filter(None, map(_layer, network.layers)), _Layer(network.output, (0, 0, 1, 1))]
+    layers = [*filter(None, map(_layer, network.layers)), _Layer(network.output, (0, 0, 1, 1, 0))]
     variables = np.concatenate([np.arange(columns), *(step.variables for step in network.layers)])
     read = np.vstack([layer.sums.weights[:, variables].toarray() for layer in layers])
     weights_in = np.pad(read, ((0, 0), (0, 1)))  # Nothing reads the output.
@@ -71,17 +72,19 @@ def _layer(step: Step) -> _Layer | None:
         return None
     match step.name, [other.offsets for other in others]:
         case "Relu", []:
-            return _Layer(sums, (0, 0, 0, 1))
+            return _Layer(sums, (0, 0, 0, 1, 0))
         case "Abs", []:
-            return _Layer(sums, (0, 0, -1, 1))
+            return _Layer(sums, (0, 0, -1, 1, 0))
         case "LeakyRelu", [slope]:
-            return _Layer(sums, (0, 0, slope, 1))
+            return _Layer(sums, (0, 0, slope, 1, 0))
         case "Clip", [low, high]:
-            return _Layer(sums, (np.minimum(low, high), high, 0, 0))
+            return _Layer(sums, (np.minimum(low, high), high, 0, 0, 0))
         case "Max", [low]:
-            return _Layer(sums, (low, low, 0, 1))
+            return _Layer(sums, (low, low, 0, 1, 0))
         case "Min", [high]:
-            return _Layer(sums, (high, high, 1, 0))
+            return _Layer(sums, (high, high, 1, 0, 0))
+        case "Softplus", []:
+            return _Layer(sums, (0, 0, 0, 1, 1))
     return None
 
 

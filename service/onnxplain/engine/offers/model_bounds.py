@@ -15,6 +15,7 @@ from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.networks.intervals import output_range
 from onnxplain.engine.networks.rounding import checked_units
+from onnxplain.engine.networks.softmax import body_and_link
 from onnxplain.engine.networks.units import Units
 from onnxplain.engine.offers.formula_bounds import Bounds
 from onnxplain.engine.trees.ensemble import Trees, child
@@ -73,7 +74,7 @@ class Prover:
 def prover_of(model: Model) -> Prover | None:
     """Return None for a model that is neither sums of trees and terms, nor a piecewise-linear network."""
     assert model.spec.decision
-    function, link = model.body_and_link(model.spec.output.class_)
+    function, link = model.cached(body_and_link, model.spec.output.class_)
     linked = function.linked if function.body is None else Linked((function.body,), link)
     if linked and (units := model.cached(checked_units, model.spec.output.class_)):
         return Prover(function, linked, 0, model.spec.decision, units)

@@ -21,6 +21,7 @@ from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked,
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.networks.rounding import checked_units
+from onnxplain.engine.networks.softmax import body_and_link
 
 
 class SolverType(NamedTuple):
@@ -84,7 +85,7 @@ def _traits(model: Model, function: Function, solver_type: SolverType) -> BodyTr
 def relaxation_of(problem: Problem) -> Relaxation | None:
     """Return a problem's relaxation, or None if no solver can take it."""
     model = problem.model
-    function, link = model.body_and_link(problem.label)
+    function, link = model.cached(body_and_link, problem.label)
     solver_type = solver_type_of(function.body or function.linked)
     if solver_type is None:
         return None
