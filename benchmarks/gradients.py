@@ -1,132 +1,205 @@
-"""Integrated gradients, gradients and occlusion beside Captum. Needs torch and captum."""
+"""Gradients, SmoothGrad and integrated gradients beside Captum. Needs torch and captum."""
 
 import copy
-import statistics
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import torch
-from captum.attr import FeatureAblation, IntegratedGradients, Saliency
+from captum.attr import IntegratedGradients, NoiseTunnel, Saliency
 from onnx import numpy_helper
 
 from benchmarks import harness
-from benchmarks.harness import Page, duration, median_seconds, timed, verdict
+from benchmarks.harness import Page, duration, median_seconds, timed
 from onnxplain import Explainer
+from tests import graphs
+from tests.servers import serve
 
-MODEL, BATCH, JUDGED, ROUNDS = "torch_relu_legacy", 2_000, 300, 5
+TRAINED = "torch_relu_legacy"
+ROUNDS = 5
+JUDGED = 40
+SAMPLES = 100
+# The records in a batch, and the sizes of the calls that Captum is tried with.
+BATCHES = {
+    "gradient": (20_000, [500, 2_000, 5_000, 20_000]),
+    "smoothgrad": (400, [5, 20, 80, 400]),
+    "integrated_gradients": (600, [10, 40, 150, 600]),
+}
+
+
+class Case(NamedTuple):
+    name: str
+    graph: bytes
+    network: torch.nn.Module  # the same, up to the logit
+    background: np.ndarray
+    rows: np.ndarray
 
 
 class Network(torch.nn.Module):
-    """The exported network, rebuilt from its weights, up to the logit."""
-
-    def __init__(self, path):
+    def __init__(self, layers, activation, mean=None, std=None):
         super().__init__()
-        weights = {item.name: torch.tensor(numpy_helper.to_array(item)) for item in onnx.load(path).graph.initializer}
-        linear, relu = torch.nn.Linear, torch.nn.ReLU
-        self.layers = torch.nn.Sequential(linear(23, 64), relu(), linear(64, 32), relu(), linear(32, 1))
-        self.register_buffer("mean", weights["mean"])
-        self.register_buffer("std", weights["std"])
-        self.load_state_dict(weights)
+        self.layers = torch.nn.Sequential()
+        for weights, bias in layers:
+            linear = torch.nn.Linear(*weights.shape)
+            linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
+            self.layers.extend([linear, activation()])
+        del self.layers[-1]
+        self.register_buffer("mean", None if mean is None else torch.tensor(mean))
+        self.register_buffer("std", None if std is None else torch.tensor(std))
         self.requires_grad_(False)
 
     def forward(self, rows):
-        return self.layers((rows - self.mean) / self.std)[:, 0]
+        return self.layers(rows if self.mean is None else (rows - self.mean) / self.std)[:, 0]
 
 
-def true_values(network, rows, baseline):
-    """Exact gradients in float64, at 4,000 points on each path."""
-    fine = IntegratedGradients(copy.deepcopy(network).double())
-    options = {"baselines": torch.tensor(baseline), "n_steps": 4_000, "method": "riemann_middle"}
-    return np.concatenate([fine.attribute(torch.tensor(row[None]), **options).numpy() for row in rows])
+def trained_case(count):
+    graph = onnx.load(harness.zoo() / TRAINED / "model.onnx")
+    weights = {item.name: numpy_helper.to_array(item) for item in graph.graph.initializer}
+    layers = [(weights[f"layers.{at}.weight"].T, weights[f"layers.{at}.bias"]) for at in (0, 2, 4)]
+    network = Network(layers, torch.nn.ReLU, weights["mean"], weights["std"])
+    background, rows = harness.background(TRAINED), harness.taiwan_records(count, seed=2)
+    name = f"{TRAINED}: 23-64-32-1, ReLU"
+    return Case(name, graph.SerializeToString(), network, *(one.to_numpy().astype(float) for one in (background, rows)))
 
 
-def compare(explainer, network, rows, baseline):
-    """Return a table's rows for one baseline. The two take turns, so that both meet the same machine."""
-    peer, start = IntegratedGradients(network), torch.tensor(baseline, dtype=torch.float32)
-    choice = {"records": [explainer.model.features.record(baseline[0])]}
-
-    def ours(table):
-        return explainer.attribute(table, method={"name": "integrated_gradients"}, baseline=choice).values
-
-    def captum(table, rows_at_once=None):
-        inputs = torch.tensor(table, dtype=torch.float32)
-        return peer.attribute(inputs, baselines=start, internal_batch_size=rows_at_once).numpy()
-
-    truth = true_values(network, rows[:JUDGED], baseline)
-    errors = [np.linalg.norm(f(rows[:JUDGED]) - truth, axis=1) / np.linalg.norm(truth, axis=1) for f in (ours, captum)]
-    runs = [
-        [
-            *(median_seconds(explain, rows[:200, None]) for explain in (ours, captum)),
-            timed(ours, rows)[0] / BATCH,
-            min(timed(captum, rows, rows_at_once)[0] for rows_at_once in (None, BATCH, 4 * BATCH)) / BATCH,
-            timed(captum, rows)[0] / BATCH,
-        ]
-        for _ in range(ROUNDS)
-    ]
-    one, their_one, batch, their_best, their_default = map(statistics.median, zip(*runs, strict=True))
-
-    def speed(case, seconds, theirs, target):
-        ratio = theirs / seconds
-        return [case, duration(seconds), duration(theirs), f"{ratio:.1f}×", f"{target}×: {verdict(ratio >= target)}"]
-
-    def accuracy(case, summary):
-        own, theirs = map(summary, errors)
-        return [case, f"{own:.2%}", f"{theirs:.2%}", "", f"no more: {verdict(own <= theirs)}"]
-
-    return [
-        accuracy("Mean error", np.mean),
-        accuracy("Largest error", np.max),
-        speed("One record", one, their_one, 5),
-        speed(f"A record among {BATCH:,}, Captum's defaults", batch, their_default, 2),
-        speed(f"A record among {BATCH:,}, Captum's best `internal_batch_size`", batch, their_best, 2),
-    ]
+def random_case(count, sizes, operator, activation, seed):
+    random = np.random.default_rng(seed)
+    layers = [(2 * weights, bias) for weights, bias in graphs.random_layers(random, sizes)]
+    background, rows = np.split(random.normal(size=(200 + count, sizes[0])), [200])
+    name = f"Random weights from the seed {seed}: {'-'.join(map(str, sizes))}, {operator}"
+    return Case(name, graphs.network(layers, operator), Network(layers, activation), background, rows)
 
 
-def others(explainer, network, rows):
-    """Return a table's rows for the methods that have no target."""
-    median, table = torch.tensor(np.median(explainer.model.background, axis=0)[None], dtype=torch.float32), []
-    saliency, ablation = Saliency(network), FeatureAblation(network)
-    peers = {
-        "gradient": lambda inputs: saliency.attribute(inputs.requires_grad_(), abs=False),
-        "occlusion": lambda inputs: ablation.attribute(
-            inputs, median, perturbations_per_eval=max(1, 23 // len(inputs))
-        ),
+def peers(network, background):
+    """Captum's methods, each from an array of rows to an array of values."""
+    dtype = next(network.parameters()).dtype
+    start = torch.tensor(background[:1], dtype=dtype)
+    spreads = torch.tensor(background.std(axis=0), dtype=dtype)
+    saliency = Saliency(network)
+    paths = IntegratedGradients(network)
+    # Its noise has one size for all features, so it is given them in units of their spreads.
+    tunnel = NoiseTunnel(Saliency(lambda rows: network(rows * spreads)))
+
+    def gradient(rows):
+        return saliency.attribute(torch.tensor(rows, dtype=dtype, requires_grad=True), abs=False).numpy()
+
+    def smoothgrad(rows, samples=SAMPLES):
+        inputs = (torch.tensor(rows, dtype=dtype) / spreads).requires_grad_()
+        return (tunnel.attribute(inputs, nt_samples=samples, stdevs=0.1, abs=False) / spreads).numpy()
+
+    def integrated_gradients(rows, **options):
+        return paths.attribute(torch.tensor(rows, dtype=dtype), baselines=start, **options).numpy()
+
+    return {one.__name__: one for one in (gradient, smoothgrad, integrated_gradients)}
+
+
+def true_values(case):
+    fine = peers(copy.deepcopy(case.network).double(), case.background)
+    options = {"smoothgrad": {"samples": 5_000}, "integrated_gradients": {"n_steps": 10_000, "method": "riemann_middle"}}
+    return {
+        name: np.concatenate([peer(row[None], **options.get(name, {})) for row in case.rows[:JUDGED]])
+        for name, peer in fine.items()
     }
-    for name, peer in peers.items():
-        both = (
-            lambda part, name=name: explainer.attribute(part, method={"name": name}, baseline="median").values,
-            lambda part, peer=peer: peer(torch.tensor(part, dtype=torch.float32)).numpy(),
-        )
-        ours, theirs = (explain(rows) for explain in both)
-        gaps = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
-        alone = [median_seconds(explain, rows[:200, None]) for explain in both]
-        batch = [median_seconds(explain, [rows] * ROUNDS) / BATCH for explain in both]
-        table.append([f"`{name}`", *map(duration, alone + batch), f"{np.median(gaps):.0e}"])
-    return table
 
 
-def main():
+def least_seconds(*functions):
+    """They take turns, so that all meet the same machine."""
+    return np.min([[timed(function)[0] for function in functions] for _ in range(ROUNDS)], axis=0)
+
+
+def compare(case, server, shrink):
+    """Return the rows of a table of batches, and of one of other ways to call."""
+    names = graphs.names(case.rows.shape[1])
+    spec = {"inputs": {input_name(case.graph): names}}
+    explainer = Explainer(case.graph, graphs.records(case.background), spec)
+    csv = "\n".join(",".join(map(str, row)) for row in [names, *case.background.tolist()]).encode()
+    model = server.upload(model=case.graph, spec=json.dumps(spec).encode(), background=csv).json()["id"]
+    truths = true_values(case)
+    batches, others = [], []
+    for name, peer in peers(case.network, case.background).items():
+        count, sizes = BATCHES[name]
+        rows = case.rows[: count // shrink]
+        options = {"method": {"name": name}}
+        if name == "integrated_gradients":
+            options["baseline"] = {"records": graphs.records(case.background[0])}
+
+        def ours(rows=rows, options=options):
+            return explainer.attribute(rows, **options)
+
+        def in_calls(size, rows=rows, peer=peer):
+            return lambda: [peer(rows[start : start + size]) for start in range(0, len(rows), size)]
+
+        def post(rows, options=options):
+            call = {"records": graphs.records(rows), **options}
+            server.client.post(f"/v1/models/{model}/attributions", json=call).raise_for_status()
+
+        # Each feature is measured in its spread, so that no gradient's unit decides the error.
+        unit = 1 if name == "integrated_gradients" else case.background.std(axis=0)
+        truth = truths[name] * unit
+        # Every record of ours gets the same noise, so each is given its own seed here.
+        values = np.vstack([explainer.attribute(case.rows[at], seed=at, **options).values for at in range(JUDGED)])
+        errors = [
+            np.mean(np.linalg.norm(found * unit - truth, axis=1) / np.linalg.norm(truth, axis=1))
+            for found in (values, peer(case.rows[:JUDGED]))
+        ]
+        own, *theirs = least_seconds(ours, *map(in_calls, sizes)) / len(rows)
+        best = f"{duration(min(theirs))}, in calls of {sizes[np.argmin(theirs)]:,}"
+        ratio = f"{min(theirs) / own:.1f}×"
+        batches.append([f"`{name}`", f"{len(rows):,}", duration(own), best, ratio, *(f"{one:.1e}" for one in errors)])
+
+        singles = case.rows[:60, None]
+        times = [
+            timed(lambda ours=ours: ours(case.rows[:200]).columns())[0] / 200,
+            median_seconds(ours, singles),
+            median_seconds(peer, singles),
+            median_seconds(post, singles),
+            timed(post, case.rows[100:300])[0] / 200,
+        ]
+        others.append([f"`{name}`", *map(duration, times)])
+    return batches, others
+
+
+def input_name(graph):
+    return onnx.load_from_string(graph).graph.input[0].name
+
+
+def main(folder, shrink=1):
     torch.set_num_threads(1)
-    page, path = Page("gradients", "Integrated gradients", ["torch", "captum"]), harness.zoo() / MODEL / "model.onnx"
+    page = Page("gradients", "Gradients", ["torch", "captum"])
     page.text(
-        f"{MODEL} (23-64-32-1, ReLU) on the logit scale, from one baseline, on one core. Every feature is taken as a "
-        "number, as Captum takes it. Ours is `Explainer.attribute` with its defaults, which sees only the model's "
-        "outputs; Captum has its default 50 steps and the network's true gradients. The error is the relative L2 "
-        f"distance from float64 gradients at 4,000 steps, over {JUDGED} records."
+        "On one core, before any sigmoid, with every feature taken as a number. Ours is the whole "
+        "`Explainer.attribute` call with its defaults, from an array to an array. Captum has the same network in "
+        f"PyTorch, {SAMPLES} samples for SmoothGrad and its default 50 steps, and is given its best of four batch "
+        f"sizes. Integrated gradients start from one background row. A time is for one record, the least of {ROUNDS} "
+        f"rounds. An error is the mean relative L2 distance, over {JUDGED} records, from Captum in float64 with 5,000 "
+        "samples or 10,000 steps. That reference is itself good to about 1e-4 for integrated gradients with ReLU."
     )
-    background, rows = harness.background(MODEL), harness.taiwan_records(BATCH, seed=2).to_numpy().astype(float)
-    explainer, network = Explainer(path, background), Network(path)
-    with harness.one_core():
-        for name, baseline in [("the background's median", background.median()), ("one applicant", background[7])]:
-            page.text(f"## From {name}")
-            table = compare(explainer, network, rows, baseline.to_numpy().astype(float))
-            page.table(["", "Ours", "Captum", "Ratio", "Target"], table)
-        page.text("## Gradients and occlusion")
-        page.text("Captum's gradient is one backward pass; ours is a ladder of finite differences for each feature.")
-        header = ["Method", "One record, ours", "Captum", f"A record among {BATCH:,}, ours", "Captum", "Median gap"]
-        page.table(header, others(explainer, network, rows))
-    page.save()
+    page.text(
+        "Our probes, warnings and share of rows outside the data are worked out when they are read, and Captum has "
+        "none. The second table's first column includes them, as `columns()` gives them. HTTP also builds each "
+        "result's text, with the server on the same core."
+    )
+    count = max(size for size, _ in BATCHES.values())
+    cases = [
+        trained_case(count),
+        random_case(count, [40, 128, 64, 32, 1], "Relu", torch.nn.ReLU, seed=4101),
+        random_case(count, [30, 48, 48, 1], "Tanh", torch.nn.Tanh, seed=4102),
+    ]
+    with harness.one_core(), serve(folder, "--workers", 1) as server:
+        for case in cases:
+            batches, others = compare(case, server, shrink)
+            page.text(f"## {case.name}")
+            page.table(["Method", "Records", "Ours", "Captum", "Ratio", "Our error", "Captum's"], batches)
+            header = ["Among 200, with all diagnostics", "Alone", "Alone, Captum", "Alone, HTTP", "Among 200, HTTP"]
+            page.table(["Method", *header], others)
+    if shrink == 1:
+        page.save()
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *map(int, sys.argv[1:]))
