@@ -99,7 +99,10 @@ def peers(network, background):
 
 def true_values(case):
     fine = peers(copy.deepcopy(case.network).double(), case.background)
-    options = {"smoothgrad": {"samples": 5_000}, "integrated_gradients": {"n_steps": 10_000, "method": "riemann_middle"}}
+    options = {
+        "smoothgrad": {"samples": 5_000},
+        "integrated_gradients": {"n_steps": 10_000, "method": "riemann_middle"},
+    }
     return {
         name: np.concatenate([peer(row[None], **options.get(name, {})) for row in case.rows[:JUDGED]])
         for name, peer in fine.items()
@@ -153,7 +156,7 @@ def compare(case, server, shrink):
 
         singles = case.rows[:60, None]
         times = [
-            timed(lambda ours=ours: ours(case.rows[:200]).columns())[0] / 200,
+            least_seconds(lambda ours=ours: ours(case.rows[:200]).columns())[0] / 200,
             median_seconds(ours, singles),
             median_seconds(peer, singles),
             median_seconds(post, singles),

@@ -107,7 +107,7 @@ def test_occlusion():
 
 def test_gradients():
     batches = [attribute(QUADRATIC, (2, 1), [(0, 0), (4, 4)], name) for name in ("gradient", "gradient_x_input")]
-    assert shown("Finite-difference gradients") == [rounded(batch.values) for batch in batches]
+    assert shown("Gradients from the graph") == [rounded(batch.values) for batch in batches]
 
 
 def test_smoothgrad():
@@ -119,6 +119,12 @@ def test_smoothgrad():
 def test_integrated_gradients():
     batches = [attribute(QUADRATIC, (2, 1), [start], "integrated_gradients") for start in [(0, 0), (1, 0)]]
     assert shown("Integrated gradients") == [rounded(batch.values) for batch in batches]
+
+
+def test_exact_integrated_gradients():
+    spike = "Relu(1 - 100 * Abs(x3 - 0.5) + 50 * (x1 - x2)) - Relu(1 - 100 * Abs(x3 - 0.5))"
+    batch = attribute(graphs.formula(spike, 3), (1, 1, 1), [(0, 0, 0)], "integrated_gradients")
+    assert shown("Exact integrated gradients") == [rounded(batch.values)]
 
 
 def test_permutation_importance():

@@ -237,12 +237,35 @@ def test_deep_mixtures_of_hinges_match_a_fine_sum_of_differences():
 def test_a_path_along_a_kink_or_from_a_sample_of_the_baseline_is_not_exact():
     along = ask("Max(x1, x2, x3)", [1, 1, 1], PATHS, [0, 0, 0])
     assert (along.values[0], along[0].exact, warned(along)) == (approx([1 / 3] * 3), False, {("kink", None)})
+    later = ask("Max(Relu(x1 - 0.5), Relu(x2 - 0.5))", [1, 1], PATHS, [0, 0])
+    assert (later.values[0], later[0].exact, warned(later)) == (approx([0.25] * 2), False, {("kink", None)})
     explainer, rows, _ = network_case("Relu", 0, 300)
     whole = explainer.attribute(rows[0], method=PATHS)
     sampled = explainer.attribute(rows[0], method=PATHS | {"budget": 6_000})
     assert (whole[0].exact, sampled[0].exact) == (True, False)
     assert (np.abs(sampled.values - whole.values) <= 4 * sampled.std_errors).all()
     assert sampled[0].provenance.model_rows <= 6_000
+
+
+def test_a_pruned_unit_is_no_kink():
+    layers = [([[1, 0], [2, 0]], [0, 0]), ([[3], [1]], [0])]
+    batch = Explainer(graphs.network(layers), spec=graphs.spec(2)).attribute(np.ones(2), method=GRADIENT)
+    assert (batch.values.tolist(), batch[0].exact) == ([[3, 6]], True)
+
+
+def test_a_path_with_more_pieces_than_are_allowed_is_not_exact():
+    """Each fold doubles the pieces."""
+    for folds, is_exact in [(5, True), (13, False)]:
+        formula = "x1 + x2"
+        for _ in range(folds):
+            formula = f"Abs(2 * ({formula}) - 1)"
+        explainer = load(formula, 2, [[0, 0]], np.float64)
+        batch = explainer.attribute(np.array([0.4, 0.3]), method=PATHS)
+        assert (batch.estimate.algorithms, batch[0].exact, batch[0].diagnostics.converged) == (
+            ["linear_pieces"],
+            is_exact,
+            is_exact,
+        )
 
 
 def test_no_records_give_no_values():

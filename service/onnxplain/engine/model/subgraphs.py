@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from onnxplain.engine.arrays import Bools, Columns, Floats, Predict, Rows
-from onnxplain.engine.model.differentiation.checking import is_confirmed
 from onnxplain.engine.model.differentiation.flattening import flatten, flatten_sum
 from onnxplain.engine.model.differentiation.graph_gradient import AffineColumns, GraphGradient
 from onnxplain.engine.model.features.features import Features
@@ -23,6 +22,7 @@ from onnxplain.engine.model.form.circuit import Circuit, TreeSource
 from onnxplain.engine.model.form.link import IDENTITY, Affine
 from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
 from onnxplain.engine.model.function import Function
+from onnxplain.engine.model.gradient_check import is_confirmed
 from onnxplain.engine.model.narrow_bends import activation_inputs
 from onnxplain.engine.model.onnx.affine_columns import affine_boundaries
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
@@ -119,12 +119,11 @@ class SubgraphRunner:
     ) -> Function:
         """Add the graph's gradient, if it can be read and finite differences confirm it."""
         sloped = set(np.flatnonzero(self.has_slope).tolist()) & self.lineage.features_reaching(tensor, smoothly=True)
-        if sloped and not self.batch and self.lineage.rounding <= np.finfo(np.float32).eps:
-            perturb = partial(function.perturb, is_differentiable=self.has_slope)
+        if sloped and not self._trees and not self.batch and self.lineage.rounding <= np.finfo(np.float32).eps:
             for boundary in affine_boundaries(self.lineage, tensor, sloped):
                 with suppress(Unreadable, ModelFailed), np.errstate(all="ignore"):
                     graph = self._graph_gradient(tensor, boundary, read, probes)
-                    if is_confirmed(graph, perturb, probes, function.predict(probes), self.has_slope):
+                    if is_confirmed(graph, function, probes, self.has_slope):
                         return replace(function, graph_gradient=graph)
         return replace(function, graph_gradient=None)
 

@@ -24,6 +24,9 @@ from onnxplain.engine.model.finite_differences import EPSILON
 
 _STEPS = 24  # on a lone path; several need fewer each, since their errors cancel
 _CHUNK_CELLS = 1 << 19
+# A chunk of legs is held in memory whole, so none may take more than this many times the usual points.
+_MAX_GROWTH = 32
+_FEW_POINTS = 128
 # A leg is refined to this share of the tolerance. A smooth one gets there in a round or two.
 _AIM = 1 / 10
 _SMOOTH_AIM = 1 / 100
@@ -51,7 +54,9 @@ def plan(graph: GraphGradient, inputs: AttributionInput, options: IntegratedGrad
         return None
     if paths < len(baseline):
         baseline = inputs.random().permutation(baseline)[:paths]
-    return Plan(baseline, parts, usual_points, ((options.budget - 1) // paths - for_switches) // 2)
+    usual_points = max(usual_points, _FEW_POINTS)
+    affordable = ((options.budget - 1) // paths - for_switches) // 2
+    return Plan(baseline, parts, usual_points, min(affordable, _MAX_GROWTH * usual_points))
 
 
 def integrated_gradients(

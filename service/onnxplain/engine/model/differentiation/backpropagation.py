@@ -1,7 +1,6 @@
 """A network's gradient by reverse-mode differentiation, written as an ONNX graph and run by onnxruntime."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import reduce
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from scipy.sparse import csr_array
 
 from onnxplain.engine.arrays import Columns
 from onnxplain.engine.model.differentiation.derivatives import RULES, Applied
-from onnxplain.engine.model.differentiation.flattening import straight_layers
+from onnxplain.engine.model.differentiation.flattening import blocks_read, straight_layers
 from onnxplain.engine.model.differentiation.tensors import Tensor, Writer
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.bodies import Network
@@ -23,7 +22,7 @@ from onnxplain.engine.model.onnx.runtime import Session
 type Quantity = Literal["value", "gradient", "ties", "bends"]
 
 MAX_WEIGHTS = 1 << 24
-_CHUNK_CELLS = 1 << 15  # of the widest layer, so that the layers stay in the processor's cache
+_CHUNK_CELLS = 1 << 16  # of the widest layer, so that the layers stay in the processor's cache
 # Exp and Log round differently in the elements left over after the last whole vector, so none may be left over.
 _ROW_MULTIPLE = 16
 
@@ -49,7 +48,7 @@ class Backpropagation:
         self._tensors: dict[Quantity, Tensor] = {
             "value": value,
             "gradient": gradient,
-            "ties": self._ties([tensor for one in applied.values() for tensor in one.kinks]),
+            "ties": self._ties(network, applied),
             "bends": self._writer.apply("Concat", *bends, axis=1, width=sum(tensor.width for tensor in bends)),
         }
         widest = max(map(len, self._blocks))
@@ -84,7 +83,7 @@ class Backpropagation:
         adjoints = defaultdict[range, list[Tensor]](list)
 
         def pass_back(affine: AffineMap, adjoint: Tensor) -> None:
-            for block, weights in self._parts(affine):
+            for block, weights in blocks_read(affine, list(self._blocks)):
                 adjoints[block].append(_product(adjoint, weights @ slopes if block == self._columns else weights))
 
         pass_back(network.output, self._writer.tensor([[1]]))
@@ -94,25 +93,20 @@ class Backpropagation:
                 pass_back(argument, adjoint)
         return reduce(Tensor.__add__, adjoints[self._columns] or [self._zeros(slopes.shape[1])])
 
-    def _ties(self, kinks: list[Tensor]) -> Tensor:
-        counts = [
-            tensor.width - self._writer.apply("ReduceSumSquare", tensor.apply("Sign"), self._writer.axis, width=1)
-            for tensor in kinks
-        ]
-        return reduce(Tensor.__add__, counts or [self._zeros(1)])
+    def _ties(self, network: Network, applied: dict[range, Applied]) -> Tensor:
+        """Count the kinks that a row is on. A pruned unit, which reads nothing, has none."""
+        total = self._zeros(1)
+        for layer in network.layers:
+            varies = sum(one.weights.count_nonzero(axis=1) for one in layer.arguments) > np.zeros(1)
+            for kink in applied[layer.variables].kinks:
+                total += kink.apply("Sign").apply("Abs").times(-1.0 * varies[:, None], [varies.sum()])
+        return total
 
     def _affine(self, affine: AffineMap) -> Tensor:
         total = self._writer.tensor(affine.offsets[None])
-        for block, weights in self._parts(affine):
+        for block, weights in blocks_read(affine, list(self._blocks)):
             total = _product(self._blocks[block], weights.T, total)
         return total
-
-    def _parts(self, affine: AffineMap) -> Iterator[tuple[range, csr_array]]:
-        """Yield each block of variables that a map reads, with its weights."""
-        is_read = np.bincount(affine.weights.indices, minlength=affine.weights.shape[1]) > 0
-        for block in self._blocks:
-            if is_read[block.start : block.stop].any():
-                yield block, affine.weights[:, block.start : block.stop]
 
     def _zeros(self, width: int) -> Tensor:
         return self._writer.tensor(np.zeros((1, width)))

@@ -1,7 +1,9 @@
 """Write a circuit's output, link and all, as one network of continuous operators."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +89,13 @@ def flatten_sum(circuit: Circuit, express: Express) -> Network:
         raise Unreadable("A link of several sums")
     layers = layers_read(circuit.steps, weights_of(circuit, sums[0]))
     return _differentiable(Network(layers, _as_map(sums, {}, circuit.size)))
+
+
+def blocks_read(affine: AffineMap, blocks: Sequence[range]) -> Iterator[tuple[range, csr_array]]:
+    """Yield those of some blocks of variables, which are in order, that a map reads, each with its weights."""
+    read = np.unique(affine.weights.indices).tolist()
+    for place in dict.fromkeys(bisect_right(blocks, variable, key=attrgetter("start")) - 1 for variable in read):
+        yield blocks[place], affine.weights[:, blocks[place].start : blocks[place].stop]
 
 
 def straight_layers(network: Network, columns: int) -> list[Step]:

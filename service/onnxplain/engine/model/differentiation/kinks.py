@@ -14,6 +14,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
 from onnxplain.engine.model.differentiation.backpropagation import MAX_WEIGHTS
+from onnxplain.engine.model.differentiation.flattening import blocks_read
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.circuit import AffineMap, Step
 
@@ -66,8 +67,8 @@ class _Rewriter:
 
     def rewrite(self, affine: AffineMap) -> csr_array:
         total = csr_array(affine.offsets[:, None]) @ eye_array(1, self.size, k=self.size - 1, format="csr")
-        for block, values in self._blocks.items():
-            total = total + affine.weights[:, block.start : block.stop] @ values
+        for block, weights in blocks_read(affine, list(self._blocks)):
+            total = total + weights @ self._blocks[block]
         return total
 
     def add(self, layer: Step) -> None:
@@ -128,7 +129,7 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
     runs_along_kink = np.zeros(len(origins), np.bool_)
     for path in range(len(origins)):
         _begin(units, origins[path], moves[path], lines)
-        runs_along_kink[path] = _runs_along_kink(units, moves[path], lines)
+        may_be_level = True
         start = 0.0
         pieces = 0
         while start < 1:
@@ -142,8 +143,10 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
                 intercept = lines.intercepts[-1]
                 stretches.append((start, end, intercept + lines.slopes[-1] * start, intercept + lines.slopes[-1] * end))
                 pieces += 1
+                runs_along_kink[path] |= may_be_level and _runs_along_kink(units, moves[path], lines)
+                may_be_level = False
             if end < 1:
-                _switch(units, unit, end, lines)
+                may_be_level |= _switch(units, unit, end, lines)
             start = end
     table = np.array(stretches).T.copy()
     return Pieces(np.array(paths), table[0], table[1], table[2], table[3], is_cut_short, runs_along_kink)
@@ -195,8 +198,9 @@ def _begin(units: ReluUnits, origin: Floats, move: Floats, lines: _Lines) -> Non
 
 
 @lean_kernel
-def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> None:
-    """Every line keeps its value at t, and changes its slope."""
+def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> bool:
+    """Every line keeps its value at t, and changes its slope. Return whether that leaves any of them level."""
+    is_level = False
     size = len(units.offsets)
     columns = len(units.firsts) - (size - 1)
     lines.is_on[switched] = not lines.is_on[switched]
@@ -210,8 +214,10 @@ def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> None:
             lines.slopes[target] += change
             lines.intercepts[target] -= change * t
             lines.crossings[target] = _crossing(lines, target)
+            is_level |= abs(lines.slopes[target]) < _ALONG * abs(change)
             if lines.is_on[target]:
                 _pass_on(units, columns + target, change, lines.scratch)
+    return is_level
 
 
 @lean_kernel

@@ -21,8 +21,6 @@ class Writer:
         self.columns = Tensor(self, self.port.name, width)
         self._model = onnx.ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 20)])
         self._written: dict[tuple[str, ...], Tensor] = {}
-        self._model.graph.initializer.append(numpy_helper.from_array(np.array([1]), "axis"))
-        self.axis = Tensor(self, "axis", 1)  # for a reduction of each row
 
     def tensor(self, operand: Operand) -> Tensor:
         if isinstance(operand, Tensor):
