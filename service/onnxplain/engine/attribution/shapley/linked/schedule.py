@@ -1,5 +1,6 @@
 """What a budget buys: the games that a record plays, and the coalitions of each. Every record gets the same."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -40,7 +41,9 @@ def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int) -> l
         drawn = certain + random.choice(baseline_rows - certain, games - certain, replace=False)
         rows = np.concatenate([np.arange(certain), drawn])
     else:
-        rows = np.tile(np.arange(baseline_rows), max(1, round(total / (WORD * baseline_rows))))
+        # Playing a row again means walking the trees again, so those coalitions count twice.
+        repeats = max(round(total / (2 * WORD * baseline_rows)), math.ceil(_MIN_COALITIONS / (WORD * baseline_rows)))
+        rows = np.tile(np.arange(baseline_rows), repeats)
     return draw_blocks(rows, int(np.clip(total // len(rows) // LANES * LANES, LANES, WORD)), players, random)
 
 
@@ -50,7 +53,7 @@ def certain_games(games: int) -> int:
 
 
 def draw_blocks(rows: Ints, coalitions: int, players: int, random: np.random.Generator) -> list[Block]:
-    return [_draw(part, coalitions, players, random) for part in np.array_split(rows, -(-len(rows) // WORD))]
+    return [_draw(part, coalitions, players, random) for part in np.array_split(rows, math.ceil(len(rows) / WORD))]
 
 
 def _draw(rows: Ints, coalitions: int, players: int, random: np.random.Generator) -> Block:
