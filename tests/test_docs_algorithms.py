@@ -86,6 +86,12 @@ def test_sampling():
     assert shown("Sampling") == [rounded(batch.values.sum())]
 
 
+def test_through_a_link():
+    batch = attribute(graphs.formula("Exp(x1 + 2 * x2)", 2), (1, 1), [(0, 0)], budget=1)
+    assert batch[0].provenance.algorithm == "link_sampling"
+    assert shown("Shapley values through a link") == [rounded(batch.values, 0)]
+
+
 def test_interactions():
     columns = attribute(INTERACTING, (1, 1), [(0, 0)], interactions=True).columns()
     pairs = [values for name, values in columns.items() if name.startswith("interaction")]

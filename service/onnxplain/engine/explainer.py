@@ -124,7 +124,7 @@ class Explainer:
         ----------
         records : record, list of records, table, or array of shape (n_records, n_features)
             A table is a data frame, or a file's path or bytes.
-        scale : {"probability", "logit", "score"}, optional
+        scale : {"probability", "logit", "score", "raw"}, optional
             One of `info.scales`. By default the probability, or the score of a model that has none.
         class_ : bool, int or str, optional
             The class whose output is given. By default the spec's.
@@ -181,7 +181,7 @@ class Explainer:
             A table is a data frame, or a file's path or bytes.
         method : dict
             A name from `info.methods` with that method's options, such as {"name": "occlusion"}.
-        scale : {"logit", "probability", "score", "loss"}, optional
+        scale : {"logit", "probability", "score", "raw", "loss"}, optional
             The output to explain. By default the first of `info.scales`.
         class_ : bool, int or str, optional
             The class whose output is explained. By default the spec's.

@@ -1,6 +1,6 @@
 """The loss scale: the model's loss on a record's true label, as a function of the record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,9 @@ from scipy.special import expit
 from onnxplain.contract.base import Label
 from onnxplain.contract.models import find_class
 from onnxplain.engine.arrays import Floats
+from onnxplain.engine.model.form.bodies import Linked
+from onnxplain.engine.model.form.link import Affine, Curve, Link
+from onnxplain.engine.model.form.operators import Operator
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import Fault, InvalidRecords, listing
@@ -84,6 +87,27 @@ def loss_function(model: Model, label: Label | float) -> Function:
     return _with_loss(model.function("probability", scored), LogLossOfProbability(label in classes))
 
 
+def _followed_by(form: Linked, loss: Loss) -> Linked:
+    """Add the loss to the link, as curves that each move one way, so that `Link.bounds` still holds.
+
+    Unlike a model's link, this one may fall as a sum rises. Only attributions see it, and they do not mind.
+    """
+    parts: dict[int, Callable[[Floats], Floats]]
+    if isinstance(loss, SquaredError):
+        parts = {
+            1: lambda score: loss.value(np.maximum(score, loss.truth)),
+            -1: lambda score: loss.value(np.minimum(score, loss.truth)),
+        }
+    else:
+        parts = {-1 if loss.is_true_class else 1: loss.value}
+    curves = [
+        Curve("Loss", Operator(part, lambda _: (None,)), (form.link.output,), (way,)) for way, part in parts.items()
+    ]
+    first = len(form.sums) + len(form.link.curves)
+    output = Affine(tuple((first + index, 1.0) for index in range(len(curves))))
+    return Linked(form.sums, Link((*form.link.curves, *curves), output))
+
+
 def _with_loss(function: Function, loss: Loss) -> Function:
     """A loss is not a sum, so the result has no body."""
     return Function(
@@ -91,6 +115,7 @@ def _with_loss(function: Function, loss: Loss) -> Function:
         preprocess=function.preprocess,
         predict_preprocessed=lambda columns: loss.value(function.predict_preprocessed(columns)),
         feature_of_column=function.feature_of_column,
+        linked=function.form and _followed_by(function.form, loss),
         curve_arguments=function.curve_arguments,
         graph_gradient=function.graph_gradient and function.graph_gradient.followed_by(loss),
     )

@@ -16,7 +16,6 @@ from onnxplain.contract.decisions import Side
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
 from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
-from onnxplain.engine.model.form.link import IDENTITY
 from onnxplain.engine.model.function import Function, predict_or_nan
 from onnxplain.engine.model.mixing import predict_mixtures
 from onnxplain.engine.model.model import Model
@@ -162,7 +161,7 @@ def _lean(own: Floats, values: Floats, shares: Floats, gains: Floats, noise: Flo
 
 def _readable_form(function: Function) -> Linked | None:
     """Return the function as a link of sums of trees or terms, if it is one."""
-    form = function.linked if function.body is None else Linked((function.body,), IDENTITY)
+    form = function.form
     is_readable = form and all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in form.sums)
     return form if is_readable else None
 

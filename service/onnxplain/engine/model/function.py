@@ -15,6 +15,7 @@ from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Predict, Rows
 from onnxplain.engine.model.differentiation.graph_gradient import GraphGradient
 from onnxplain.engine.model.finite_differences import Gradients, adaptive_differences, central_differences, moved_rows
 from onnxplain.engine.model.form.bodies import Body, Linked
+from onnxplain.engine.model.form.link import IDENTITY
 from onnxplain.engine.model.mixing import predict_swaps
 from onnxplain.errors import Fault, InvalidRecords, ModelFailed
 
@@ -48,6 +49,11 @@ class Function:
             feature_of_column=np.arange(features),
             obstacle=obstacle,
         )
+
+    @property
+    def form(self) -> Linked | None:
+        """The function as a link of sums, where a body is the one sum of a link that does nothing."""
+        return self.linked if self.body is None else Linked((self.body,), IDENTITY)
 
     def outputs(self, rows: Rows) -> Floats:
         """Predict for users' records, naming any that the model gives no number for."""

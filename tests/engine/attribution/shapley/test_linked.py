@@ -85,6 +85,26 @@ def test_each_kind_agrees_with_brute_force(kind):
 
 
 @pytest.mark.parametrize(
+    ("kind", "label", "loss"),
+    [
+        ("ebm", 1, lambda probability: -np.log(probability)),
+        ("platt folds", 0, lambda probability: -np.log(1 - probability)),
+        ("softmax trees", 2, lambda probability: -np.log(probability)),
+        ("points", 600, lambda score: (score - 600) ** 2),
+        ("an operator a tree", 0.5, lambda score: (score - 0.5) ** 2),
+    ],
+)
+def test_a_loss_is_a_link_too(kind, label, loss):
+    predict = graphs.onnxruntime_function(linked_models.graph(kind))
+    record = linked_models.ROWS[200]
+    truth = graphs.brute_force_shapley(lambda rows: loss(predict(rows)), record, linked_models.ROWS[:100])
+    batch = linked_models.explainer(kind).attribute(record, scale="loss", labels=[label], method={"budget": 100})
+    assert batch[0].provenance.algorithm == "link_sampling"
+    assert (np.abs(batch.values[0] - truth) <= 4.5 * batch.std_errors[0] + 1e-5).all()
+    assert np.linalg.norm(batch.std_errors) < 0.05 * np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(
     ("rows", "budget"), [(1, 100), (60, 20_000), (300, 15_000), (500, 100)], ids=["one", "few", "many", "sampled"]
 )
 @pytest.mark.parametrize(
