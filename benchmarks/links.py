@@ -145,9 +145,10 @@ def main():
 
     page = Page("links", "Shapley values through a link", ["shapiq", "dice-ml"])
     page.text(
-        "One record at a time, with the default budget, on one core. Times are medians, after a first call. The error is "
-        f"the mean relative L2 distance, over {RECORDS} records, from an estimate through the link with 40 times the "
-        "budget and another seed, whose own error it includes. The last four models are trained by this script."
+        "One record at a time, with the default budget, on one core. Times are medians, after a first call. "
+        f"The error is the mean relative L2 distance, over {RECORDS} records, from an estimate through the link "
+        "with 40 times the budget and another seed, whose own error it includes. The last four models are trained by "
+        "this script."
     )
     with harness.one_core(), tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)

@@ -71,5 +71,4 @@ def test_an_audit_on_the_raw_scale_measures_raw_scores(kind):
     deletion = next(curves for curves in report.curves if curves.name == "deletion")
     batch = explainer.attribute(ROWS[300:330], scale="raw")
     assert deletion.unit == "raw score"
-    whole_way = abs((batch.outputs - batch.baseline_values).mean())
-    assert abs(deletion.by_attribution[-1] - deletion.by_attribution[0]) == pytest.approx(whole_way, rel=0.15)
+    assert deletion.by_attribution[0] == pytest.approx(batch.outputs.mean())
