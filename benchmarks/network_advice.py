@@ -40,7 +40,7 @@ def fresh(layers, classes):
     applicants = pl.DataFrame(rows[TRAINING_ROWS:], list(frame), orient="row")
     lever = {"min": 0, "max": 1_000, "action": {"direction": "any", "step": 1}}
     spec = {
-        "output": {"class": classes - 1},
+        "output": {"class": 1},
         "decision": {"approve_if": "<", "threshold": 0.3},
         "features": dict.fromkeys(applicants.columns[:16], lever),
     }
@@ -81,7 +81,7 @@ def main():
         "taiwan_mlp, spec.json": (*taiwan("spec.json"), APPLICANTS),
         "Fresh: 20-48-48-24-1": (*fresh((48, 48, 24), 2), FEWER_APPLICANTS),
         "Fresh: 20-128-64-1": (*fresh((128, 64), 2), FEWER_APPLICANTS),
-        "Fresh: 20-64-32-4, softmax": (*fresh((64, 32), 4), FEWER_APPLICANTS),
+        "Fresh: 20-64-32-3, softmax": (*fresh((64, 32), 3), FEWER_APPLICANTS),
     }
     page = Page("network_advice", "Advice for networks")
     page.text(
