@@ -63,7 +63,7 @@ class Block:
     column_values: Floats  # (columns, choices)
     across_gap: Ints  # for each choice, the next one if a bridged gap lies between them, and otherwise itself
     proof_limit: float
-    outward: Ints  # its choices, chain by chain and each from near to far. Empty unless options must hold if exceeded
+    outward: Ints  # its choices, chain by chain and each from near to far. Empty unless chains are needed
     chain_starts: Ints  # in `outward`
     may_stay: bool  # whether no change keeps its conditions. It is the first choice even if not
 
