@@ -99,7 +99,9 @@ class Server(Process):
     def plant(self, model_id, archive):
         """Store a model's archive under an id, unchecked, as another version may have left it."""
         store, database = open_storage(Settings(data_dir=self.data_dir))
-        Catalogue(database, store).add(model_id, archive, name=None, key="test")
+        with store.scratch_file() as file:
+            Path(file.name).write_bytes(archive)
+            Catalogue(database, store).add(model_id, Path(file.name), name=None, key="test")
         database.close()
 
     def metric(self, sample):

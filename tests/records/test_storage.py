@@ -18,9 +18,10 @@ from onnxplain.storage import retained
 from onnxplain.storage.database import Database, tables
 from onnxplain.storage.database.schema import upgrade_schema
 from onnxplain.storage.database.tables import moment_of
-from onnxplain.storage.models import ModelFiles, archive_path, read_archive
+from onnxplain.storage.models import ModelFiles, archive_path, has_sound_archive, read_archive
 from onnxplain.storage.result_index import ANY, EVER, Filter, Scope
 from onnxplain.storage.retained import Origin, Retention, new_retained_id
+from onnxplain.storage.store import Store
 from onnxplain.storage.trends import read_trends
 
 MODELS = ["a" * 32, "b" * 32, "c" * 32]
@@ -258,12 +259,20 @@ def test_no_piece_of_an_erased_result_stays_in_sqlite(tmp_path):
     assert found_in(b"".join(page for page in pages if page[0] == TABLE_LEAF), rows) == set()
 
 
-def test_an_archive_with_any_byte_changed_is_damaged_or_gives_the_same_files():
+def test_an_archive_with_any_byte_changed_is_damaged_or_gives_the_same_files(tmp_path):
     files = ModelFiles(b"graph", b"background", b"spec", b"check", {"data": b"weights"})
     packed = files.pack()
+    store = Store(str(tmp_path))
+    store.put(archive_path("id"), packed)
+    assert has_sound_archive(store, "id")
     for place in range(len(packed)):
         for mask in (1, 64, 255):
             changed = bytearray(packed)
             changed[place] ^= mask
-            with suppress(Damaged):
-                assert ModelFiles.unpack(read_archive({archive_path("id"): bytes(changed)}, "id")) == files
+            with (tmp_path / archive_path("id")).open("r+b") as stored:
+                stored.write(changed)
+            if has_sound_archive(store, "id"):
+                assert ModelFiles.unpack(read_archive(store, "id")) == files
+            else:
+                with pytest.raises(Damaged):
+                    read_archive(store, "id")

@@ -1,5 +1,6 @@
 """The store on a real MinIO, behind a proxy that injects S3's faults."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -72,6 +73,28 @@ def test_a_large_file_is_given_longer(proxy, new_s3_url, monkeypatch):
     with proxy.distant(1.2):
         store.put("large", content)
     assert store.get("large") == content
+
+
+def test_a_file_is_sent_and_read_in_parts_among_faults(proxy, new_s3_url, tmp_path):
+    store = Store(new_s3_url())
+    content = random.Random(0).randbytes(11 * 2**20)
+    (tmp_path / "file").write_bytes(content)
+    with proxy.failing("partNumber=2", 500, times=2, is_stored=True) as fault:
+        store.put_file("large", tmp_path / "file")
+    assert (store.get("large"), fault.count) == (content, 2)
+    file = store.open("large")
+    file.seek(7)
+    assert file.read(len(content)) == content[7:]
+    assert store.open("absent") is None
+
+
+def test_a_scratch_file_does_not_wait_for_the_bucket(proxy, new_s3_url):
+    store = Store(new_s3_url())
+    with proxy.failing("", 403):
+        with pytest.raises(Unavailable):
+            store.get("file")
+        with store.scratch_file() as file:
+            assert file.write(b"1") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Results and jobs keep their order when the clock steps."""
 
+import os
 from contextlib import closing
+from pathlib import Path
 
 import orjson
 
@@ -21,7 +23,7 @@ RESULT = orjson.dumps({"provenance": {"task": "predictions"}})
 def test_order_survives_steps_of_an_hour_and_a_wild_clock_sets_no_later_time(tmp_path, database_url, monkeypatch):
     store, database = open_storage(Settings(data_dir=tmp_path, database_url=database_url or None))
     with closing(database):
-        Catalogue(database, store).add(MODEL_ID, b"", name=None, key="test")
+        Catalogue(database, store).add(MODEL_ID, Path(os.devnull), name=None, key="test")
         retention = Retention(database, store.secret)
         jobs = JobCatalogue(database, store.secret)
         made = []

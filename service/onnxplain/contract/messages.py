@@ -42,7 +42,7 @@ class Inspection(Packet):
 class InspectUpload(Message[Inspection]):
     """Run every upload check. A failed check file is a reply and no error, since the server remembers it."""
 
-    archive: bytes
+    path: str  # of the archive, on this machine
 
 
 class Description(Packet):
@@ -52,7 +52,7 @@ class Description(Packet):
 class DescribeStored(Message[Description]):
     """Describe a stored model. Whatever would now refuse it is a warning, so it stays in service."""
 
-    archive: bytes
+    model_id: str
 
 
 class AboutModel[Reply: Packet](Message[Reply]):

@@ -4,15 +4,17 @@ A route takes a small body, unless `takes` declares another kind. A large body i
 between which other calls run.
 """
 
+import io
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import IO, Any, TypedDict
 
 from fastapi import Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartParser
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
@@ -33,9 +35,10 @@ _BYTES_PER_VALUE = 128  # once it is parsed, with its name
 # Until a body has been counted, guess what it and its answer will take, so that few are read and then wait.
 _GUESS_PER_BYTE = 64
 _LARGEST_GUESS = 16 * _MB
-_MODEL_COPIES = 3  # the files, their archive, and the message to a worker
 _CALL = Counts(items=limits.ITEMS, fields=limits.FIELDS, values=limits.VALUES)
 _SPEC = Counts(items=limits.SPEC_ITEMS, fields=limits.SPEC_ITEMS, values=limits.SPEC_VALUES)
+# A larger file goes to disk. At Starlette's 1 MB, a model whose weights are many files would be held in memory.
+MultiPartParser.spool_max_size = 2**15
 
 
 class FormLimits(TypedDict):
@@ -81,7 +84,7 @@ JOB_FORM = BodyKind(
 )
 MODEL_FILES = BodyKind(
     max_multipart_bytes=lambda settings: min(settings.model_mb + 1, settings.upload_mb) * _MB,
-    multipart_memory=lambda size: _MODEL_COPIES * size,
+    multipart_memory=lambda size: min(2 * size, 64 * _MB),  # small files, a spec, and parts on their way to S3
     form=FormLimits(max_files=1_000, max_fields=16, max_part_size=_MB),
     advice="Send fewer background or check rows.",
 )
@@ -207,7 +210,7 @@ async def reserve_parsed(text_bytes: int, values: int) -> None:
     await reserve(size, max(0, memory.get().size - size))
 
 
-async def read_spec(part: UploadFile | str | None) -> bytes | None:
+async def open_spec(part: UploadFile | str | None) -> IO[bytes] | None:
     """Return an upload's spec, once it has been counted. A worker parses it."""
     if part is None or isinstance(part, str):
         text = part.encode() if part else None
@@ -217,7 +220,7 @@ async def read_spec(part: UploadFile | str | None) -> bytes | None:
         text = await part.read()
     if text and len(text) > SMALL_BYTES:
         await counted(text, _SPEC)
-    return text
+    return None if text is None else io.BytesIO(text)
 
 
 async def admit(scope: Scope, roles: list[RequireRole]) -> Principal:

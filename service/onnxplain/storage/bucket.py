@@ -6,7 +6,7 @@ import secrets
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, UnauthenticatedError
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _SILENCE_SECONDS = 5
 _TRANSFER_SECONDS = 900
 _SLOWEST_UPLOAD = 2**19  # bytes a second
+_PART_BYTES = 5 * 2**20  # the least that S3 takes
+_PARTS_AT_ONCE = 2
 # A request that timed out is past `retry_timeout`, so only quick failures are tried again.
 _RETRIES: RetryConfig = {"max_retries": 4, "retry_timeout": timedelta(seconds=3)}
 _CONFLICT_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 0)
@@ -47,7 +49,12 @@ class Bucket:
 
     def put(self, path: str, data: bytes) -> None:
         # In one request, since the parts of an upload that was cut short would stay in the bucket unseen.
-        obstore.put(self._client_to_send(data), path, data, use_multipart=False)
+        obstore.put(self._client_to_send(len(data)), path, data, use_multipart=False)
+
+    def put_file(self, path: str, file: IO[bytes]) -> None:
+        """Send a large file in parts, since obstore reads all of one request's body into memory."""
+        client = self._client_to_send(min(os.fstat(file.fileno()).st_size, _PART_BYTES * _PARTS_AT_ONCE))
+        obstore.put(client, path, file, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
 
     def create(self, path: str, data: bytes) -> bool:
         """Write unless the path is taken, and say whether it was written.
@@ -59,16 +66,16 @@ class Bucket:
         mark = secrets.token_hex(16)
         for pause in _CONFLICT_PAUSES:
             with suppress(AlreadyExistsError):
-                obstore.put(self._client_to_send(data), path, data, mode="create", attributes={_WRITER: mark})
+                obstore.put(self._client_to_send(len(data)), path, data, mode="create", attributes={_WRITER: mark})
                 return True
             with suppress(FileNotFoundError):
                 return obstore.get(self.objects, path, options={"head": True}).attributes.get(_WRITER) == mark
             time.sleep(pause)
         raise TimeoutError(f"Each write of {path} met a conflict.")
 
-    def _client_to_send(self, data: bytes) -> ObjectStore:
+    def _client_to_send(self, size: int) -> ObjectStore:
         """S3 is silent until a write has arrived, so a large one gets longer. Powers of two keep the clients few."""
-        sending_seconds = 2 ** (len(data) // _SLOWEST_UPLOAD).bit_length() - 1
+        sending_seconds = 2 ** (size // _SLOWEST_UPLOAD).bit_length() - 1
         return self._client(_SILENCE_SECONDS + sending_seconds)
 
     def _client(self, silence_seconds: int) -> ObjectStore:

@@ -6,6 +6,7 @@ that nothing refers to, but never a name or a retained result without its model.
 
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
@@ -83,12 +84,12 @@ class Catalogue:
                 damaged.append(row.number)
         return Name(name=name, id=target, history=history, damaged=damaged) if rows else None
 
-    def add(self, model_id: str, archive: bytes, name: str | None, key: str) -> str | None:
+    def add(self, model_id: str, archive: Path, name: str | None, key: str) -> str | None:
         """Hold a model whose archive has been stored, and name it. Return the id that the name pointed at before."""
         with self._database.write() as connection:
             if not is_held(connection, model_id):
                 if not self._store.exists(archive_path(model_id)):  # A deletion came between.
-                    self._store.put(archive_path(model_id), archive)
+                    self._store.put_file(archive_path(model_id), archive)
                 connection.execute(models.insert().values(id=model_id))
             record_events(connection, self._store.secret, key, "upload", [Subject(model_id, model_id, name)])
             return None if name is None else self._point(connection, name, model_id, key)

@@ -46,9 +46,9 @@ def _seals(run: Run, *, is_report: bool) -> dict[str, str]:
     """A table that was cut short gets no seal, and so counts as damaged."""
     seals = {}
     for file in [END, *run.files("records"), *run.files("models"), *run.files("results"), *run.files("summaries")]:
-        content = run.store.get(run.path(file))
+        scan = run.scan(file)
         is_chunk = file.startswith("results/") and not (is_report or file.startswith(f"results/{PLAN}/"))
         is_table = is_chunk or file.startswith("records/")
-        if content is not None and (content.endswith(_PARQUET) or not is_table):
-            seals[file] = run.seal(file, content).hex()
+        if scan is not None and (scan.tail.endswith(_PARQUET) or not is_table):
+            seals[file] = scan.seal_of_all.hex()
     return seals

@@ -153,7 +153,7 @@ class JobFolder(Run, ABC):
         models = (f"models/{model_id}" for model_id in (self.manifest.model_id, *self.manifest.other_models))
         left_out = (f"left-out/{start}" for start in self.manifest.contents.left_out or {})
         for file in [*self._block_files(), *models, *left_out, *self.files("results"), *self.files("lines")]:
-            self.read(file)
+            self.check(file)
 
     def take_over(self, earlier: Run) -> None:
         """Copy what is sound of the work of the job's earlier run. Without their plan, its chunks mean nothing."""

@@ -1,50 +1,77 @@
 """A model's files, kept as they were uploaded in one zip archive, so that they are written whole or not at all."""
 
 import io
+import shutil
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self
+from typing import IO, Self
 
 from onnxplain.contract.versions import ENGINE
-from onnxplain.errors import Damaged, NotFound
-from onnxplain.storage.store import Store
+from onnxplain.errors import Damaged, NotFound, Unavailable
+from onnxplain.storage.store import PIECE_BYTES, Store
 
 _PARTS = ("model", "background", "spec", "check")
-_FILE_COUNT = slice(-12, -10)  # in the record that ends an archive with no comment
+_FILE_COUNT_FROM_END = -12  # two bytes, in the record that ends an archive with no comment
 
 
 @dataclass(frozen=True)
-class ModelFiles:
-    model: bytes
-    background: bytes | None = None
-    spec: bytes | None = None
-    check: bytes | None = None
-    weights: dict[str, bytes] = field(default_factory=dict)
+class _Files[File]:
+    model: File
+    background: File | None = None
+    spec: File | None = None
+    check: File | None = None
+    weights: Mapping[str, File] = field(default_factory=dict)
+
+    def _entries(self) -> dict[str, File]:
+        parts = {part: file for part in _PARTS if (file := getattr(self, part)) is not None}
+        return parts | {f"weights/{name}": file for name, file in self.weights.items()}
+
+    @classmethod
+    def _of_entries(cls, entries: dict[str, File]) -> Self:
+        parts = {name: file for name, file in entries.items() if name in _PARTS}
+        weights = {name.removeprefix("weights/"): file for name, file in entries.items() if name not in _PARTS}
+        return cls(**parts, weights=weights)
+
+
+class OpenFiles(_Files[IO[bytes]]):
+    """A model's files as the server has them, which never holds one in memory."""
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._entries().values()))
+        return sum(file.seek(0, io.SEEK_END) for file in self._entries().values())
 
-    def _entries(self) -> dict[str, bytes]:
-        parts = {part: content for part in _PARTS if (content := getattr(self, part)) is not None}
-        return parts | {f"weights/{name}": content for name, content in self.weights.items()}
+    def pack_into(self, target: IO[bytes]) -> None:
+        with zipfile.ZipFile(target, "w") as archive:
+            for name, file in self._entries().items():
+                entry = zipfile.ZipInfo(name)
+                entry.file_size = file.seek(0, io.SEEK_END)  # By this zipfile knows when it needs ZIP64.
+                file.seek(0)
+                with archive.open(entry, "w") as packed:
+                    shutil.copyfileobj(file, packed, PIECE_BYTES)
+        target.flush()
+
+
+class ModelFiles(_Files[bytes]):
+    """A model's files as a worker loads them."""
+
+    def opened(self) -> OpenFiles:
+        return OpenFiles._of_entries({name: io.BytesIO(content) for name, content in self._entries().items()})
 
     def pack(self) -> bytes:
         packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            for name, content in self._entries().items():
-                archive.writestr(name, content)
+        self.opened().pack_into(packed)
         return packed.getvalue()
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            entries = {name: archive.read(name) for name in archive.namelist()}
-        # One wrong length in the directory makes zipfile pass over the later files, such as the spec, in silence.
-        if len(entries) < int.from_bytes(packed[_FILE_COUNT], "little"):
-            raise zipfile.BadZipFile("Some of the archive's files are missing.")
-        parts = {part: entries.pop(part) for part in _PARTS if part in entries}
-        return cls(**parts, weights={name.removeprefix("weights/"): content for name, content in entries.items()})
+        return cls.read(io.BytesIO(packed))
+
+    @classmethod
+    def read(cls, packed: IO[bytes]) -> Self:
+        with _open_archive(packed) as archive:
+            return cls._of_entries({name: archive.read(name) for name in archive.namelist()})
 
 
 def archive_path(model_id: str) -> str:
@@ -68,8 +95,32 @@ def read_archive(store: Store, model_id: str) -> bytes:
     packed = store.get(archive_path(model_id))
     if packed is None:
         raise NotFound(f"The model {model_id} has been deleted. Upload it again.", code="model_not_found")
-    try:
-        ModelFiles.unpack(packed)
-    except Exception:  # zipfile raises a dozen kinds, by which byte is wrong.
-        raise damaged_model(model_id) from None
+    if not _is_sound(io.BytesIO(packed)):
+        raise damaged_model(model_id)
     return packed
+
+
+def has_sound_archive(store: Store, model_id: str) -> bool:
+    """Say whether `read_archive` would succeed, without holding the archive in memory."""
+    packed = store.open(archive_path(model_id))
+    return packed is not None and _is_sound(packed)
+
+
+def _is_sound(packed: IO[bytes]) -> bool:
+    try:
+        with _open_archive(packed) as archive:
+            return "model" in archive.namelist() and archive.testzip() is None
+    except Unavailable, MemoryError:
+        raise
+    except Exception:  # zipfile raises a dozen kinds, by which byte is wrong.
+        return False
+
+
+@contextmanager
+def _open_archive(packed: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    with zipfile.ZipFile(packed) as archive:
+        packed.seek(_FILE_COUNT_FROM_END, io.SEEK_END)
+        # One wrong length in the directory makes zipfile pass over the later files, such as the spec, in silence.
+        if len(set(archive.namelist())) < int.from_bytes(packed.read(2), "little"):
+            raise zipfile.BadZipFile("Some of the archive's files are missing.")
+        yield archive

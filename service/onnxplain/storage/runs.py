@@ -20,12 +20,13 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from pydantic import ValidationError
 
@@ -34,7 +35,7 @@ from onnxplain.contract.jobs import State
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.stored_jobs import End
 from onnxplain.errors import Damaged, NotFound, OnnxplainError
-from onnxplain.storage.store import Store
+from onnxplain.storage.store import PIECE_BYTES, Store
 
 MANIFEST = "manifest.json"
 END = "end.json"
@@ -73,6 +74,14 @@ class Address(TypedDict):
     run: str
 
 
+class Scan(NamedTuple):
+    """What one pass over a stored file tells."""
+
+    tail: bytes  # where its seal should be
+    seal_before_tail: bytes
+    seal_of_all: bytes
+
+
 @dataclass
 class Run:
     """Every method blocks, as the store's do. A file is given by its path within the run's folder."""
@@ -103,12 +112,17 @@ class Run:
         stored = self.store.get(self.path(file))
         if stored is None:
             return None
-        if file in self.former_seals and self.former_seals[file] == self.seal(file, stored).hex():
-            return stored
-        content = stored[:-_SEAL_BYTES]
-        if not hmac.compare_digest(stored[-_SEAL_BYTES:], self.seal(file, content)):
-            raise self.damaged(file, "fails its seal")
-        return content
+        return stored[: len(stored) - self._seal_length(file, self._scan(file, [stored]))]
+
+    def check(self, file: str) -> None:
+        """Raise as `read` would, without holding the file in memory."""
+        if (scan := self.scan(file)) is None:
+            raise self.lacks(file)
+        self._seal_length(file, scan)
+
+    def scan(self, file: str) -> Scan | None:
+        stored = self.store.open(self.path(file))
+        return None if stored is None else self._scan(file, iter(partial(stored.read, PIECE_BYTES), b""))
 
     def read(self, file: str) -> bytes:
         """Return the content of a file that must be there."""
@@ -131,9 +145,26 @@ class Run:
         return self.store.create(self.path(file), content + self.seal(file, content))
 
     def seal(self, file: str, content: bytes) -> bytes:
+        return self._scan(file, [content]).seal_of_all
+
+    def _scan(self, file: str, pieces: Iterable[bytes]) -> Scan:
         digest = hmac.new(self.store.secret, f"job {self.job_id} {file}\n".encode(), "sha256")
-        digest.update(content)
-        return digest.digest()
+        tail = b""
+        for piece in pieces:
+            unsealed = memoryview(tail + piece)
+            digest.update(unsealed[:-_SEAL_BYTES])
+            tail = bytes(unsealed[-_SEAL_BYTES:])
+        seal_before_tail = digest.digest()
+        digest.update(tail)
+        return Scan(tail, seal_before_tail, digest.digest())
+
+    def _seal_length(self, file: str, scan: Scan) -> int:
+        """Return how many of a file's last bytes are its seal. Raise if it fails that."""
+        if self.former_seals.get(file) == scan.seal_of_all.hex():
+            return 0
+        if not hmac.compare_digest(scan.tail, scan.seal_before_tail):
+            raise self.damaged(file, "fails its seal")
+        return _SEAL_BYTES
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,12 +1,15 @@
 """The store: a folder or an S3 prefix. A write is whole or absent, and on disk when it returns."""
 
 import hashlib
+import io
 import json
 import os
 import secrets
+import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Buffer, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -19,9 +22,11 @@ from onnxplain.logs import log
 from onnxplain.storage.bucket import Bucket, diagnose, is_missing_bucket
 from onnxplain.storage.held_files import held_file, sweep
 from onnxplain.storage.outages import Breaker, Outage, diagnosed
+from onnxplain.storage.ranged_file import RangedFile
 
 FORMAT = 2
 HEADER = "store.json"
+PIECE_BYTES = 2**21  # of a large file, in memory at once
 _DATA_FOLDERS = ("databases", "job-data", "names", "retained")
 
 
@@ -99,6 +104,13 @@ class Store:
             return bytes(obstore.get(self.objects, path).bytes())
         return None
 
+    def open(self, path: str) -> IO[bytes] | None:
+        """Like `get`, for a file that may be large. One that is deleted meanwhile reads as cut short."""
+        with self._calling(), _unless_absent():
+            size = obstore.head(self.objects, path)["size"]
+            return io.BufferedReader(RangedFile(size, partial(self._read_range, path)), PIECE_BYTES)
+        return None
+
     def exists(self, path: str) -> bool:
         with self._calling(), _unless_absent():
             return bool(obstore.head(self.objects, path))
@@ -121,7 +133,15 @@ class Store:
             if self._bucket:
                 self._bucket.put(path, data)
             else:
-                self._write_file(path, data, overwrite=True)
+                self._write_file(path, io.BytesIO(data), overwrite=True)
+
+    def put_file(self, path: str, source: Path) -> None:
+        """Like `put`, for a file on this machine that may be large."""
+        with self._calling(), source.open("rb") as file:
+            if self._bucket:
+                self._bucket.put_file(path, file)
+            else:
+                self._write_file(path, file, overwrite=True)
 
     def create(self, path: str, data: bytes) -> bool:
         """Write unless the path is taken, and say whether it was written. Of several who race, one wins.
@@ -131,7 +151,7 @@ class Store:
         with self._calling(), suppress(AlreadyExistsError):
             if self._bucket:
                 return self._bucket.create(path, data)
-            self._write_file(path, data, overwrite=False)
+            self._write_file(path, io.BytesIO(data), overwrite=False)
             return True
         return False
 
@@ -156,10 +176,15 @@ class Store:
 
     @contextmanager
     def scratch_file(self) -> Iterator[IO[bytes]]:
-        """Yield a temporary file with a name. If this process dies, `sweep_staging` removes it."""
+        """Yield a temporary file with a name. If this process dies, `sweep_staging` removes it.
+
+        It is on this machine and never waits for the bucket, so the event loop may ask for one.
+        """
         with ExitStack() as stack:
-            with self._calling():
+            try:
                 file = stack.enter_context(held_file(*self._staging()))
+            except OSError as failure:
+                raise self._outage(failure) from failure
             yield file
 
     def sweep_staging(self) -> None:
@@ -173,6 +198,11 @@ class Store:
             return self.folder / "staging", ""
         return Path(tempfile.gettempdir()), f"onnxplain-{self.id}-"
 
+    def _read_range(self, path: str, wanted: range) -> Buffer:
+        with self._calling(), _unless_absent():
+            return obstore.get_range(self.objects, path, start=wanted.start, end=wanted.stop)
+        return b""
+
     def _probe(self) -> None:
         with _unless_absent():
             obstore.get(self.objects, HEADER).bytes()
@@ -183,16 +213,20 @@ class Store:
         try:
             yield
         except (BaseError, OSError) as failure:
-            outage = Outage.of("store", diagnose(failure, self.location))
-            log("store_failed", "error", cause=outage.diagnosis)
+            outage = self._outage(failure)
             if self._bucket:
                 self._breaker.trip(outage)
             raise outage from failure
 
-    def _write_file(self, path: str, data: bytes, *, overwrite: bool) -> None:
+    def _outage(self, failure: Exception) -> Outage:
+        outage = Outage.of("store", diagnose(failure, self.location))
+        log("store_failed", "error", cause=outage.diagnosis)
+        return outage
+
+    def _write_file(self, path: str, source: IO[bytes], *, overwrite: bool) -> None:
         # obstore never syncs. Syncing after its rename could leave an empty file in place of the old one.
         with self.scratch_file() as staged:
-            staged.write(data)
+            shutil.copyfileobj(source, staged)
             staged.flush()
             os.fsync(staged.fileno())
             obstore.rename(self.objects, f"staging/{Path(staged.name).name}", path, overwrite=overwrite)

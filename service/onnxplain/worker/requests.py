@@ -1,6 +1,7 @@
 """What workers do for interactive requests."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from pydantic_core import to_json
 
@@ -14,12 +15,13 @@ from onnxplain.contract.verification import Claim
 from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
 from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
-from onnxplain.storage.models import ModelFiles
+from onnxplain.storage.models import ModelFiles, read_archive
 from onnxplain.worker.model_cache import WarmModels
 
 
 def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messages.Inspection:
-    files = ModelFiles.unpack(message.archive)
+    with Path(message.path).open("rb") as archive:
+        files = ModelFiles.read(archive)
     try:
         explainer = models.add(files, "refuse")
     except CheckFailed as error:
@@ -29,7 +31,7 @@ def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messa
 
 
 def describe_stored(models: WarmModels, message: messages.DescribeStored) -> messages.Description:
-    files = ModelFiles.unpack(message.archive)
+    files = ModelFiles.unpack(read_archive(models.store, message.model_id))
     try:
         info = models.add(files, "warn").info
     except CheckFailed as error:

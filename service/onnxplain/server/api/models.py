@@ -7,9 +7,9 @@ from fastapi import APIRouter, Body, File, Form, Path, Request, Response, Upload
 from onnxplain.contract.calls import Models, NameTarget, StoredModel
 from onnxplain.contract.records import Name
 from onnxplain.server.api.parameters import ModelPath, check_parts, example
-from onnxplain.server.bodies import MODEL_FILES, BoundedRoute, read_spec, takes
+from onnxplain.server.bodies import MODEL_FILES, BoundedRoute, open_spec, takes
 from onnxplain.server.dependencies import Anyone, CanManage, Serving
-from onnxplain.storage.models import ModelFiles
+from onnxplain.storage.models import OpenFiles
 
 router = APIRouter(tags=["Models"], route_class=BoundedRoute)
 
@@ -38,12 +38,12 @@ async def upload_model(
     For files to try, run `onnxplain demo FOLDER`.
     """
     check_parts(await request.form(), _PARTS)  # A misspelt `check` would otherwise let a wrong export in.
-    files = ModelFiles(
-        model=await model.read(),
-        background=await _read(background),
-        spec=await read_spec(spec),
-        check=await _read(check),
-        weights={file.filename or "": await file.read() for file in weights or []},
+    files = OpenFiles(
+        model=model.file,
+        background=background.file if background else None,
+        spec=await open_spec(spec),
+        check=check.file if check else None,
+        weights={part.filename or "": part.file for part in weights or []},
     )
     upload = await service.models.upload(principal, files, name)
     response.status_code = 201 if upload.is_new else 200
@@ -87,7 +87,3 @@ async def describe_name(service: Serving, principal: Anyone, name: NamePath) -> 
 async def remove_name(service: Serving, principal: CanManage, name: NamePath) -> None:
     """Make a name point at nothing. Its model, its history and what was made under it stay."""
     await service.models.remove_name(principal, name)
-
-
-async def _read(part: UploadFile | None) -> bytes | None:
-    return await part.read() if part else None

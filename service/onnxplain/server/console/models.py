@@ -7,11 +7,11 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData
 
 from onnxplain.errors import OnnxplainError
-from onnxplain.server.bodies import MODEL_FILES, read_spec, takes
+from onnxplain.server.bodies import MODEL_FILES, open_spec, takes
 from onnxplain.server.console.forms import chosen_files, required_file
 from onnxplain.server.console.pages import PageRoute, render
 from onnxplain.server.dependencies import Anyone, CanManage, Serving
-from onnxplain.storage.models import ModelFiles
+from onnxplain.storage.models import OpenFiles
 
 router = APIRouter(route_class=PageRoute)
 
@@ -40,9 +40,9 @@ async def show_model(service: Serving, principal: Anyone, request: Request, mode
     return await render(request, "model", model=await service.models.describe(principal, model))
 
 
-async def _model_files(form: FormData) -> ModelFiles:
-    model = await required_file(form, "model").read()
-    parts = {part: await file.read() for part in ("background", "check") for file in chosen_files(form, part)}
-    weights = {file.filename or "": await file.read() for file in chosen_files(form, "weights")}
-    spec = await read_spec(next(reversed(chosen_files(form, "spec")), None))
-    return ModelFiles(model, **parts, spec=spec, weights=weights)
+async def _model_files(form: FormData) -> OpenFiles:
+    model = required_file(form, "model").file
+    parts = {field: part.file for field in ("background", "check") for part in chosen_files(form, field)}
+    weights = {part.filename or "": part.file for part in chosen_files(form, "weights")}
+    spec = await open_spec(next(reversed(chosen_files(form, "spec")), None))
+    return OpenFiles(model, **parts, spec=spec, weights=weights)

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from cachetools import LRUCache
 
@@ -22,11 +23,12 @@ from onnxplain.storage.events import Limit
 from onnxplain.storage.failed_checks import FailedChecks
 from onnxplain.storage.models import (
     ModelFiles,
+    OpenFiles,
     archive_path,
     damaged_model,
     description_path,
+    has_sound_archive,
     no_such_model,
-    read_archive,
 )
 from onnxplain.storage.sealed import get_sealed, put_sealed
 from onnxplain.storage.store import Store
@@ -100,18 +102,18 @@ class ModelRegistry:
             models.append(_with_names(principal, info, held))
         return Models(models=sorted(models, key=lambda model: (not model.names, model.names)), damaged=damaged)
 
-    async def upload(self, principal: Principal, files: ModelFiles, name: str | None) -> Upload:
+    async def upload(self, principal: Principal, files: OpenFiles, name: str | None) -> Upload:
         """Check a model in a worker, store it, and point a name at it."""
         principal.require_names(name)
         if files.size > self._max_mb << 20:
             raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
         if name is not None:
             check_name(name)
-        return await self._add(principal, await asyncio.to_thread(files.pack), name)
+        return await self._add(principal, files, name)
 
     async def add_demo(self, principal: Principal, archive: bytes) -> None:
         """Store the demo model, to which the limit on uploads does not apply."""
-        await self._add(principal, archive, "demo")
+        await self._add(principal, ModelFiles.unpack(archive).opened(), "demo")
 
     async def point(self, principal: Principal, name: str, model: str) -> StoredModel:
         """Point a name at the model that has this id or name."""
@@ -158,7 +160,7 @@ class ModelRegistry:
 
     async def _check_if_suspect(self, model_id: str) -> None:
         if model_id in self._suspects:
-            if not await on_store(self._is_whole, model_id):
+            if not await on_store(has_sound_archive, self._store, model_id):
                 raise await self.absence(model_id)
             self._suspects.discard(model_id)
 
@@ -179,10 +181,15 @@ class ModelRegistry:
         info = await on_store(self._with_failed_check, principal, info, held)
         return _with_names(principal, info, held, asked_as)
 
-    async def _add(self, principal: Principal, archive: bytes, name: str | None) -> Upload:
+    async def _add(self, principal: Principal, files: OpenFiles, name: str | None) -> Upload:
+        with self._store.scratch_file() as archive:
+            await on_store(files.pack_into, archive)
+            return await self._add_archive(principal, Path(archive.name), name)
+
+    async def _add_archive(self, principal: Principal, archive: Path, name: str | None) -> Upload:
         limit = principal.limit
         async with self._pool.admitted(task_of("uploads")):
-            inspection = (await self._load(InspectUpload(archive=archive))).outcome
+            inspection = (await self._load(InspectUpload(path=str(archive)))).outcome
         if isinstance(inspection, Refused):
             for subject in inspection.subjects:
                 await on_store(self._failed_checks.add, subject, inspection.failure, name, limit)
@@ -193,8 +200,8 @@ class ModelRegistry:
             # A limited key may go back to a model of its own by sending its files again.
             principal.require_names(*((await self._held(info.id)).ever or [None]))
         await on_store(self._apply_failed_checks, inspection, name, limit)
-        if is_new or info.export_check == "passed" or not await on_store(self._is_whole, info.id):
-            await on_store(self._store.put, archive_path(info.id), archive)
+        if is_new or info.export_check == "passed" or not await on_store(has_sound_archive, self._store, info.id):
+            await on_store(self._store.put_file, archive_path(info.id), archive)
             await self._keep_info(info)
         else:
             info = await self._latest_info(info.id)
@@ -202,11 +209,6 @@ class ModelRegistry:
         if before is not None:  # Even if it is the same: this may repeat a call that could not tell them.
             await self._names.tell_replicas()
         return Upload(await self._stored(principal, info, name), is_new)
-
-    def _is_whole(self, model_id: str) -> bool:
-        with suppress(Damaged, NotFound):
-            return bool(read_archive(self._store, model_id))
-        return False
 
     def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
         """Refuse an upload of a graph that failed a check, unless its own check outweighs that one."""
@@ -245,10 +247,9 @@ class ModelRegistry:
                 self._infos[model_id] = info
                 return info
         try:
-            archive = await on_store(read_archive, self._store, model_id)
+            description = await self._load(DescribeStored(model_id=model_id))
         except NotFound:
             raise await self.absence(model_id) from None
-        description = await self._load(DescribeStored(archive=archive))
         info = description.info.model_copy(update={"id": model_id})
         await self._keep_info(info)
         return info
