@@ -166,6 +166,18 @@ def test_a_job_outlives_faults_of_the_store_and_counts_no_crash(site, pattern, s
     wait_until(lambda: not [file for file in site.files("job-data") if "/attempts/" in file], seconds=10)
 
 
+def test_a_worker_that_starts_in_an_outage_reports_that_and_no_crash(site):
+    site.near.upload("starting", **linear(6)).raise_for_status()
+    sending = partial(send, site.near, "starting", pl.DataFrame([RECORD]), task="predictions")
+    # The server's own calls to the store work, since it has read that file already.
+    with site.store.failing("^GET [^?]*/store.json", 403):
+        for worker in psutil.Process(site.near.process.pid).children():
+            if worker.nice() == 19:
+                worker.kill()
+        assert problem(sending()) == UNAVAILABLE
+    assert poll(site.near, wait_until(lambda: sending().headers.get("location")))["state"] == "done"
+
+
 def test_a_job_outlives_the_database_and_retains_each_row_once(site):
     with site.store.failing("^PUT .*/results/0/", 403) as held_back:
         rows = pl.DataFrame([next(_fresh), next(_fresh)])

@@ -10,7 +10,7 @@ from onnxplain.contract import packets
 from onnxplain.contract.messages import AboutModel, WorkerOptions
 from onnxplain.contract.packets import Envelope, Handler
 from onnxplain.errors import OnnxplainError, OverLimit
-from onnxplain.storage.outages import disk_outage
+from onnxplain.storage.outages import Outage, disk_outage
 from onnxplain.storage.store import Store
 from onnxplain.worker.model_cache import WarmModels
 
@@ -18,18 +18,14 @@ from onnxplain.worker.model_cache import WarmModels
 class _Replies:
     def __init__(self, pipe: IO[bytes], models: WarmModels) -> None:
         self._pipe = pipe
-        self._models = models
+        self.models = models
         self._reported = models.ids
 
     def report_models(self) -> None:
         """Tell the pool which models are held, if that has changed."""
-        if self._models.ids != self._reported:
-            self._reported = self._models.ids
-            self.send(packets.holding(self._reported))
-
-    def send(self, parts: list[bytes]) -> None:
-        self._pipe.write(packets.pack(parts))
-        self._pipe.flush()
+        if self.models.ids != self._reported:
+            self._reported = self.models.ids
+            _send(self._pipe, packets.holding(self._reported))
 
 
 def serve(handlers: Iterable[Handler[WarmModels]], options: WorkerOptions) -> None:
@@ -37,14 +33,33 @@ def serve(handlers: Iterable[Handler[WarmModels]], options: WorkerOptions) -> No
     messages = sys.stdin.buffer
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
-    models = WarmModels(Store(options.store), options.memory_mb)
-    replies = _Replies(pipe, models)
+    replies = None
     while header := messages.read(packets.LENGTH.size):
         (length,) = packets.LENGTH.unpack(header)
-        reply = _answer(by_kind, models, packets.unpack(messages.read(length)), replies)
+        parts = packets.unpack(messages.read(length))
+        if replies is None:
+            if (models := _open_models(options)) is None:
+                _send(pipe, packets.failed(Outage.of("store")))
+                continue
+            replies = _Replies(pipe, models)
+        reply = _answer(by_kind, replies.models, parts, replies)
         replies.report_models()
-        replies.send(reply)
-        del reply  # It may be large, and the next message needs the memory.
+        _send(pipe, reply)
+        del parts, reply  # They may be large, and the next message needs the memory.
+
+
+def _open_models(options: WorkerOptions) -> WarmModels | None:
+    """This is tried for a message, so that a worker that starts in an outage says so, and does not crash."""
+    try:
+        return WarmModels(Store(options.store), options.memory_mb)
+    except OnnxplainError as error:
+        logs.log("store_failed", "error", cause=error.detail)
+        return None
+
+
+def _send(pipe: IO[bytes], parts: list[bytes]) -> None:
+    pipe.write(packets.pack(parts))
+    pipe.flush()
 
 
 def _answer(
