@@ -3,6 +3,7 @@
 Needs redis-server, minio and PostgreSQL, and no peers. It takes six minutes, or the seconds given as its argument.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -97,6 +98,7 @@ def main(folder, seconds):
     with running_site(folder) as site, ThreadPoolExecutor(RETAINERS + 5) as threads:
         upload_models(site.server)
         frontend = Frontend(site)
+        frontend.warm_up()
         until = time.monotonic() + seconds
         faults = threads.submit(inflict_faults, site, until)
         floods = threads.submit(flood_in_turn, site, seconds)
@@ -111,7 +113,8 @@ def main(folder, seconds):
     page = Page("soak", "Soak", ["fastapi", "celery", "redis", "obstore", "psycopg"])
     page.text(
         f"{seconds} s of one API with two workers and their spares, two Celery workers, Redis, MinIO and PostgreSQL. "
-        "It measures no speed, so the machine may be shared with other work."
+        "It measures no speed, so the machine may be shared with other work. "
+        f"Its load average was {os.getloadavg()[1]:.0f} over the last five minutes."
     )
     page.text(
         f"The frontend's key asks for the demo's attributions and decisions over {CONNECTIONS} connections, and "
@@ -120,10 +123,10 @@ def main(folder, seconds):
         "job's row and retained result is compared with `Explainer`'s."
     )
     page.text(
-        f"In each of {ROUNDS} rounds, another key sends each of the {len(FLOODS)} floods of `benchmarks/floods.py`, "
-        "and rests for about as long. It cancels its own jobs, which would take hours."
+        f"Another key sends the {len(FLOODS)} floods of `benchmarks/floods.py` in turn, with a rest after each: "
+        f"{floods.result().count} floods in {ROUNDS} rounds. It cancels its own jobs, which would take hours."
     )
-    page.table(["Outcome", "Count", "Target"], outcome_rows(frontend, floods.result()))
+    page.table(["Outcome", "Count", "Target"], outcome_rows(frontend, floods.result().answers))
     page.text(
         f"Faults come one at a time, {CALM_SECONDS} s apart. A kill is SIGKILL, a silence lasts {SILENCE_SECONDS} s, "
         f"and any other outage {OUTAGE_SECONDS} s."

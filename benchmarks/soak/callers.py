@@ -19,7 +19,7 @@ from onnxplain import Explainer, demo
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.demo.applicants import draw_applicants
 
-CONNECTIONS = 16
+CONNECTIONS = 8
 PAUSE_SECONDS = 0.1  # Job workers yield to requests, so the load leaves them some of the processor.
 RECORDS = 400
 JOB_ROWS = 10_000
@@ -65,6 +65,10 @@ class Frontend:
         self.acknowledged = {}  # each retention, by its reference
         self.counts = Counter()
         self.refusals = defaultdict(Counter)  # by the kind of call, and then by status
+
+    def warm_up(self):
+        """The workers that read jobs' files start with the first job, which takes long on a busy machine."""
+        assert self._run_job(self.table.head(1), {"task": "predictions"}) is not None
 
     def ask(self, seconds):
         """Make calls that retain nothing. A new seed misses the cache, and changes no number."""
@@ -167,18 +171,27 @@ class Frontend:
         return persist(lambda: self.client.request(method, path, **options), self.refusals[kind])
 
 
+class Floods(NamedTuple):
+    count: int
+    answers: Counter  # by status
+
+
 def flood_in_turn(site, seconds):
-    """In each round, give each flood half of its turn. Return the counts of the answers, by status."""
+    """Give each flood a turn in each round. On a busy machine they fall behind, and the last are left out."""
     started = time.monotonic()
     turn_seconds = seconds / ROUNDS / len(FLOODS)
     answers = Counter()
-    for turn, name in enumerate([*FLOODS] * ROUNDS):
-        time.sleep(max(0, started + turn * turn_seconds - time.monotonic()))
+    count = 0
+    for name in [*FLOODS] * ROUNDS:
+        time.sleep(max(0, started + count * turn_seconds - time.monotonic()))
+        if time.monotonic() > started + seconds:
+            break
         with flooding(name, site.port, site.keys["neighbour"]) as statuses:
-            time.sleep(turn_seconds / 2)
+            time.sleep(turn_seconds / 3)
+        count += 1
         answers += Counter(dict(enumerate(statuses)))
         _cancel_jobs(site.server.client, answers)
-    return answers
+    return Floods(count, answers)
 
 
 def _cancel_jobs(client, answers):

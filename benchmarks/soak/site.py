@@ -65,11 +65,13 @@ def running_site(folder):
         keys = {name: add_key(keys_file, name, list(Role), None) for name in ("frontend", "neighbour")}
         database_url = postgres.new_database().replace(f":{postgres.port}/", f":{database.port}/")
         options = ["--keys-file", keys_file, "--database-url", database_url, "--redis-url", redis.url]
-        server = stack.enter_context(
-            serve(folder, "--demo", "--workers", 2, *options, **shared, ONNXPLAIN_SPARE_WORKERS="")
-        )
+        server = serve(folder, "--demo", "--workers", 2, *options, **shared, ONNXPLAIN_SPARE_WORKERS="")
         server.client.headers["Authorization"] = f"Bearer {keys['neighbour']}"
-        workers = [stack.enter_context(Worker(folder / f"{name}.log", shared)) for name in ("spared", "killed")]
+        workers = [Worker(folder / f"{name}.log", shared) for name in ("spared", "killed")]
+        for process in [server, *workers]:
+            # Linux shares the processor between sessions, so none starves another, as on machines of their own.
+            process.command.insert(0, "setsid")
+            stack.enter_context(process)
         wait_until(lambda: server.log.read_text().count("worker_started") >= 3, 120)
         yield Site(server, keys, redis, store, database, *workers)
 
@@ -99,13 +101,17 @@ def inflict_faults(site, until):
 
 
 def _hold(outage, seconds=OUTAGE_SECONDS):
-    with outage as fault:
+    with outage:
         time.sleep(seconds)
-    return fault
 
 
 def _fail(site, pattern, status, name, **options):
-    site.injected[name] += _hold(site.store.failing(pattern, status, **options)).count
+    """The outage is timed from the first request that meets it, if one comes soon."""
+    deadline = time.monotonic() + 2 * CALM_SECONDS
+    with site.store.failing(pattern, status, **options) as fault:
+        wait_until(lambda: fault.count or time.monotonic() > deadline)
+        time.sleep(OUTAGE_SECONDS)
+    site.injected[name] += fault.count
 
 
 def _restart(process):
