@@ -249,8 +249,10 @@ def _number_lever(index: int, feature: Feature, spec: FeatureSpec, action: Actio
 
     def cost_after(side: _Side, taken: int) -> float:
         """Return the cost of the next allowed value after so many."""
+        if taken >= side.allowed:
+            return np.inf
         distance = int(side.multiple(np.array([taken + 1]))[0]) * step - side.sign * own
-        return rate * float(distance) + action.fixed_cost if taken < side.allowed else np.inf
+        return rate * float(distance) + action.fixed_cost
 
     below = _listed(down.distinct, -more)
     above = _listed(up.distinct, more)

@@ -115,9 +115,19 @@ def _find_cheapest(problem: Problem, plan: list[Step], lower_bound: float, effor
             prover = prover or step
             break
     problem.lower_bound = lower_bound
-    if problem.best:
+    if problem.best and not _is_tidy(problem, problem.best, lower_bound):
         local_search(problem, levers_at_once=1)
     return Proof(lower_bound, open_gaps, solver_error), prover or _BEAM
+
+
+def _is_tidy(problem: Problem, best: Candidate, lower_bound: float) -> bool:
+    """Would any smaller change be cheaper than a proof allows? If so, the answer holds none that it does not need."""
+    action_set = problem.action_set
+    changed = np.flatnonzero(best.action)
+    if not _at_least(lower_bound, best.cost) or any(action_set.levers[lever].is_category for lever in changed):
+        return False
+    smaller = best.action - np.diag(np.sign(best.action))[changed]
+    return bool((action_set.costs(smaller) < lower_bound * (1 - 4 * SAME_COST)).all())
 
 
 def _find_closest(problem: Problem, plan: list[Step]) -> None:

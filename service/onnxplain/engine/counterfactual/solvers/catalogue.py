@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from cachetools import cached
 
 from onnxplain.engine.counterfactual.problem import Problem
 from onnxplain.engine.counterfactual.solvers.branch_and_bound import tree_solver
@@ -82,6 +85,7 @@ def _traits(model: Model, function: Function, solver_type: SolverType) -> BodyTr
     return solver_type.traits(model, function, function.body or function.linked)
 
 
+@cached(WeakKeyDictionary(), key=lambda problem: problem)
 def relaxation_of(problem: Problem) -> Relaxation | None:
     """Return a problem's relaxation, or None if no solver can take it."""
     model = problem.model
