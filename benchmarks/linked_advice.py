@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from skl2onnx import to_onnx
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -74,8 +74,8 @@ def lending():
     return from_folder(harness.zoo() / "lending_multiclass_lgbm", {"approve_if": ">=", "threshold": 0.3}, **features)
 
 
-def synthetic(graph, frame, actions):
-    action = {"min": 0, "max": 1_000, "action": {"direction": "any", "step": 5, "max_change": 150}}
+def synthetic(graph, frame, actions, step=5):
+    action = {"min": 0, "max": 1_000, "action": {"direction": "any", "step": step, "max_change": 150}}
     spec = {
         "output": {"class": 1},
         "decision": {"approve_if": "<", "threshold": 0.5},
@@ -89,17 +89,19 @@ def of_the_grid():
     return synthetic(grid.multiclass(frame[: grid.TRAINING_ROWS], risk[: grid.TRAINING_ROWS])[1], frame, 6)
 
 
-def fresh(estimator, classes):
+def fresh(estimator, classes, step=5):
     frame, risk = grid.applicants(TRAINING_ROWS + FRESH_SEED, 16)
     rows = frame.to_numpy()[:-500]
     estimator.fit(rows, grid.classes(risk[:-500], classes))
-    return synthetic(to_onnx(estimator, rows[:1], options={"zipmap": False}), frame, 12)
+    return synthetic(to_onnx(estimator, rows[:1], options={"zipmap": False}), frame, 12, step)
 
 
 def cases():
     """By title, a function that gives the graph, the applicants and the spec."""
     zoo = harness.zoo()
     booster = GradientBoostingClassifier(n_estimators=80, max_depth=4, max_features=4, random_state=FRESH_SEED)
+    linear = make_pipeline(StandardScaler(), LogisticRegression())
+    vote = VotingClassifier([("trees", booster), ("linear", linear)], voting="soft", flatten_transform=False)
     return {
         "taiwan_calibrated_sigmoid": lambda: taiwan(zoo / "taiwan_calibrated_sigmoid", is_wide=False),
         "taiwan_calibrated_sigmoid, wide": lambda: taiwan(zoo / "taiwan_calibrated_sigmoid", is_wide=True),
@@ -108,7 +110,8 @@ def cases():
         "stacking, wide": lambda: taiwan(zoo.parent / "cases" / "stacking", is_wide=True),
         "The grid's multiclass": of_the_grid,
         "Fresh: isotonic folds": lambda: fresh(CalibratedClassifierCV(booster, method="isotonic", cv=3), 2),
-        "Fresh: linear softmax": lambda: fresh(make_pipeline(StandardScaler(), LogisticRegression()), 3),
+        "Fresh: linear softmax, 3,000 steps": lambda: fresh(linear, 3, step=0.1),
+        "Fresh: soft vote, 3,000 steps": lambda: fresh(vote, 2, step=0.1),
     }
 
 

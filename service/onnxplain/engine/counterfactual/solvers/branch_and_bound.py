@@ -181,7 +181,7 @@ def branch_and_bound(choices: Choices, leaves: Leaves, goal: Goal, cost_limit: f
     waiting = [_Node(_every_choice(choices, space), np.arange(len(leaves.tree)), np.zeros(len(leaves.terms)))]
     while waiting and work >= 0:
         node = waiting.pop()
-        work -= len(node.leaves) + blocks
+        work -= len(node.leaves) + blocks + len(node.allowed) // _TERMS_A_LEAF + len(goal.variables)
         cost, changes_left = _find_cheapest(choices, node.allowed, space.words_from, cheapest_choice)
         if cost > cost_limit:
             continue

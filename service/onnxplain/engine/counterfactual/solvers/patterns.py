@@ -35,6 +35,7 @@ from onnxplain.engine.model.form.bodies import Body, Linked
 # With more patterns than this, the plain solver goes first: its bound holds for robust options too.
 _FEW_PATTERNS = 50_000
 _MAX_BITS = 2**30
+_WORK_OF_A_BOX = 64  # however few its leaves
 
 
 class Chains(NamedTuple):
@@ -242,7 +243,7 @@ def _search_pattern(question: _Question, rest: Ints, whole: Box, cost_limit: flo
     waiting = [Box(whole.near.copy(), whole.far.copy())]
     while waiting and work >= 0:
         box = waiting.pop()
-        work -= 16 * len(rest) + len(question.room)
+        work -= 16 * len(rest) + len(question.room) + _WORK_OF_A_BOX
         if _cost(question.costs, box.near) > cost_limit:
             continue
         box = Box(box.near, box.far.copy())
@@ -253,7 +254,13 @@ def _search_pattern(question: _Question, rest: Ints, whole: Box, cost_limit: flo
             continue
         if _fails_at_a_corner(question, rest, box.far, whole.far, reached):
             continue
-        if not _fails_at(question, rest, box.near, reached) and not reaches(question.required, question.scores):
+        if _fails_at(question, rest, box.near, reached):
+            work -= (2 * len(rest) + len(question.further.variables)) * _extend_failure(
+                question, rest, ruled_out, box.far, reached
+            )
+            _cut_away(box, ruled_out, waiting)
+            continue
+        if not reaches(question.required, question.scores):
             scores = range_in(question.sets, rest, box)  # it misses only the margin, which rules out nothing else
             if reaches(question.required, scores.greatest) and max(scores.leaf, scores.run) >= 0:
                 near, far = halves(question.sets, box, scores)
@@ -267,6 +274,24 @@ def _search_pattern(question: _Question, rest: Ints, whole: Box, cost_limit: flo
             best = box.near
             cost_limit = _limit_under(_cost(question.costs, best))
     return best, work
+
+
+@lean_kernel
+def _extend_failure(question: _Question, rest: Ints, point: Ints, far: Ints, reached: Ints) -> int:
+    """Move a failing point outward, a block at a time, to where it still fails. Return how many points were tried."""
+    tried = 0
+    for run in range(len(point)):
+        failing = point[run]
+        passing = far[run] + 1  # or out of the box
+        while passing - failing > 1:
+            point[run] = (failing + passing) // 2 if passing <= far[run] else far[run]
+            tried += 1
+            if _fails_at(question, rest, point, reached):
+                failing = point[run]
+            else:
+                passing = point[run]
+        point[run] = failing
+    return tried
 
 
 @lean_kernel
