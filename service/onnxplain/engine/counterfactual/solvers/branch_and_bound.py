@@ -47,7 +47,9 @@ Invariants
   a leaf that is out of a node's reach is out of its children's.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +74,9 @@ _TERMS_A_LEAF = 4  # in work
 _FIRST_CHOICES = 0.02
 _FIRST_COST = 1e-4
 
+# From a cost limit and the work allowed, to the cheapest solution (empty if there is none) and the work left.
+type Search = Callable[[float, int], tuple[Ints, int]]
+
 
 @dataclass(frozen=True, eq=False)
 class TreeSolver:
@@ -81,20 +86,30 @@ class TreeSolver:
     goal: Goal
 
     def solve(self, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
-        """Deepen iteratively: a low cost limit puts most leaves out of reach, so it is raised by degrees."""
-        max_changes = choices.limits[0]
-        dearest = np.sort(choices.costs[choices.starts[1:] - 1])[-max_changes:].sum()
-        limit = max(lower_bound, np.quantile(choices.costs, _FIRST_CHOICES), _FIRST_COST * dearest)
-        while True:
-            limit = min(cost_limit, _DEEPENING * limit if limit < dearest else np.inf)
-            chosen, work = branch_and_bound(choices, self.leaves, self.goal, limit, work)
-            if work < 0:
-                return Solution(chosen if len(chosen) else None, lower_bound, work)
-            if len(chosen):
-                return Solution(chosen, choices.costs[chosen].sum(), work)
-            if limit == cost_limit:
-                return Solution(None, cost_limit, work)
-            lower_bound = limit
+        return deepen(
+            partial(branch_and_bound, choices, self.leaves, self.goal), choices, lower_bound, cost_limit, work
+        )
+
+
+def deepen(search: Search, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
+    """Deepen iteratively: a low cost limit puts most choices out of reach, so it is raised by degrees."""
+    max_changes = choices.limits[0]
+    dearest = np.sort(choices.costs[choices.starts[1:] - 1])[-max_changes:].sum()
+    limit = max(lower_bound, np.quantile(choices.costs, _FIRST_CHOICES), _FIRST_COST * dearest)
+    while True:
+        limit = min(cost_limit, _DEEPENING * limit if limit < dearest else np.inf)
+        solution = search_once(search, choices, lower_bound, limit, work)
+        if solution.chosen is not None or solution.work_left < 0 or limit == cost_limit:
+            return solution
+        lower_bound = limit
+        work = solution.work_left
+
+
+def search_once(search: Search, choices: Choices, lower_bound: float, cost_limit: float, work: int) -> Solution:
+    chosen, work = search(cost_limit, work)
+    if not len(chosen):
+        return Solution(None, lower_bound if work < 0 else cost_limit, work)
+    return Solution(chosen, lower_bound if work < 0 else choices.costs[chosen].sum(), work)
 
 
 def tree_solver(blocks: Blocks, body: Body | Linked) -> TreeSolver:

@@ -10,13 +10,14 @@ rules out is cut away, and the remaining boxes are searched alike.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.counterfactual.problem import SAME_COST
-from onnxplain.engine.counterfactual.solvers.branch_and_bound import TreeSolver, tree_solver
+from onnxplain.engine.counterfactual.solvers.branch_and_bound import TreeSolver, deepen, search_once, tree_solver
 from onnxplain.engine.counterfactual.solvers.choices import Blocks, Choices
 from onnxplain.engine.counterfactual.solvers.protocol import Solution, Solver
 from onnxplain.engine.counterfactual.solvers.sums import Goal, reaches
@@ -81,13 +82,18 @@ class PatternSolver:
             further=self.further,
             scores=np.empty(len(self.sets.terms)),
         )
+        # With terms, every step is a choice of its own, and a box that no cost limit draws in is too large.
+        run = deepen if self.sets.terms.size else search_once
+        return run(partial(self._search, question, choices), choices, lower_bound, cost_limit, work)
+
+    def _search(self, question: _Question, choices: Choices, cost_limit: float, work: int) -> tuple[Ints, int]:
         rows, work = search_patterns(question, self.chains, cost_limit, work)
         if not len(rows):
-            return Solution(None, lower_bound if work < 0 else cost_limit, work)
+            return rows, work
         changed = self.choice_of_row[rows]
         chosen = choices.starts[:-1].copy()
         chosen[choices.starts.searchsorted(changed, "right") - 1] = changed
-        return Solution(chosen, lower_bound if work < 0 else choices.costs[chosen].sum(), work)
+        return chosen, work
 
 
 def robust_tree_solver(blocks: Blocks, body: Body | Linked) -> Solver:
@@ -208,8 +214,13 @@ def _keep_affordable(costs: Floats, box: Box, cost_limit: float) -> None:
     """Draw in the far corner of a box whose near corner is affordable."""
     spare = cost_limit * (1 + SAME_COST / 4) - _cost(costs, box.near)
     for run in range(len(box.near)):
-        while box.far[run] > box.near[run] and costs[box.far[run]] - costs[box.near[run]] > spare:
-            box.far[run] -= 1
+        affordable = box.near[run]
+        while affordable < box.far[run]:
+            middle = (affordable + box.far[run] + 1) // 2
+            if costs[middle] - costs[box.near[run]] > spare:
+                box.far[run] = middle - 1
+            else:
+                affordable = middle
 
 
 @lean_kernel

@@ -4,6 +4,9 @@ A *row* stands for one choice of one block, and holds a bit for each leaf: wheth
 A *box* takes a run of rows for each of a few blocks, and `rest` holds the leaves that the other blocks allow. A leaf is
 reached somewhere in a box exactly if it is in `rest`, and in some row of every run. So the sum of each tree's least
 such leaf, plus each run's least term, is a lower bound on a score in the whole box.
+
+A *stretch* is consecutive rows that pass the same leaves, and along which each sum's term moves one way. Its ends stand
+for all of it, so a box of thousands of fine steps is bounded by looking at a few rows.
 """
 
 from typing import NamedTuple
@@ -23,6 +26,8 @@ class LeafSets(NamedTuple):
     sum: Ints
     value: Floats
     terms: Floats  # (sums, rows), or with no columns if there are no terms
+    stretch: Ints  # for each row
+    stretch_starts: Ints  # (stretches + 1)
 
 
 class Box(NamedTuple):
@@ -57,7 +62,34 @@ def leaf_sets(leaves: Leaves, starts: Ints, row_of_choice: Ints) -> LeafSets:
     for owner in range(len(terms)):
         for choice in range(terms.shape[1]):
             terms[owner, row_of_choice[choice]] = leaves.terms[owner, choice]
-    return LeafSets(rows, leaves.tree, leaves.sum, leaves.value, terms)
+    stretch = np.empty(len(rows), np.int64)
+    stretch_starts = np.empty(len(rows) + 1, np.int64)
+    _find_stretches(rows, terms, stretch, stretch_starts)
+    return LeafSets(rows, leaves.tree, leaves.sum, leaves.value, terms, stretch, stretch_starts)
+
+
+@lean_kernel
+def _find_stretches(rows: Ints, terms: Floats, stretch: Ints, starts: Ints) -> None:
+    count = 0
+    for row in range(len(rows)):
+        if row == 0 or not _continues(rows, terms, starts[count - 1], row):
+            starts[count] = row
+            count += 1
+        stretch[row] = count - 1
+    starts[count] = len(rows)
+
+
+@lean_kernel
+def _continues(rows: Ints, terms: Floats, start: int, row: int) -> bool:
+    """Does a row belong to the stretch that runs from `start` to the row before it?"""
+    for word in range(rows.shape[1]):
+        if rows[row, word] != rows[start, word]:
+            return False
+    for owner in range(len(terms) if terms.size else 0):
+        so_far = np.sign(terms[owner, row - 1] - terms[owner, start])
+        if so_far * np.sign(terms[owner, row] - terms[owner, row - 1]) < 0:
+            return False
+    return True
 
 
 @lean_kernel
@@ -101,7 +133,8 @@ def range_in(sets: LeafSets, rest: Ints, box: Box) -> Range:
     in_run = np.empty_like(rest)
     for run in range(len(box.near)):
         in_run.fill(0)
-        for row in range(box.near[run], box.far[run] + 1):
+        for stretch in range(sets.stretch[box.near[run]], sets.stretch[box.far[run]] + 1):
+            row = sets.stretch_starts[stretch]
             for word in range(len(rest)):
                 in_run[word] |= sets.rows[row, word]
         reached &= in_run
@@ -154,9 +187,11 @@ def _add_terms(sets: LeafSets, box: Box, widest: float, least: Floats, greatest:
         has_terms = False
         for owner in range(len(least)):
             low = high = sets.terms[owner, box.near[run]]
-            for row in range(box.near[run], box.far[run] + 1):
-                low = min(low, sets.terms[owner, row])
-                high = max(high, sets.terms[owner, row])
+            for stretch in range(sets.stretch[box.near[run]], sets.stretch[box.far[run]] + 1):
+                first = sets.terms[owner, max(box.near[run], sets.stretch_starts[stretch])]
+                last = sets.terms[owner, min(box.far[run], sets.stretch_starts[stretch + 1] - 1)]
+                low = min(low, first, last)
+                high = max(high, first, last)
             least[owner] += low
             greatest[owner] += high
             width += high - low
@@ -178,7 +213,8 @@ def halves(sets: LeafSets, box: Box, scores: Range) -> tuple[Box, Box]:
         return near, far
     leaf = scores.leaf
     for run in range(len(box.near)):
-        for row in range(box.near[run], box.far[run]):
+        for stretch in range(sets.stretch[box.near[run]], sets.stretch[box.far[run]]):
+            row = sets.stretch_starts[stretch + 1] - 1
             if ((sets.rows[row, leaf // 64] ^ sets.rows[row + 1, leaf // 64]) >> (leaf % 64)) & 1:
                 near.far[run] = row
                 far.near[run] = row + 1
@@ -189,11 +225,11 @@ def halves(sets: LeafSets, box: Box, scores: Range) -> tuple[Box, Box]:
 @lean_kernel
 def work_in(sets: LeafSets, box: Box) -> int:
     """Return the work of bounding a box."""
-    rows = 0
+    stretches = 0
     for run in range(len(box.near)):
-        rows += box.far[run] - box.near[run]
-    work = sets.rows.shape[1] * (8 + rows // 8)
-    return int(work + len(sets.terms) * (16 + rows // 8) if sets.terms.size else work)
+        stretches += sets.stretch[box.far[run]] - sets.stretch[box.near[run]]
+    work = sets.rows.shape[1] * (8 + stretches // 8)
+    return int(work + len(sets.terms) * (16 + stretches // 4) if sets.terms.size else work)
 
 
 @kernel
