@@ -168,6 +168,12 @@ def test_networks():
     assert advise(graph, (0, 0), 4, [rising(2), rising(1.5)]) == ("network", shown("Branch and bound for networks"))
 
 
+def test_several_sums():
+    graph = graphs.formula("(Sigmoid(x1 + x2 - 4) + Sigmoid(2 * x1 - x2 - 2)) / 2", 2)
+    found = advise(graph, (0, 0), 0.7, [rising(3), rising(1)])
+    assert found == ("additive", shown("Several sums, and terms beside trees"))
+
+
 def test_exhaustive_search():
     found = advise(graphs.formula("x1 * x2", 2), (1, 1), 6, [rising(1), rising(2)])
     assert found == ("exhaustive", shown("Beam search and exhaustive search"))
