@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
+from onnxplain import Explainer
 from onnxplain.contract.spec import Cutoff
 from tests import graphs, linked_models
 from tests.engine.counterfactual.test_against_exhaustive_search import on_one_thread
@@ -32,6 +34,23 @@ def test_offers_equal_a_scan_and_take_far_fewer_runs(kind):
             last = np.flatnonzero(approved)[-1:]
             assert [offer.value] == (AMOUNTS[last].tolist() or [None])
             assert offer.holds_below == (approved[: last[0]].all() if len(last) else None)
-            # An EBM prepares a feature by looking it up in a table, which need not keep order.
-            assert result.provenance.algorithm == ("scan" if kind == "ebm" else "bounds")
-            assert result.provenance.model_rows < len(AMOUNTS) / 4 or kind == "ebm"
+            assert result.provenance.algorithm == "bounds"
+            assert result.provenance.model_rows < len(AMOUNTS) / 4
+
+
+@pytest.mark.parametrize(("other", "algorithm"), [("Less", "bounds"), ("Mod", "scan")])
+def test_a_feature_is_taken_for_binned_only_if_nothing_else_reads_it(other, algorithm):
+    nodes = [
+        helper.make_node("Greater", ["X", "low"], ["above"]),
+        helper.make_node(other, ["X", "high"], ["other"], **({"fmod": 1} if other == "Mod" else {})),
+        *(helper.make_node("Cast", [name], [f"{name}/number"], to=TensorProto.FLOAT) for name in ("above", "other")),
+        helper.make_node("Mul", ["above/number", "other/number"], ["both"]),
+        helper.make_node("MatMul", ["both", "weights"], ["y"]),
+    ]
+    constants = {"low": np.float32([1]), "high": np.float32([1.5]), "weights": np.ones((2, 1), "f")}
+    graph = graphs.model(nodes, 2, constants)
+    features = {"x1": {"min": 0, "max": 5, "action": {"step": STEP, "cost": 1}}}
+    spec = graphs.spec(2, features=features, decision={"approve_if": ">=", "threshold": 1})
+    (result,) = Explainer(graph, spec=spec).offers(np.zeros((1, 2)), maximise="x1")
+    approved = on_one_thread(graph)(np.column_stack([AMOUNTS, 0 * AMOUNTS])) >= 1
+    assert (result.offers[0].value, result.provenance.algorithm) == (AMOUNTS[approved][-1], algorithm)

@@ -5,8 +5,8 @@ body. Each method keeps a table from a body's type to its exact algorithm, and t
 black box.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,7 @@ class Function:
     graph_gradient: GraphGradient | None = None  # if the graph is read, and finite differences confirm it
     curve_arguments: Callable[[Rows], Floats] | None = None  # what goes into each of the graph's activations
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
+    bin_edges: Mapping[int, Floats] = field(default_factory=dict)  # of the features whose columns move only at these
 
     @classmethod
     def opaque(cls, predict: Predict, features: int, obstacle: str | None = None) -> Function:

@@ -25,6 +25,7 @@ from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.gradient_check import is_confirmed
 from onnxplain.engine.model.narrow_bends import activation_inputs
 from onnxplain.engine.model.onnx.affine_columns import affine_boundaries
+from onnxplain.engine.model.onnx.bins import bin_edges
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary, find_boundary
 from onnxplain.engine.model.onnx.cutting import read_circuit, width_of
 from onnxplain.engine.model.onnx.graph import Graph, Port
@@ -158,6 +159,7 @@ class SubgraphRunner:
                 predict_preprocessed=lambda columns: reader.read(rest(columns).astype(float)),
                 feature_of_column=boundary.feature_of_column,
                 monotone=monotone_features(self.lineage, [port.name for port in boundary.ports], len(self.features)),
+                bin_edges=bin_edges(self.lineage, [port.name for port in boundary.ports]),
             )
             if _splits_cleanly(split, probes):
                 return split

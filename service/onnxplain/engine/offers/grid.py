@@ -44,7 +44,7 @@ def grid_of(model: Model, options: OfferOptions) -> Grid:
     combinations = _encode_combinations(model, options, varied)
     spans = allowed_spans(model.features[feature], spec, step, len(combinations))
     prover = model.cached(prover_of)
-    if prover and feature not in prover.function.monotone:
+    if prover and feature not in prover.function.monotone and feature not in prover.function.bin_edges:
         prover = None
     if prover is None and (tries := int(spans.sizes.sum())) > MAX_TRIES:
         raise OverLimit(

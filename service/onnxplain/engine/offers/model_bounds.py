@@ -49,7 +49,9 @@ class Prover:
 
     def prove(self, box: Bounds) -> Proof:
         is_monotone = np.isin(np.arange(box.low.shape[1]), list(self.function.monotone))
-        is_sound = np.asarray((box.is_constant | (is_monotone & ~box.is_unknown)).all(axis=1))
+        is_sound = np.asarray(
+            (box.is_constant | ((is_monotone | self._is_in_one_bin(box)) & ~box.is_unknown)).all(axis=1)
+        )
         proof = Proof.of_nothing(len(is_sound))
         if not is_sound.any():
             return proof
@@ -69,6 +71,18 @@ class Prover:
         proof.misses[is_sound] = is_bounded & ~self.cutoff.approves(best)
         proof.is_constant[is_sound] = is_bounded & self.linked.link.is_flat(low, high, is_fixed)
         return proof
+
+    def _is_in_one_bin(self, box: Bounds) -> Bools:
+        """Return (boxes, features). The graph may round a value to float32 before it compares it with an edge."""
+        is_in_one_bin = np.zeros(box.low.shape, bool)
+        for feature, edges in self.function.bin_edges.items():
+            low = box.low[:, feature]
+            high = box.high[:, feature]
+            with np.errstate(over="ignore"):
+                least = np.minimum(low, low.astype(np.float32))
+                greatest = np.maximum(high, high.astype(np.float32))
+            is_in_one_bin[:, feature] = edges.searchsorted(least) == edges.searchsorted(greatest, "right")
+        return is_in_one_bin
 
 
 def prover_of(model: Model) -> Prover | None:
