@@ -172,7 +172,7 @@ def test_a_worker_that_starts_in_an_outage_reports_that_and_no_crash(site):
     # The server's own calls to the store work, since it has read that file already.
     with site.store.failing("^GET [^?]*/store.json", 403):
         for worker in psutil.Process(site.near.process.pid).children():
-            if worker.nice() == 19:
+            if worker.nice() > psutil.Process().nice():
                 worker.kill()
         assert problem(sending()) == UNAVAILABLE
     assert poll(site.near, wait_until(lambda: sending().headers.get("location")))["state"] == "done"
