@@ -45,7 +45,9 @@ class Site:
     def interactive_workers(self):
         """The oldest first. The others, which read jobs' files, have the lowest priority."""
         children = psutil.Process(self.server.process.pid).children()
-        return sorted((child for child in children if child.nice() < 19), key=psutil.Process.create_time)
+        return sorted(
+            (child for child in children if child.nice() == psutil.Process().nice()), key=psutil.Process.create_time
+        )
 
 
 @contextmanager
