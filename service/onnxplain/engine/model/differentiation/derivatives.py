@@ -9,6 +9,8 @@ from functools import partial, reduce
 from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxplain.engine.model.differentiation.tensors import Tensor
 
 
@@ -26,6 +28,8 @@ def _elementwise(value: Tensor, *slopes: Tensor, kinks: Sequence[Tensor] = (), b
 
 def _step(x: Tensor) -> Tensor:
     """0 below zero, 1 above it, and a half at it."""
+    if x.writer.port.dtype == np.float32:  # One pass in place of three, but onnxruntime lacks it in float64.
+        return x.writer.apply("HardSigmoid", x, alpha=1e38, beta=0.5)
     return x.apply("Sign") * 0.5 + 0.5
 
 

@@ -20,6 +20,8 @@ from onnxplain.engine.model.form.circuit import AffineMap, Step
 
 # A unit runs along its kink if its argument stays within this share of the terms that move in it.
 _ALONG = 1e-6
+# A unit's number takes the place of its crossing's last bits. Crossings are ordered to one part in 10⁹ all the same.
+_UNIT_BITS = (1 << 22) - 1
 
 
 class ReluUnits(NamedTuple):
@@ -123,6 +125,7 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
     """A path is the columns `origins + t * moves`."""
     size = len(units.offsets)
     lines = _Lines(np.empty(size), np.empty(size), np.zeros(size, np.bool_), np.full(size, np.inf), np.zeros(size))
+    bits = lines.crossings.view(np.int64)
     paths = []
     stretches = []
     is_cut_short = np.zeros(len(origins), np.bool_)
@@ -133,7 +136,7 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
         start = 0.0
         pieces = 0
         while start < 1:
-            unit = _next_crossing(lines.crossings)
+            unit = _next_crossing(bits)
             end = min(max(lines.crossings[unit], start), 1.0)
             if start < end < 1 and pieces + 1 == max_pieces:
                 is_cut_short[path] = True
@@ -162,23 +165,23 @@ def _pass_on(units: ReluUnits, source: int, amount: float, targets: Floats) -> N
 
 
 @inline_kernel
-def _crossing(lines: _Lines, unit: int) -> float:
-    slope = lines.slopes[unit]
-    is_approaching = (slope < 0 if lines.is_on[unit] else slope > 0) and unit < len(lines.slopes) - 1
-    crossing: float = -lines.intercepts[unit] / slope
-    return crossing if is_approaching and crossing < 1 else np.inf
+def _crossing(intercept: float, slope: float, is_on: bool) -> float:
+    is_approaching = (-slope if is_on else slope) > 0
+    crossing = -intercept / slope
+    crossing = crossing if crossing > 0 else 0.0
+    return crossing if is_approaching else np.inf
 
 
 @lean_kernel
-def _next_crossing(crossings: Floats) -> int:
-    """Of units that cross together, the earliest goes first, since the later ones may depend on it."""
-    nearest = 0
-    least = np.inf
-    for unit in range(len(crossings)):
-        if crossings[unit] < least:
-            least = crossings[unit]
-            nearest = unit
-    return nearest
+def _next_crossing(bits: Ints) -> int:
+    """Of units that cross together, the earliest goes first, since the later ones may depend on it.
+
+    `bits` is the crossings seen as whole numbers, which have the same order and can be searched with vectors.
+    """
+    least = bits[-1] | (len(bits) - 1)
+    for unit in range(len(bits) - 1):
+        least = min(least, (bits[unit] & ~_UNIT_BITS) | unit)
+    return int(least & _UNIT_BITS)
 
 
 @lean_kernel
@@ -191,7 +194,7 @@ def _begin(units: ReluUnits, origin: Floats, move: Floats, lines: _Lines) -> Non
         _pass_on(units, column, move[column], lines.slopes)
     for unit in range(len(units.offsets) - 1):
         lines.is_on[unit] = lines.intercepts[unit] > 0
-        lines.crossings[unit] = _crossing(lines, unit)
+        lines.crossings[unit] = _crossing(lines.intercepts[unit], lines.slopes[unit], lines.is_on[unit])
         if lines.is_on[unit]:
             _pass_on(units, len(origin) + unit, lines.intercepts[unit], lines.intercepts)
             _pass_on(units, len(origin) + unit, lines.slopes[unit], lines.slopes)
@@ -200,24 +203,28 @@ def _begin(units: ReluUnits, origin: Floats, move: Floats, lines: _Lines) -> Non
 @lean_kernel
 def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> bool:
     """Every line keeps its value at t, and changes its slope. Return whether that leaves any of them level."""
-    is_level = False
     size = len(units.offsets)
     columns = len(units.firsts) - (size - 1)
     lines.is_on[switched] = not lines.is_on[switched]
     lines.crossings[switched] = np.inf
     gain = lines.slopes[switched] if lines.is_on[switched] else -lines.slopes[switched]
-    _pass_on(units, columns + switched, gain, lines.scratch)
-    for target in range(max(units.firsts[columns + switched], switched + 1), size):
-        change = lines.scratch[target]
-        if change != 0:
-            lines.scratch[target] = 0
-            lines.slopes[target] += change
-            lines.intercepts[target] -= change * t
-            lines.crossings[target] = _crossing(lines, target)
-            is_level |= abs(lines.slopes[target]) < _ALONG * abs(change)
-            if lines.is_on[target]:
-                _pass_on(units, columns + target, change, lines.scratch)
-    return is_level
+    changes = lines.scratch
+    _pass_on(units, columns + switched, gain, changes)
+    first = np.uint64(max(units.firsts[columns + switched], switched + 1))
+    for unit in range(first, np.uint64(size - 1)):
+        if lines.is_on[unit] & (changes[unit] != 0):
+            _pass_on(units, columns + int(unit), changes[unit], changes)
+    level = 0
+    for target in range(first, np.uint64(size)):
+        slope = lines.slopes[target] + changes[target]
+        intercept = lines.intercepts[target] - changes[target] * t
+        level += abs(slope) < _ALONG * abs(changes[target])
+        lines.slopes[target] = slope
+        lines.intercepts[target] = intercept
+        lines.crossings[target] = _crossing(intercept, slope, lines.is_on[target])
+        changes[target] = 0
+    lines.crossings[-1] = np.inf  # The output is never switched.
+    return level > 0
 
 
 @lean_kernel
