@@ -25,6 +25,8 @@ def is_confirmed(graph: GraphGradient, function: Function, probes: Rows, has_slo
     if len(probes) == 0:
         return False
     columns = graph.columns.of_rows(probes)
+    if not np.isfinite(columns).all():  # A missing value that no imputer fills would spread through a matrix product.
+        return False
     is_close = np.abs(graph.predict(columns) - outputs) <= _TOLERANCE * np.abs(outputs).max()
     if is_close.mean() < _AGREEING_SHARE:
         return False

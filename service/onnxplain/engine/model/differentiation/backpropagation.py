@@ -94,12 +94,13 @@ class Backpropagation:
         return reduce(Tensor.__add__, adjoints[self._columns] or [self._zeros(slopes.shape[1])])
 
     def _ties(self, network: Network, applied: dict[range, Applied]) -> Tensor:
-        """Count the kinks that a row is on. A pruned unit, which reads nothing, has none."""
+        """Count the layers in which a row is on a kink. A pruned unit, which reads nothing, has none."""
         total = self._zeros(1)
         for layer in network.layers:
             varies = sum(one.weights.count_nonzero(axis=1) for one in layer.arguments) > np.zeros(1)
             for kink in applied[layer.variables].kinks:
-                total += kink.apply("Sign").apply("Abs").times(-1.0 * varies[:, None], [varies.sum()])
+                distances = kink.apply("Abs") if varies.all() else kink.apply("Abs") + ~varies[None]
+                total += 1 - distances.least().apply("Sign")
         return total
 
     def _affine(self, affine: AffineMap) -> Tensor:

@@ -64,6 +64,10 @@ class Tensor:
         """A matrix product adds each row in the same order wherever the row lies, which ReduceMean does not promise."""
         return self.times(np.full((self.width, 1), 1 / self.width))
 
+    def least(self) -> Tensor:
+        axes = self.writer.apply("Constant", width=1, value_ints=[1])
+        return self.writer.apply("ReduceMin", self, axes, width=1)
+
     def __add__(self, other: Operand) -> Tensor:
         return self.apply("Add", other)
 
