@@ -21,7 +21,7 @@ from onnxplain import Explainer
 FIRST_RELEASE = "cd12933"
 RECORDS, TIMED_RECORDS, APPLICANTS = 3, 9, 20
 SIZES = (100, 2_000)
-REFERENCE = {"method": {"budget": 4_000_000}, "seed": 1}
+REFERENCE_SEEDS = 12
 ZOO = {"taiwan_xgb": "probability", "taiwan_calibrated_sigmoid": "probability", "lending_multiclass_lgbm": "logit"}
 
 
@@ -62,7 +62,7 @@ def fresh_models(root):
     from sklearn.ensemble import GradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
 
-    random = np.random.default_rng(20_270_107)
+    random = np.random.default_rng(8_128)
     rows = (random.normal(size=(3_000, 4)) @ random.normal(size=(4, 16)) / 2 + random.normal(size=(3_000, 16))).round(2)
     rows = rows.astype(np.float32)
     risk = rows @ random.normal(size=16) / 3 + rows[:, 0] * rows[:, 1] / 2 + random.logistic(size=len(rows))
@@ -100,7 +100,8 @@ def attribution_row(server, folder, scale, rows, earlier):
     explainer, records = load(folder, rows)
     records = records[: TIMED_RECORDS + 1]
     seconds, values = explain(explainer, records, scale)
-    truth = explainer.attribute(records[:RECORDS], scale=scale, **REFERENCE).values
+    others = [explainer.attribute(records[:RECORDS], scale=scale, seed=1 + at) for at in range(REFERENCE_SEEDS)]
+    truth = np.mean([batch.values for batch in others], axis=0)
 
     def error(found):
         return f"{np.mean(np.linalg.norm(found[:RECORDS] - truth, axis=1) / np.linalg.norm(truth, axis=1)):.4f}"
@@ -146,9 +147,9 @@ def main():
     page = Page("links", "Shapley values through a link", ["shapiq", "dice-ml"])
     page.text(
         "One record at a time, with the default budget, on one core. Times are medians, after a first call. "
-        f"The error is the mean relative L2 distance, over {RECORDS} records, from an estimate through the link "
-        "with 40 times the budget and another seed, whose own error it includes. The last four models are trained by "
-        "this script."
+        f"The error is the mean relative L2 distance, over {RECORDS} records, from the mean of {REFERENCE_SEEDS} "
+        "estimates through the link with other seeds, whose own error it includes. The last four models are trained "
+        "by this script."
     )
     with harness.one_core(), tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)

@@ -12,7 +12,9 @@ from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.messages import Done, WarmUp
 from onnxplain.contract.methods import SMOOTH_METHODS
 from onnxplain.contract.tasks import TASKS
+from onnxplain.engine.attribution.shapley.linked.games import look_up_levels
 from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.form.operators import Staircase
 from onnxplain.engine.trees.path_masks import SLOTS
 from onnxplain.reports.importance.report import importance
 from onnxplain.worker.model_cache import WarmModels
@@ -34,6 +36,7 @@ def for_requests() -> None:
         list(loans.run(task.options(**DEMO_OPTIONS.get(name, {})), [demo.APPLICANT]))
     loans.attribute([demo.APPLICANT] * 32)  # Blocks of records have a kernel of their own.
     loans.attribute([demo.APPLICANT], scale="probability", method={"budget": 1})  # So has a link.
+    look_up_levels(Staircase(np.zeros(1), np.zeros(2)), np.zeros(1, np.float32))  # as in isotonic calibration
     for explainer, record in ((loans, demo.APPLICANT), (_staircase(), _RECORD)):
         for method in (_SAMPLING, {"interactions": True}):
             explainer.attribute(record, method=method, baseline="median")

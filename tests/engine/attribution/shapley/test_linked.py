@@ -5,6 +5,8 @@ import pytest
 
 from onnxplain import Explainer
 from onnxplain.contract.verification import Claim
+from onnxplain.engine.attribution.shapley.linked.games import look_up_levels
+from onnxplain.engine.model.form.operators import Staircase
 from onnxplain.engine.trees import mixtures
 from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
@@ -140,6 +142,13 @@ def test_a_step_that_is_seldom_crossed_is_not_reported_as_certainly_nothing():
     runs = [estimate(explainer, rows[0], seed=seed) for seed in range(60)]
     assert truth != 0
     assert np.mean([abs(run.values[0, 2] - truth) <= 1.96 * run.std_errors[0, 2] for run in runs]) >= 0.9
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 8, 100])
+def test_the_quick_look_up_equals_the_staircase(count):
+    staircase = Staircase(np.arange(count) / 2, np.arange(count + 1.0))
+    values = np.arange(-4, 204, dtype=np.float32).reshape(2, -1) / 4
+    assert np.array_equal(look_up_levels(staircase, values), staircase(values))
 
 
 def test_a_group_is_one_player():

@@ -13,6 +13,7 @@ from onnxplain.engine.trees.mixtures import WORD, Words
 
 _BUDGET_PER_COALITION = 15
 _BUDGET_PER_GAME = 48
+_FEW_PLAYERS = 16  # Their coalitions are cheap, and a black box's regression is hard to beat, so they get more.
 # Fewer than these give no trustworthy standard error.
 _MIN_SAMPLED_ROWS = 256
 _MIN_COALITIONS = 2_048
@@ -34,7 +35,8 @@ def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int) -> l
     A sample starts with the first `certain_games` rows, so the caller numbers the rows with the most unusual first.
     """
     random = np.random.default_rng(seed)
-    total = max(budget // _BUDGET_PER_COALITION, _MIN_COALITIONS)
+    per_coalition = _BUDGET_PER_COALITION // 3 if players <= _FEW_PLAYERS else _BUDGET_PER_COALITION
+    total = max(budget // per_coalition, _MIN_COALITIONS)
     games = max(budget // _BUDGET_PER_GAME, _MIN_SAMPLED_ROWS)
     if baseline_rows > games:
         certain = certain_games(games)
