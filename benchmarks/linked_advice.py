@@ -25,10 +25,10 @@ from onnxplain import Explainer
 from tests.servers import serve
 
 FIRST_RELEASE = "cd12933"
-APPLICANTS = int(os.environ.get("APPLICANTS", "20"))
-EARLIER_APPLICANTS = min(APPLICANTS, 4)
+APPLICANTS = int(os.environ.get("APPLICANTS", "12"))
+EARLIER_APPLICANTS = min(APPLICANTS, 3)
 TRAINING_ROWS = 4_000
-FRESH_SEED = 271
+FRESH_SEED = 613
 # It prints the seconds and the status for each applicant.
 IN_FIRST_RELEASE = """
 import json, sys, time

@@ -1,11 +1,13 @@
 """Advice for every kind of sums and a link, against trying every allowed record in onnxruntime."""
 
+import json
 import os
 from functools import cache
 
 import numpy as np
 import pytest
 
+from onnxplain import Explainer
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.counterfactual import actions, overshoot, search, suspects
 from onnxplain.engine.counterfactual.solvers import patterns
@@ -160,3 +162,36 @@ def test_advice_is_proved_among_far_too_many_records_to_search(kind):
         if not robust:
             cheapest = grid.costs[target.approves(grid.outputs) & (grid.changes <= 3)].min(initial=np.inf)
             assert (np.inf if result.status == "infeasible" else result.lower_bound) <= cheapest + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [
+        ("zoo/taiwan_calibrated_sigmoid", ["LIMIT_BAL", "BILL_AMT1", "PAY_AMT1"]),
+        ("zoo/lending_multiclass_lgbm", ["funded_amnt", "annual_inc", "total_bal_il"]),
+        ("cases/ebm_pairs", ["LIMIT_BAL", "BILL_AMT1", "PAY_AMT1"]),
+    ],
+)
+def test_real_models_get_what_exhaustive_search_does(zoo, path, names, solver_alone):
+    folder = zoo.parent / path
+    if not folder.is_dir():
+        pytest.skip(f"There is no {path} beside the zoo.")
+    spec = json.loads((folder / "spec.json").read_text()) | {"derived": {}, "rules": []}
+    spec["features"] = {name: own | {"action": None} for name, own in spec.get("features", {}).items()}
+    spec["features"] |= {name: {"min": 0, "max": 60_000, "action": {"step": 6_000, "cost": 1}} for name in names}
+    explainer = Explainer(folder / "model.onnx", folder / "background.csv", spec)
+    places = [explainer.model.features.position[name] for name in names]
+    axis = np.arange(0.0, 60_001, 6_000)
+    for record, approve_if in zip(explainer.model.background, COMPARISONS, strict=False):
+        values = [np.append(own, axis[axis != own]) for own in record[places]]
+        rows = np.tile(record, (*map(len, values), 1))
+        rows[..., places] = np.stack(np.meshgrid(*values, indexing="ij"), axis=-1)
+        outputs = explainer.model.decision_outputs(rows.reshape(-1, len(record))).reshape(rows.shape[:-1])
+        costs = np.abs(rows[..., places] - record[places]).sum(axis=-1)
+        target = Cutoff(approve_if=approve_if, threshold=threshold_among(outputs, approve_if, 0.3))
+        passes = target.approves(outputs)
+        for robust, is_option in enumerate([passes, holding(passes, [own - own[0] for own in values])]):
+            result = explainer.counterfactuals(record[None], target=target, robust=bool(robust), count=1)[0]
+            cheapest = np.inf if result.status == "infeasible" else result.lower_bound
+            assert result.status in ("optimal", "infeasible", "already_met")
+            assert cheapest == pytest.approx(costs[is_option].min(initial=np.inf))
