@@ -20,6 +20,11 @@ NAMES = graphs.names(WIDTH)
 KINDS = [name for name, kind in linked_models.KINDS.items() if kind.structure != "network"]
 STEPPED = [name for name in KINDS if "isotonic" in name or "points" in name]
 SEEDS = range(int(os.environ.get("ONNXPLAIN_SEEDS", "1")))
+# Arithmetic follows these steps, so only onnxruntime can say which side of a threshold a level is on.
+SCALED_STEPS = {
+    "scaled points": linked_models.after_trees("0.3 * Round(1.7 * s1) + 0.1"),
+    "scaled linear points": lambda: graphs.formula("0.3 * Round(0.7131 * x1 - 0.5377 * x2 + 0.1173 * x3) + 0.1", WIDTH),
+}
 COMPARISONS = ["<", "<=", ">", ">="]
 
 
@@ -125,19 +130,22 @@ def fine_model(kind, count):
         name: {"min": 0, "max": 5, "action": {"step": 5 / count, "cost": rate}}
         for name, rate in zip(NAMES, rates, strict=True)
     }
-    return linked_models.explainer(kind, features=features), rates
+    if kind not in SCALED_STEPS:
+        return linked_models.explainer(kind, features=features), linked_models.graph(kind), rates
+    graph = SCALED_STEPS[kind]()
+    return Explainer(graph, graphs.records(linked_models.ROWS), graphs.spec(WIDTH, features=features)), graph, rates
 
 
 def fine_grid(kind, count, seed):
-    explainer, rates = fine_model(kind, count)
+    explainer, graph, rates = fine_model(kind, count)
     axis = (np.arange(count + 1) * 5 / count).round(9)
     values = [np.roll(axis, -own) for own in np.random.default_rng(seed).integers(count // 4, count * 3 // 4, WIDTH)]
     costs = [rate * np.abs(own - own[0]) for rate, own in zip(rates, values, strict=True)]
-    return explainer, Grid(on_one_thread(linked_models.graph(kind)), values, costs)
+    return explainer, Grid(on_one_thread(graph), values, costs)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", STEPPED)
+@pytest.mark.parametrize("kind", [*STEPPED, *SCALED_STEPS])
 def test_a_threshold_on_a_level_or_out_of_range_takes_few_solves(kind, seed, solver_alone, monkeypatch):
     """A solver that could not tell which side a level is on would offer every choice on it in turn."""
     monkeypatch.setattr(search, "_FULL_EFFORT", search._FULL_EFFORT._replace(solves=5, further_solves=30))
@@ -153,7 +161,7 @@ def test_a_threshold_on_a_level_or_out_of_range_takes_few_solves(kind, seed, sol
 @pytest.mark.parametrize("kind", KINDS)
 def test_advice_is_proved_among_far_too_many_records_to_search(kind):
     """There are 10¹² records. Those of a coarser grid are among them, so none of its options may beat the proof."""
-    explainer, _ = fine_model(kind, 1000)
+    explainer, *_ = fine_model(kind, 1000)
     _, grid = fine_grid(kind, 10, 0)
     for approve_if, robust in zip(COMPARISONS, [False, True, True, False], strict=True):
         target = Cutoff(approve_if=approve_if, threshold=threshold_among(grid.outputs, approve_if, 0.4))
