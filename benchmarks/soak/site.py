@@ -43,7 +43,7 @@ class Site:
         return httpx.Client(base_url=self.server.url, headers=headers, timeout=120, trust_env=False)
 
     def interactive_workers(self):
-        """The oldest first. The others, which read jobs' files, have the lowest priority."""
+        """The oldest first. The others, which read jobs' files, have a lower priority."""
         children = psutil.Process(self.server.process.pid).children()
         return sorted(
             (child for child in children if child.nice() == psutil.Process().nice()), key=psutil.Process.create_time

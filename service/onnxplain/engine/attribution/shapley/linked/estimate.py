@@ -62,13 +62,19 @@ class _Record:
     budget: int
     seed: int
 
+    @property
+    def jumps(self) -> bool:
+        return any(curve.name in _STEPS for curve in self.link.curves)
+
     @cached_property
     def positions(self) -> list[Position]:
         return [one.position(self.game, self.columns) for one in self.sums]
 
     @cached_property
     def played(self) -> Played:
-        blocks = draw_schedule(len(self.game.baseline), len(self.game.players), self.budget, self.seed)
+        blocks = draw_schedule(
+            len(self.game.baseline), len(self.game.players), self.budget, self.seed, jumps=self.jumps
+        )
         order = self.game.cached(_most_unusual_first, lambda: _most_unusual_first(self.game))
         return play(self.sums, self.link, self.positions, [one._replace(rows=order[one.rows]) for one in blocks])
 
@@ -148,7 +154,7 @@ class _Record:
         """No spread shows float32's rounding, nor a step that no draw happened to cross. So allow for one of each."""
         outputs = self.played.outputs
         error = _ROUNDING * float(np.abs(outputs).mean())
-        if any(curve.name in _STEPS for curve in self.link.curves):
+        if self.jumps:
             error += float(np.diff(np.sort(outputs, axis=None)).max()) / outputs.size
         return np.asarray(error * self.played.exact.any(axis=(0, 1)))
 

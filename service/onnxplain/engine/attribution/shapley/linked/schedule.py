@@ -14,6 +14,7 @@ from onnxplain.engine.trees.mixtures import WORD, Words
 _BUDGET_PER_COALITION = 15
 _BUDGET_PER_GAME = 48
 _FEW_PLAYERS = 16  # Their coalitions are cheap, and a black box's regression is hard to beat, so they get more.
+_MORE_FOR_JUMPS = 2.5  # A link that jumps makes each coalition noisier.
 # Fewer than these give no trustworthy standard error.
 _MIN_SAMPLED_ROWS = 256
 _MIN_COALITIONS = 2_048
@@ -29,14 +30,14 @@ class Block(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int) -> list[Block]:
+def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int, *, jumps: bool) -> list[Block]:
     """Play every baseline row equally often or, if there are too many for the budget, a sample of them once.
 
     A sample starts with the first `certain_games` rows, so the caller numbers the rows with the most unusual first.
     """
     random = np.random.default_rng(seed)
     per_coalition = _BUDGET_PER_COALITION // 3 if players <= _FEW_PLAYERS else _BUDGET_PER_COALITION
-    total = max(budget // per_coalition, _MIN_COALITIONS)
+    total = max(int(budget * (_MORE_FOR_JUMPS if jumps else 1)) // per_coalition, _MIN_COALITIONS)
     games = max(budget // _BUDGET_PER_GAME, _MIN_SAMPLED_ROWS)
     if baseline_rows > games:
         certain = certain_games(games)
