@@ -122,15 +122,19 @@ class Algebra:
                 return self._logarithm(value)
             case "LogSumExp", [value]:
                 return value
-            case "Equal", [left, right]:
-                gap = self.range_of(self.difference(left, right))
-                return Affine() if gap.low > 0 or gap.high < 0 else None
-            case "IsNotZero", [value] if self.range_of(value).low > 0:
+            case "Equal", [left, right] if self._is_never_zero(self.difference(left, right)):
+                return Affine()
+            case "IsNotZero", [value] if self._is_never_zero(value):
                 return ONE
             case "Where", [condition, if_true, if_false]:
                 gain = self.apply("Mul", condition, self.difference(if_true, if_false))
                 return self.combine([(1, if_false), (1, gain)])
         return None
+
+    def _is_never_zero(self, value: Affine) -> bool:
+        """Float32 can close a slight gap: leaves that add up to just under 1 may still give a probability of 1."""
+        low, high = self.range_of(value)
+        return max(low, -high) > SLIGHT * abs(value.offset)
 
     def _quotient(self, numerator: Affine, denominator: Affine) -> Affine | None:
         if not denominator.terms:
@@ -180,7 +184,8 @@ class Algebra:
 def _range_of_curve(curve: Curve, ranges: Sequence[Range]) -> Range:
     if None in curve.directions:
         return Range(-math.inf, math.inf)
-    ends = [one[::-1] if way == -1 else one for one, way in zip(ranges, curve.directions, strict=True)]
+    within = [np.clip(one, *domain) for one, domain in zip(ranges, curve.domains, strict=True)]
+    ends = [one[::-1] if way == -1 else one for one, way in zip(within, curve.directions, strict=True)]
     with np.errstate(all="ignore"):
         low, high = curve.operator.value(*np.clip(ends, -_LARGEST, _LARGEST))
     if curve.name in ("Exp", "Sigmoid"):

@@ -164,15 +164,32 @@ def _lookup(lineage: Lineage, node: onnx.NodeProto) -> _Cut | None:
     tensor = node.input[1]
     for operator in ("ArgMin", "Abs", "Sub"):
         maker = lineage.graph.producer(tensor)
-        if maker is None or maker.op_type != operator:
+        if maker is None or maker.op_type != operator or attributes(maker).get("select_last_index"):
             return None
         tensor = maker.input[0]
     assert maker
     value, constant = maker.input if tensor in lineage.tags else maker.input[::-1]
-    knots, levels = (lineage.values[name].astype(np.float64).ravel() for name in (constant, node.input[0]))
+    knots = lineage.values[constant].ravel()
+    levels = lineage.values[node.input[0]].astype(np.float64).ravel()
     if constant in lineage.tags or width_of(lineage, value) != 1 or len(knots) != len(levels):
         return None
-    return _Cut("Nearest", nearest(knots, levels), [value], node.output[0]) if (np.diff(knots) >= 0).all() else None
+    if not (np.diff(knots) >= 0).all():
+        return None
+    knots, firsts = np.unique(knots, return_index=True)  # Of equal distances, ArgMin takes the first.
+    levels = levels[firsts]
+    if _rounding_decides(knots, levels):
+        raise Unreadable("ArgMin among calibration points that are too close to tell apart")
+    return _Cut("Nearest", nearest(knots.astype(np.float64), levels), [value], node.output[0])
+
+
+def _rounding_decides(knots: NDArray[Any], levels: Floats) -> bool:
+    """Can a value's distance to its nearest knot round to its distance to an earlier one, of another level?
+
+    Then the look-up falls back to that level between two knots, so it is no staircase.
+    """
+    furthest = np.diff(knots) / 2
+    earliest_tie = np.searchsorted(knots, knots[:-1].astype(np.float64) - np.spacing(furthest))
+    return bool((levels[earliest_tie] != levels[:-1]).any())
 
 
 def _curve(lineage: Lineage, node: onnx.NodeProto) -> _Cut:
