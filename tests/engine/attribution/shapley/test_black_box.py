@@ -84,3 +84,14 @@ def test_a_mixture_with_no_output_is_an_error_and_not_a_nan():
     explainer = Explainer(graphs.formula("Sqrt(x1 - x2)", 2), graphs.records([[1, 0]]), graphs.spec(2))
     with pytest.raises(InvalidRecords, match="mixtures"):
         explainer.attribute(np.array([9.0, 5.0]))
+
+
+def test_enumeration_gives_exactly_zero_to_a_player_that_never_matters():
+    random = np.random.default_rng(0)
+    graph = graphs.formula("x1 * x2 * x3 + x4 * Relu(x5 - 100)", 5)
+    explainer = Explainer(graph, graphs.records(random.normal(size=(20, 5))), graphs.spec(5))
+    batch = explainer.attribute(random.normal(size=(10, 5)))
+    assert batch[0].provenance.algorithm == "enumeration"
+    assert batch.values[:, :3].all()
+    assert not batch.values[:, 3:].any()
+    assert "The other 2 add nothing." in batch[0].alt_text

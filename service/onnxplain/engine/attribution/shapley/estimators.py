@@ -17,6 +17,7 @@ from onnxplain.engine.trees.weights import shapley_weights
 ValueFunction = Callable[[Bools], Floats]
 
 _CHUNK_COALITIONS = 1 << 13
+_ROUNDING = 1e-13  # of float64 sums, as a share of the largest gain
 
 
 class Values(NamedTuple):
@@ -30,6 +31,7 @@ def enumerate_all(value_function: ValueFunction, empty: Floats, full: Floats, pl
     """Weigh every coalition: 2^players − 2 evaluations a game."""
     by_size = shapley_weights(players)
     values = np.repeat((full - empty)[:, None] / players, players, axis=1)
+    largest_gain = np.abs(full - empty)
     for start in range(1, 2**players - 1, _CHUNK_COALITIONS):
         numbers = np.arange(start, min(start + _CHUNK_COALITIONS, 2**players - 1))
         coalitions = (numbers[:, None] >> np.arange(players)) & 1 == 1
@@ -37,6 +39,8 @@ def enumerate_all(value_function: ValueFunction, empty: Floats, full: Floats, pl
         weights = np.where(coalitions, by_size[sizes, players - sizes], -by_size[players - sizes, sizes])
         gains = value_function(np.broadcast_to(coalitions, (len(empty), *coalitions.shape))) - empty[:, None]
         values += gains @ weights
+        largest_gain = np.maximum(largest_gain, np.abs(gains).max(axis=1))
+    values[np.abs(values) < _ROUNDING * largest_gain[:, None]] = 0  # A null player's gains cancel only so far.
     return Values(values, np.zeros_like(values))
 
 
