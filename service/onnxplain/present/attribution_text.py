@@ -8,19 +8,19 @@ from onnxplain.contract.methods import METHOD_OPTIONS, MethodOptions
 from onnxplain.contract.spec import FeatureSpec, Spec
 from onnxplain.present.language import Language
 from onnxplain.present.limits import policy_limits, record_of
-from onnxplain.present.units import for_scale
+from onnxplain.present.units import for_scale, spoken_scale
 from onnxplain.present.values import feature_value
 
 
 def attribution_sentences(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
-    yield output_sentence(result, words)
+    yield output_sentence(result, spec, words)
     yield from _steps(result, spec, words)
 
 
 def sentences_without_levels(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     """State neither the output nor the baseline's, which lies near the cut-off."""
     assert result.baseline
-    key = for_scale("attribution.levels_withheld", result.output.scale)
+    key = for_scale("attribution.levels_withheld", spoken_scale(result.output.scale, spec))
     yield words.say(key, unit=result.output.unit, rows=baseline_name(result.baseline, words))
     yield from _steps(result, spec, words)
 
@@ -35,16 +35,15 @@ def _steps(result: Attribution, spec: Spec, words: Language) -> Iterator[str]:
     yield from _findings(result, words)
 
 
-def output_sentence(result: Attribution, words: Language) -> str:
+def output_sentence(result: Attribution, spec: Spec, words: Language) -> str:
     output = result.output
+    scale = spoken_scale(output.scale, spec)
     baseline = result.baseline
     if baseline is None:
-        return words.say(
-            for_scale("attribution.output", output.scale), output=words.number(output.value), unit=output.unit
-        )
+        return words.say(for_scale("attribution.output", scale), output=words.number(output.value), unit=output.unit)
     now, before = words.apart(output.value, baseline.value)
     rows = baseline_name(baseline, words)
-    key = for_scale("attribution.output_and_baseline", output.scale)
+    key = for_scale("attribution.output_and_baseline", scale)
     return words.say(key, output=now, unit=output.unit, baseline=before, rows=rows)
 
 

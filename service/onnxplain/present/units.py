@@ -1,7 +1,7 @@
 """The unit of a model's output."""
 
 from onnxplain.contract.base import Label, Locale, Scale, in_locale
-from onnxplain.contract.spec import OutputSpec
+from onnxplain.contract.spec import OutputSpec, Spec
 from onnxplain.present.language import language
 
 
@@ -15,6 +15,11 @@ def output_unit(output: OutputSpec, scale: Scale, label: Label | None, locale: L
         return say(f"unit.{scale}", meaning=meaning or say("unit.class", label=label))
     unit = in_locale(output.unit, locale) if output.unit else meaning or say("unit.plain_score")
     return say("unit.squared_error", unit=unit) if scale == "loss" else unit
+
+
+def spoken_scale(scale: Scale, spec: Spec) -> Scale:
+    """A class's score is a raw score too, where the model's output is a probability."""
+    return "raw" if scale == "score" and spec.output.kind == "probability" else scale
 
 
 def for_scale(key: str, scale: Scale | None) -> str:

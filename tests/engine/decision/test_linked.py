@@ -72,3 +72,11 @@ def test_an_audit_on_the_raw_scale_measures_raw_scores(kind):
     batch = explainer.attribute(ROWS[300:330], scale="raw")
     assert deletion.unit == "raw score"
     assert deletion.by_attribution[0] == pytest.approx(batch.outputs.mean())
+
+
+def test_a_softmax_class_score_is_never_called_the_output():
+    explainer, _, declined = lender("softmax trees")
+    result = explainer.attribute(declined[:1], scale="score")[0]
+    assert result.alt_text.startswith("The model's raw score of class 2, which it then turns into its output, is")
+    chart = result_charts(result, explainer.model.spec, language("en"))["attribution"]
+    assert (chart.title, chart.rows[-1].label) == ("From the baseline to this raw score", "Raw score")

@@ -26,7 +26,7 @@ from onnxplain.present.charts.offers import offers_chart
 from onnxplain.present.language import Language
 from onnxplain.present.limits import record_of
 from onnxplain.present.standing import condition, discloses_all, output_value
-from onnxplain.present.units import for_scale
+from onnxplain.present.units import for_scale, spoken_scale
 from onnxplain.present.values import label_of
 
 # Standard errors either side of an estimate, for a 95% interval.
@@ -89,17 +89,17 @@ def _attribution(result: Attribution, spec: Spec, words: Language, top: int | No
     elif rest:
         rows.append(_step(say("chart.rest", count=len(rest)), sum(player.attribution or 0 for player in rest), words))
     columns = [say(f"column.{name}") for name in ("feature", "value", "attribution", "error")]
-    title = say(for_scale("title.waterfall", result.output.scale))
+    title = say(for_scale("title.waterfall", spoken_scale(result.output.scale, spec)))
     chart = Chart(title, alt_text(result, spec, words.locale), result.output.unit, columns, rows)
     if method_of(result).sums_to_output:
-        return replace(chart, rows=_waterfall(result, rows, words), key=words.sentences(key), is_waterfall=True)
+        return replace(chart, rows=_waterfall(result, rows, spec, words), key=words.sentences(key), is_waterfall=True)
     title = say("title.bars", method=method_name(result, words))
     axis = say("chart.own_units") if slopes else chart.axis
-    key = [output_sentence(result, words), *key, say("key.slopes" if slopes else "key.bars")]
+    key = [output_sentence(result, spec, words), *key, say("key.slopes" if slopes else "key.bars")]
     return replace(chart, title=title, axis=axis, key=words.sentences(key), rule=0)
 
 
-def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[Row]:
+def _waterfall(result: Attribution, steps: list[Row], spec: Spec, words: Language) -> list[Row]:
     """Lay the steps end to end from the baseline. A residual that would show is a step of its own."""
     assert result.baseline is not None
     if not is_complete(result):
@@ -113,7 +113,7 @@ def _waterfall(result: Attribution, steps: list[Row], words: Language) -> list[R
     for step in steps:
         whisker = step.whisker and (level + step.whisker[0], level + step.whisker[1])
         rows.append(replace(step, start=level, end=(level := level + (step.end or 0)), whisker=whisker))
-    name = words.say(for_scale("chart.output", result.output.scale))
+    name = words.say(for_scale("chart.output", spoken_scale(result.output.scale, spec)))
     return [*rows, Row(name, "dot", end=result.output.value, figure=after, cells=["", after, ""])]
 
 
@@ -165,7 +165,7 @@ def _standing(
     factor = _factor(output)
     unit = output.unit if factor == 1 else say("chart.in_percent", unit=output.unit)
     columns = [say("column.name"), say("column.output")]
-    title = say(for_scale(f"title.{name}", output.scale))
+    title = say(for_scale(f"title.{name}", spoken_scale(output.scale, spec)))
     chart = Chart(title, alt_text(result, spec, words.locale), unit, columns, rows=[])
     if "output" not in spec.policy.disclose:
         return replace(chart, key=chart.description)
