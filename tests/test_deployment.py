@@ -59,10 +59,18 @@ def test_one_allowed_cpu_gives_one_worker():
     assert subprocess.check_output(command, env=environment()) == b"1\n"
 
 
-def test_the_api_process_loads_no_library_that_starts_a_thread_for_each_of_the_hosts_cpus(demo_server):
+def test_no_library_of_the_api_process_starts_a_thread_for_each_of_the_hosts_cpus(demo_server, tmp_path):
     assert demo_server.client.get("/console/models/demo").is_success
     mapped = Path(f"/proc/{demo_server.process.pid}/maps").read_text()
-    assert [name for name in ("openblas", "libgomp", "polars", "pydantic_core") if name in mapped] == ["pydantic_core"]
+    assert [name for name in ("libgomp", "polars", "pydantic_core") if name in mapped] == ["pydantic_core"]
+    script = """
+import threadpoolctl, uvicorn
+from onnxplain.cli import app
+uvicorn.Server.run = lambda *_: print([pool["num_threads"] for pool in threadpoolctl.threadpool_info()])
+app()
+"""
+    command = [sys.executable, "-c", script, "serve", "--port", "0", "--data-dir", tmp_path]
+    assert subprocess.check_output(command, text=True, env=environment()).splitlines()[-1] == "[1]"
 
 
 def test_no_writable_temporary_folder_is_named_at_the_start(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """`onnxplain serve`"""
 
 import json
+import os
 import shlex
 import socket
 from pathlib import Path
@@ -32,6 +33,8 @@ def serve(
     keys_file: Annotated[Path | None, Option(help="API keys, as `onnxplain key` writes them.")] = None,
 ) -> None:
     """Run the service. Each option is also a variable: --data-dir is ONNXPLAIN_DATA_DIR."""
+    # numpy would start a thread for each of the host's CPUs, and this process multiplies no matrix.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import uvicorn
 
     from onnxplain.server.app import create_app

@@ -4,6 +4,7 @@ import json
 import socket
 from contextlib import ExitStack, contextmanager
 
+import psutil
 import pytest
 
 from onnxplain.server.keys import Role, add_key
@@ -32,6 +33,20 @@ def server(request, tmp_path_factory):
         yield server
 
 
+def restarts_once_settled(server):
+    """Wait until the worker and its spare have started, and so has the replacement of each that was killed."""
+    restarts = server.metric(RESTARTS)
+    wait_until(lambda: server.log.read_text().count("worker_started") >= 2 + restarts, 120)
+    return restarts
+
+
+def wait_for_work(server):
+    """Return once a worker is in the middle of an endless call."""
+    workers = psutil.Process(server.process.pid).children()
+    before = sum(worker.cpu_times().user for worker in workers)
+    wait_until(lambda: sum(worker.cpu_times().user for worker in workers) > before + 0.5)
+
+
 @contextmanager
 def flooding(server, path, bodies):
     """Send calls and read no answer. Hang up on them all at the end."""
@@ -47,9 +62,10 @@ def flooding(server, path, bodies):
 
 @pytest.mark.parametrize("records", [1, 3])
 def test_short_calls_pass_a_full_queue_of_endless_ones_which_end_with_their_clients(server, records):
-    restarts = server.metric(RESTARTS)
+    restarts = restarts_once_settled(server)
     bodies = [{"records": [{"x1": ENDLESS, "x2": x2 + row / 4} for row in range(records)]} for x2 in range(QUEUE + 1)]
     with flooding(server, "/v1/models/spinning/predictions", bodies[1:]):
+        wait_for_work(server)
         wait_until(lambda: server.metric(DEPTH) == QUEUE - 1)
         flood_key = {"Authorization": f"Bearer {server.flood_key}"}
         refused = call(server, "spinning", "predictions", *bodies[0]["records"], headers=flood_key)
@@ -64,11 +80,12 @@ def test_short_calls_pass_a_full_queue_of_endless_ones_which_end_with_their_clie
 
 
 def test_a_verification_ends_with_its_client(server):
-    restarts = server.metric(RESTARTS)
+    restarts = restarts_once_settled(server)
     claim = result(server, "spinning", "predictions", RECORD)
     claim["provenance"]["request"]["records"][0]["x1"] = ENDLESS
     before = server.log.read_text().count("client_left")
     with flooding(server, "/v1/verifications", [claim, claim]):
+        wait_for_work(server)
         wait_until(lambda: server.metric(DEPTH) == 1)
     wait_until(lambda: server.metric(RESTARTS) == restarts + 1)
     assert server.log.read_text().count("client_left") == before + 2
