@@ -231,7 +231,9 @@ class Explanations:
                 # What is finished is kept even if the call fails or its client has left, so a retry goes on from it.
                 finished = {key: bodies[key] for key in computation.own_keys if key in bodies}
                 metrics.CACHE_MISSES.inc(len(finished))
-                await self._cache.put(finished)
+                # A call that is refused for its size would only push everybody else's results out.
+                if sum(map(len, finished.values())) <= limits.ANSWER_BYTES:
+                    await self._cache.put(finished)
         return set(computation.own_keys)
 
     async def _explain(self, request: CacheableRequest, inputs: list[RecordInput]) -> list[bytes]:
