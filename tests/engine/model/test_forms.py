@@ -1,6 +1,7 @@
 """Each kind of model is read as sums and a link, and that reading is onnxruntime's function."""
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxplain import Explainer
@@ -81,3 +82,16 @@ def test_what_stays_general_names_its_operator(text, operator):
     (warning,) = (warning for warning in info.warnings if warning.code == "treated_as_black_box")
     assert (info.structure, info.exact_scales, info.scales) == ("general", [], ["score"])
     assert warning.message.startswith(operator)
+
+
+@pytest.mark.parametrize(("points", "structure"), [("{}", "general"), ("Clip({}, 300, 850)", "additive")])
+def test_whole_points_that_could_wrap_around_are_not_read_as_a_link(points, structure):
+    text = points.format("600 + 28.85 * Log(Sigmoid(x1 - x2) / (1 - Sigmoid(x1 - x2)))")
+    graph = onnx.load_from_string(graphs.formula(text, WIDTH))
+    output = graph.graph.output[0]
+    graph.graph.node.append(onnx.helper.make_node("Cast", [output.name], ["whole"], to=onnx.TensorProto.INT64))
+    graph.graph.node.append(onnx.helper.make_node("Cast", ["whole"], ["points"], to=onnx.TensorProto.FLOAT))
+    output.name = "points"
+    best, fair = graphs.onnxruntime_function(graph.SerializeToString())([[40, 0, 0, 0], [0, 0, 0, 0]])
+    assert (best < fair) == (structure == "general")
+    assert Explainer(graph.SerializeToString(), graphs.records(ROWS), graphs.spec(WIDTH)).info.structure == structure

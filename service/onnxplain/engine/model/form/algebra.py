@@ -70,6 +70,8 @@ class Algebra:
 
     def apply(self, name: str, *arguments: Affine) -> Affine:
         """Return the value of an operator of `OPERATORS`, or of Where."""
+        if name == "Trunc" and self._may_wrap(arguments[0]):
+            raise Unreadable("Cast to a whole number of a logarithm that may be infinite, with no Clip before it,")
         return self._simplified(name, arguments) or self.curve(name, OPERATORS[name], arguments)
 
     def curve(self, name: str, operator: Operator, arguments: Sequence[Affine]) -> Affine:
@@ -136,6 +138,11 @@ class Algebra:
         low, high = self.range_of(value)
         return max(low, -high) > SLIGHT * abs(value.offset)
 
+    def _may_wrap(self, value: Affine) -> bool:
+        """A probability can round to 0 or 1, and a cast makes either infinite log-odds the lowest integer."""
+        logarithms = (self._ranges[variable] for variable, curve in self.curves.items() if curve.name == "Log")
+        return _is_unbounded(self.range_of(value)) and any(map(_is_unbounded, logarithms))
+
     def _quotient(self, numerator: Affine, denominator: Affine) -> Affine | None:
         if not denominator.terms:
             return self.combine([(1 / denominator.offset, numerator)]) if denominator.offset else None
@@ -181,6 +188,10 @@ class Algebra:
         return self._known.get((curve.operator, (negated,)), -1)
 
 
+def _is_unbounded(values: Range) -> bool:
+    return max(-values.low, values.high) >= 2**31
+
+
 def _range_of_curve(curve: Curve, ranges: Sequence[Range]) -> Range:
     if None in curve.directions:
         return Range(-math.inf, math.inf)
@@ -188,6 +199,9 @@ def _range_of_curve(curve: Curve, ranges: Sequence[Range]) -> Range:
     ends = [one[::-1] if way == -1 else one for one, way in zip(within, curve.directions, strict=True)]
     with np.errstate(all="ignore"):
         low, high = curve.operator.value(*np.clip(ends, -_LARGEST, _LARGEST))
+    if curve.name == "Log":
+        low = -_LARGEST if ranges[0].low < SLIGHT else low
+        high = _LARGEST if ranges[0].high > 1 / SLIGHT else high
     if curve.name in ("Exp", "Sigmoid"):
         low = max(low, _TINY)
     return Range(float(np.nan_to_num(low, nan=-_LARGEST)), float(np.nan_to_num(high, nan=_LARGEST)))
