@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Floats
 from onnxplain.engine.counterfactual.problem import Plateau, Problem, Tie
-from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation, sum_bounds
+from onnxplain.engine.counterfactual.solvers.relaxation import Relaxation
 from onnxplain.engine.model.form.bodies import Linked
 
 
@@ -44,7 +44,7 @@ def _plateau_of(problem: Problem, relaxation: Relaxation, tie: Tie) -> Plateau |
     if not link.has_steps:
         return None
     columns = relaxation.function.preprocess(tie.row[None])
-    sums = sum_bounds(relaxation.linked, relaxation.traits.float_tolerance, columns)
+    sums = relaxation.linked.sum_bounds(relaxation.traits.float_tolerance, columns)
     if not np.isfinite(sums).all() or not link.is_flat(*sums)[0]:
         return None
     low, high = link.bounds(*sums)

@@ -4,7 +4,6 @@ A number is high if the baseline's values that would help the applicant lie most
 would help. The model is asked, one applicant at a time, since neither its shape nor the median says so.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, cast
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from onnxplain.contract.decisions import Side
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.attribution.game import Game
-from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
+from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, Sum, parts_of
 from onnxplain.engine.model.function import Function, predict_or_nan
 from onnxplain.engine.model.mixing import predict_mixtures
 from onnxplain.engine.model.model import Model
@@ -101,7 +100,7 @@ def _list_alternatives(model: Model, game: Game, feature: int) -> _Alternatives 
     columns = game.baseline_columns[ordinary[first]]
     is_varied = game.function.feature_of_column == feature
     form = _readable_form(game.function)
-    parts = [part for body in (form.sums if form else ()) for part in _parts(body)]
+    parts = [part for body in (form.sums if form else ()) for part in parts_of(body)]
     return _Alternatives(
         values=values,
         shares=counts / len(ordinary),
@@ -162,12 +161,8 @@ def _lean(own: Floats, values: Floats, shares: Floats, gains: Floats, noise: Flo
 def _readable_form(function: Function) -> Linked | None:
     """Return the function as a link of sums of trees or terms, if it is one."""
     form = function.form
-    is_readable = form and all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in form.sums)
+    is_readable = form and all(isinstance(body, Sum) for body in form.sums)
     return form if is_readable else None
-
-
-def _parts(body: Body) -> Sequence[Body]:
-    return body if isinstance(body, TreesAndTerms) else [body]
 
 
 def _profiles(game: Game, alternatives: _Alternatives, columns: Columns) -> tuple[Floats, Floats]:
@@ -177,11 +172,13 @@ def _profiles(game: Game, alternatives: _Alternatives, columns: Columns) -> tupl
     if form is None:
         predict = game.function.predict_preprocessed
         return predict(columns), predict_mixtures(predict, columns[:, None], examples, alternatives.is_varied)
-    sums = [sum(_profile(game, part, alternatives, examples, columns) for part in _parts(body)) for body in form.sums]
+    sums = [
+        sum(_profile(part, alternatives, examples, columns) for part in parts_of(body) if part) for body in form.sums
+    ]
     return form.predict(columns), form.link.value(np.array(sums))
 
 
-def _profile(game: Game, part: Body, alternatives: _Alternatives, examples: Columns, columns: Columns) -> Floats:
+def _profile(part: Body, alternatives: _Alternatives, examples: Columns, columns: Columns) -> Floats:
     is_varied = alternatives.is_varied
     if isinstance(part, Ensemble):
         cuts = alternatives.cuts[part]

@@ -9,7 +9,7 @@ from onnxplain.contract.base import Label, Scale
 from onnxplain.contract.methods import METHOD_NAMES, SMOOTH_METHODS
 from onnxplain.contract.models import BackgroundInfo, FeatureInfo, ModelInfo, Structure
 from onnxplain.contract.results import Notice
-from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network, TreesAndTerms
+from onnxplain.engine.model.form.bodies import Additive, Ensemble, Network, Sum, TreesAndTerms
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.engine.model.subgraphs import UNCONFIRMED
@@ -62,9 +62,7 @@ def _scales(model: Model, label: Label | None) -> list[Scale]:
 def _exact_scales(model: Model, scales: list[Scale], label: Label | None) -> list[Scale]:
     """Another scale than the default can add up only if the default is a link of one sum."""
     candidates = scales if "raw" in scales else scales[:1]
-    return [
-        one for one in candidates if isinstance(model.function(one, label).body, Ensemble | Additive | TreesAndTerms)
-    ]
+    return [one for one in candidates if isinstance(model.function(one, label).body, Sum)]
 
 
 def _structure(function: Function) -> Structure:

@@ -259,10 +259,8 @@ class SubgraphRunner:
 
 def _agrees(linked: Linked, columns: Columns, outputs: Floats, *, is_coarse: bool) -> bool:
     """Is each of onnxruntime's outputs among those that rounding allows? Rows made up for the trees may have none."""
-    sums = np.array([body.predict(columns) for body in linked.sums])
     # A quarter of the tolerance, since `size` is an upper bound.
-    slack = np.array([np.broadcast_to(TOLERANCE / 4 * body.size(columns) + 1e-7, len(columns)) for body in linked.sums])
-    low, high = linked.link.bounds(sums - slack, sums + slack)
+    low, high = linked.link.bounds(*linked.sum_bounds(TOLERANCE / 4, columns))
     if is_coarse:
         low = expit(low) - _COARSE_ERROR
         high = expit(high) + _COARSE_ERROR

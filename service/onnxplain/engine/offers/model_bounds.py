@@ -8,9 +8,8 @@ import numpy as np
 from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.counterfactual.solvers.relaxation import additive_traits, tolerance_of
-from onnxplain.engine.counterfactual.solvers.sums import parts_of
 from onnxplain.engine.jit import kernel
-from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
+from onnxplain.engine.model.form.bodies import Additive, Body, Linked, Sum, parts_of
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.networks.intervals import output_range
@@ -92,7 +91,7 @@ def prover_of(model: Model) -> Prover | None:
     linked = function.linked if function.body is None else Linked((function.body,), link)
     if linked and (units := model.cached(checked_units, model.spec.output.class_)):
         return Prover(function, linked, 0, model.spec.decision, units)
-    if linked is None or not all(isinstance(body, Ensemble | Additive | TreesAndTerms) for body in linked.sums):
+    if linked is None or not all(isinstance(body, Sum) for body in linked.sums):
         return None
     if isinstance(function.body, Additive):
         tolerance = additive_traits(model, function, function.body).float_tolerance

@@ -62,8 +62,7 @@ class DirectRoute(BoundedRoute):
         """Spare the reading of a large body. A small one is read all the same, since its results may be cached."""
         with suppress(NotFound):  # A repeat of a retaining call is answered even once its name has gone.
             info = await service.models.get(principal, model)
-            with service.pool.admission.counted(task_of(self._call_type.task, info.id, is_batch=True)):
-                pass
+            service.pool.admission.require_room(task_of(self._call_type.task, info.id, is_batch=True))
 
     async def _read_call(self, request: BoundedRequest) -> Call:
         """Return the call, once there is room for it and for the answer that it is likely to have."""

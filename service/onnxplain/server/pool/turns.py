@@ -131,11 +131,14 @@ class Admission:
         self._counts = Counter[_Level]()
         self.total = 0
 
-    @contextmanager
-    def counted(self, task: Task) -> Iterator[None]:
+    def require_room(self, task: Task) -> None:
         own = self._counts[task.key]
         if own >= self._limit and self._counts[task] >= max(1, self._limit // _OVERFLOW_SHARE):
             raise Busy(f"{own} of your requests are waiting for workers. Try again in a second.")
+
+    @contextmanager
+    def counted(self, task: Task) -> Iterator[None]:
+        self.require_room(task)
         self.total += 1
         self._counts.update((task.key, task))
         try:

@@ -19,9 +19,9 @@ from onnxplain.contract.spec import Cutoff
 from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.counterfactual.problem import Plateau, Problem
 from onnxplain.engine.counterfactual.solvers.cuts import Cuts, find_cuts
-from onnxplain.engine.counterfactual.solvers.sums import Goal, Sums, parts_of, sums_of
-from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Linked
-from onnxplain.engine.model.form.link import FURTHEST_SUM, IDENTITY, Bounds, Link
+from onnxplain.engine.counterfactual.solvers.sums import Goal, Sums, sums_of
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Linked, parts_of
+from onnxplain.engine.model.form.link import FURTHEST_SUM, IDENTITY, Link
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.model import Model
 
@@ -109,7 +109,7 @@ def relax(problem: Problem, function: Function, link: Link, traits: BodyTraits) 
     own = as_linked(body)
     record = problem.record[None]
     own_columns = function.preprocess(record)
-    sums = sum_bounds(own, traits.float_tolerance, own_columns)
+    sums = own.sum_bounds(traits.float_tolerance, own_columns)
     low, high = own.link.bounds(*sums)
     if not (np.isfinite(sums).all() and low[0] <= function.predict(record)[0] <= high[0]):
         return None
@@ -135,13 +135,6 @@ def relax(problem: Problem, function: Function, link: Link, traits: BodyTraits) 
 
 def as_linked(body: Body | Linked) -> Linked:
     return body if isinstance(body, Linked) else Linked((body,), IDENTITY)
-
-
-def sum_bounds(linked: Linked, tolerance: float, columns: Columns) -> Bounds:
-    """Return (sums, rows): the least and the greatest that onnxruntime can make of each sum."""
-    sums = np.array([body.predict(columns) for body in linked.sums])
-    slack = np.array([np.zeros(len(columns)) + tolerance * body.size(columns) + 1e-7 for body in linked.sums])
-    return Bounds(sums - slack, sums + slack)
 
 
 def _score_at(cutoff: Cutoff, link: Link, side: int) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints
 from onnxplain.engine.counterfactual.solvers.leaves import ColumnValues, Leaves, list_leaves
 from onnxplain.engine.jit import lean_kernel
-from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, Linked, TreesAndTerms
+from onnxplain.engine.model.form.bodies import Linked, parts_of
 from onnxplain.engine.model.form.link import Link
 from onnxplain.engine.model.form.link_program import LinkProgram, compile_link, run_link
 from onnxplain.engine.trees.ensemble import Trees, join
@@ -103,16 +103,6 @@ class Sums:
     def constants(self, own: Floats) -> Floats:
         """Return what the scores leave out of each sum, for a record with these columns."""
         return np.asarray(self.offsets + (self.weights[:, self.is_weighted] * own[self.is_weighted]).sum(axis=1))
-
-
-def parts_of(body: Body) -> tuple[Ensemble | None, Additive | None]:
-    """Return a sum's trees and its terms, where it has them."""
-    if isinstance(body, TreesAndTerms):
-        return body.ensemble, body.additive
-    if isinstance(body, Ensemble):
-        return body, None
-    assert isinstance(body, Additive)
-    return None, body
 
 
 def sums_of(linked: Linked, probes: Columns) -> Sums:

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.model.form.circuit import AffineMap, Step
-from onnxplain.engine.model.form.link import Link
+from onnxplain.engine.model.form.link import Bounds, Link
 from onnxplain.engine.trees.ensemble import Trees, reach_leaves
 
 # onnxruntime sums in float32; this allows for that, relative to the size of what is summed.
@@ -98,7 +98,18 @@ class Network:
         return variables
 
 
-type Body = Ensemble | Additive | TreesAndTerms | Network
+Sum = Ensemble | Additive | TreesAndTerms  # of trees or terms, and so with exact Shapley values
+type Body = Sum | Network
+
+
+def parts_of(body: Body) -> tuple[Ensemble | None, Additive | None]:
+    """Return a sum's trees and its terms, where it has them."""
+    if isinstance(body, TreesAndTerms):
+        return body.ensemble, body.additive
+    if isinstance(body, Ensemble):
+        return body, None
+    assert isinstance(body, Additive)
+    return None, body
 
 
 class Linked(NamedTuple):
@@ -109,3 +120,9 @@ class Linked(NamedTuple):
 
     def predict(self, columns: Columns) -> Floats:
         return self.link.value(np.array([body.predict(columns) for body in self.sums]))
+
+    def sum_bounds(self, tolerance: float, columns: Columns) -> Bounds:
+        """Return (sums, rows): the least and the greatest that onnxruntime can make of each sum."""
+        sums = np.array([body.predict(columns) for body in self.sums])
+        slack = np.array([np.zeros(len(columns)) + tolerance * body.size(columns) + 1e-7 for body in self.sums])
+        return Bounds(sums - slack, sums + slack)

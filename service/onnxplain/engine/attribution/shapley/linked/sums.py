@@ -10,7 +10,7 @@ from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.attribution.baseline_error import terms_by_player
 from onnxplain.engine.attribution.game import Game
 from onnxplain.engine.attribution.shapley.linked.schedule import Block
-from onnxplain.engine.model.form.bodies import Additive, Body, Ensemble, TreesAndTerms
+from onnxplain.engine.model.form.bodies import Additive, Body, Sum, parts_of
 from onnxplain.engine.trees.ensemble import Trees
 from onnxplain.engine.trees.mixtures import (
     WORD,
@@ -22,8 +22,6 @@ from onnxplain.engine.trees.mixtures import (
     find_strays,
     lay_out_paths,
 )
-
-type Sum = Ensemble | Additive | TreesAndTerms
 
 _MAX_STRAYS_BYTES = 1 << 28
 
@@ -95,18 +93,14 @@ def prepare_sums(game: Game, bodies: tuple[Body, ...]) -> PreparedSums:
 
 
 def _prepare(game: Game, body: Body, strays_bytes: int) -> PreparedSum:
-    assert isinstance(body, Ensemble | Additive | TreesAndTerms)
-    parts = body if isinstance(body, TreesAndTerms) else [body]
+    assert isinstance(body, Sum)
+    ensemble, additive = parts_of(body)
     columns = game.baseline_columns
     trees = None
-    additive = None
-    for part in parts:
-        if isinstance(part, Additive):
-            additive = part
-        elif nodes := len(part.trees.depth):
-            paths = lay_out_paths(part.trees, game.column_players, len(game.players))
-            blocks = max(1, min(len(columns) // WORD + 4, strays_bytes // (8 * nodes)))
-            trees = _PreparedTrees(part.trees, paths, columns, LRUCache(blocks))
+    if ensemble and (nodes := len(ensemble.trees.depth)):
+        paths = lay_out_paths(ensemble.trees, game.column_players, len(game.players))
+        blocks = max(1, min(len(columns) // WORD + 4, strays_bytes // (8 * nodes)))
+        trees = _PreparedTrees(ensemble.trees, paths, columns, LRUCache(blocks))
     return PreparedSum(
         body=body,
         trees=trees,
@@ -114,5 +108,5 @@ def _prepare(game: Game, body: Body, strays_bytes: int) -> PreparedSum:
         baseline_sums=body.predict(columns),
         baseline_sizes=np.broadcast_to(body.size(columns), len(columns)),
         baseline_terms=np.empty((len(columns), 0)) if additive is None else terms_by_player(game, additive, columns),
-        offset=sum(part.offset for part in parts),
+        offset=sum(part.offset for part in (ensemble, additive) if part),
     )
