@@ -120,6 +120,24 @@ def _vectorised():
     return graphs.model([*nodes, trees], WIDTH)
 
 
+def _nearest_knot():
+    """Isotonic calibration as skl2onnx wrote it before its version 1.21."""
+    trees = onnx.load_from_string(after_trees("s1")()).graph.node[0]
+    knots = np.linspace(-4, 4, 12, dtype="f") + np.float32(0.013)
+    levels = (np.array([0, 0, 1, 1, 2, 3, 3, 4, 5, 5, 7, 7]) / 7).astype("f")
+    constants = {"knots": knots, "levels": levels, "least": knots[0], "most": knots[-1], "column": [-1, 1]}
+    node = helper.make_node
+    nodes = [
+        node("Clip", ["s1", "least", "most"], ["clipped"]),
+        node("Sub", ["clipped", "knots"], ["gaps"]),
+        node("Abs", ["gaps"], ["distances"]),
+        node("ArgMin", ["distances"], ["nearest"], axis=1),
+        node("ArrayFeatureExtractor", ["levels", "nearest"], ["level"], domain="ai.onnx.ml"),
+        node("Reshape", ["level", "column"], ["probability"]),
+    ]
+    return graphs.model([trees, *nodes], WIDTH, constants)
+
+
 def _members():
     return [("boosted", _booster()), ("linear", linear_model.LogisticRegression()), ("forest", _forest())]
 
@@ -131,6 +149,7 @@ KINDS = {
     "isotonic": Kind(_calibrated(_booster(), "isotonic", folds=False), "trees", ["raw"], 1),
     "isotonic forest": Kind(_calibrated(_forest(), "isotonic", folds=False), "trees", ["raw"], 1),
     "isotonic linear": Kind(_calibrated(_LOGISTIC(), "isotonic", folds=False), "additive", ["raw"], 1),
+    "nearest knot": Kind(_nearest_knot, "trees", ["raw"], 1),
     "platt folds": Kind(_calibrated(_booster(), "sigmoid", folds=True), "trees", [], 3),
     "isotonic folds": Kind(_calibrated(_booster(), "isotonic", folds=True), "trees", [], 3),
     "linear folds": Kind(_calibrated(_LOGISTIC(), "sigmoid", folds=True), "additive", [], 3),

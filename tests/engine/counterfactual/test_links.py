@@ -18,7 +18,7 @@ from tests.linked_models import WIDTH
 
 NAMES = graphs.names(WIDTH)
 KINDS = [name for name, kind in linked_models.KINDS.items() if kind.structure != "network"]
-STEPPED = [name for name in KINDS if "isotonic" in name or "points" in name]
+STEPPED = [name for name in KINDS if any(word in name for word in ("isotonic", "knot", "points"))]
 SEEDS = range(int(os.environ.get("ONNXPLAIN_SEEDS", "1")))
 # Arithmetic follows these steps, so only onnxruntime can say which side of a threshold a level is on.
 SCALED_STEPS = {

@@ -5,11 +5,12 @@ import pytest
 
 from onnxplain.engine.model.form.link import Affine, Curve, Link, single
 from onnxplain.engine.model.form.link_program import compile_link, run_link
-from onnxplain.engine.model.form.operators import OPERATORS, Range, nearest
+from onnxplain.engine.model.form.operators import OPERATORS, Polyline, Range, interpolation, nearest
 
 CONSTANTS = {"Clip": [-0.5, 1], "Elu": [1.3], "LeakyRelu": [0.1], "Pow": [2], "Selu": [1.6, 1.1]}
 OF_TWO = {"Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "LogSumExp", "Max", "Min", "Mul"}
-EVERY = OPERATORS | {"Nearest": nearest(np.arange(-2.0, 3), np.array([0, 0.1, 0.1, 0.5, 1]))}
+TABLE = np.arange(-2.0, 3), np.array([0, 0.1, 0.1, 0.5, 1])
+EVERY = OPERATORS | {"Nearest": nearest(*TABLE), "Interpolation": interpolation(Polyline(*TABLE, is_single=True))}
 
 
 def link_of(name):

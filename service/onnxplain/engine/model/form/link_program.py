@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnxplain.engine.arrays import Floats
 from onnxplain.engine.jit import inline_kernel, lean_kernel
 from onnxplain.engine.model.form.link import LARGEST, Curve, Link
-from onnxplain.engine.model.form.operators import OPERATORS, Staircase
+from onnxplain.engine.model.form.operators import OPERATORS, Polyline, Staircase
 
 _TINY = 1e-300
 
@@ -51,10 +51,12 @@ class Opcode(IntEnum):
     Sqrt = 26
     Tanh = 27
     Trunc = 28
+    Interpolation = 29
 
 
 _CURVE = np.dtype(
     [(name, np.int64) for name in ("opcode", "arguments_from", "arguments_to", "stairs_from", "stairs_to")]
+    + [("is_single", np.int64)]
     + [(name, np.float64) for name in ("end", "relative_error", "absolute_error")]
 )
 _ARGUMENT = np.dtype(
@@ -69,7 +71,7 @@ class LinkProgram(NamedTuple):
     curves: NDArray[Any]  # the last one gives the output
     arguments: NDArray[Any]
     terms: NDArray[Any]
-    stairs: NDArray[Any]  # of the look-ups
+    stairs: NDArray[Any]  # of the calibrators; for an interpolation, its knots
 
 
 def compile_link(link: Link, sums: int, end: int) -> LinkProgram:
@@ -92,9 +94,13 @@ def compile_link(link: Link, sums: int, end: int) -> LinkProgram:
         operator = curve.operator
         if isinstance(operator.value, Staircase):
             stairs += zip([*operator.value.edges, np.inf], operator.value.levels, strict=True)
+        is_single = False
+        if isinstance(operator.value, Polyline):
+            stairs += zip(operator.value.knots, operator.value.levels, strict=True)
+            is_single = operator.value.is_single
         places = arguments_from, len(arguments), stairs_from, len(stairs)
         errors = own_end * operator.relative_error, own_end * operator.absolute_error
-        instructions.append((Opcode[curve.name], *places, own_end, *errors))
+        instructions.append((Opcode[curve.name], *places, is_single, own_end, *errors))
     return LinkProgram(
         curves=np.array(instructions, _CURVE),
         arguments=np.array(arguments, _ARGUMENT),
@@ -146,21 +152,35 @@ def _apply(program: LinkProgram, curve: Any, variables: Floats) -> float:
     first = curve["arguments_from"]
     value = _argument(program, first, variables)
     if opcode == Opcode.Nearest:
-        return _level(program.stairs, curve["stairs_from"], curve["stairs_to"], value)
+        return float(program.stairs[_stair(program.stairs, curve["stairs_from"], curve["stairs_to"], value)]["level"])
+    if opcode == Opcode.Interpolation:
+        value = _interpolate(program.stairs, curve["stairs_from"], curve["stairs_to"], value)
+        return float(np.float64(np.float32(value))) if curve["is_single"] else value
     for place in range(first + 1, curve["arguments_to"]):
         value = _combine(opcode, value, _argument(program, place, variables), place == first + 1)
     return _of_one(opcode, value) if curve["arguments_to"] == first + 1 else value
 
 
 @lean_kernel
-def _level(stairs: NDArray[Any], low: int, high: int, value: float) -> float:
+def _interpolate(knots: NDArray[Any], low: int, high: int, value: float) -> float:
+    value = min(max(value, knots[low]["up_to"]), knots[high - 1]["up_to"])
+    after = _stair(knots, low + 1, high, value)
+    start = knots[after - 1]
+    rise = knots[after]["level"] - start["level"]
+    run = knots[after]["up_to"] - start["up_to"]
+    return float(start["level"] + rise * (value - start["up_to"]) / run)
+
+
+@lean_kernel
+def _stair(stairs: NDArray[Any], low: int, high: int, value: float) -> int:
+    """Return the first stair that reaches up to the value, or else the last."""
     while high - low > 1:
         middle = (low + high) // 2
         if value <= stairs[middle - 1]["up_to"]:
             high = middle
         else:
             low = middle
-    return float(stairs[low]["level"])
+    return low
 
 
 @lean_kernel

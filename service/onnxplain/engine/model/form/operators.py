@@ -121,6 +121,7 @@ OPERATORS = {
     "Trunc": _exact(np.trunc),
 }
 PIECEWISE_LINEAR = {"Abs", "Clip", "LeakyRelu", "Max", "Min", "Relu"}
+CALIBRATORS = {"Interpolation", "Nearest"}  # Each has its own table, so it is not in `OPERATORS`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,23 @@ class Staircase:
         return self.levels[np.searchsorted(self.edges, x)]
 
 
+@dataclass(frozen=True, eq=False)
+class Polyline:
+    """Straight between its knots, and level past the first and the last. Its arithmetic is the graph's, bit for bit."""
+
+    knots: Floats
+    levels: Floats
+    is_single: bool  # The result is rounded to float32.
+
+    def __call__(self, x: Floats) -> Floats:
+        x = np.clip(x, self.knots[0], self.knots[-1], dtype=np.float64)
+        start = np.searchsorted(self.knots[1:-1], x)
+        rise = np.diff(self.levels)[start]
+        run = np.diff(self.knots)[start]
+        value = self.levels[start] + rise * (x - self.knots[start]) / run
+        return np.asarray(value.astype(np.float32) if self.is_single else value, np.float64)
+
+
 def _normalised(x: Floats, scale: Floats, bias: Floats, epsilon: Floats) -> Floats:
     return np.asarray((x - x.mean(axis=0)) / np.sqrt(x.var(axis=0) + epsilon) * scale + bias)
 
@@ -141,8 +159,15 @@ LAYER_NORMALIZATION = Operator(_normalised, _unknown)
 
 
 def nearest(knots: Floats, levels: Floats) -> Operator:
-    """Return the look-up of the level at the nearest knot, which is how isotonic calibration is exported."""
+    """Return the look-up of the level at the nearest knot."""
     middles = (knots[:-1] + knots[1:]) / 2
+    return _exact(Staircase(middles, levels), lambda _: _along(levels))
+
+
+def interpolation(polyline: Polyline) -> Operator:
+    return _exact(polyline, lambda _: _along(polyline.levels))
+
+
+def _along(levels: Floats) -> Directions:
     rises = np.diff(levels)
-    direction = 1 if (rises >= 0).all() else -1 if (rises <= 0).all() else None
-    return _exact(Staircase(middles, levels), lambda _: (direction,))
+    return (1 if (rises >= 0).all() else -1 if (rises <= 0).all() else None,)

@@ -20,7 +20,7 @@ from onnxplain.engine.model.form.bodies import (
 )
 from onnxplain.engine.model.form.circuit import AffineMap, Circuit, Step
 from onnxplain.engine.model.form.link import IDENTITY, Affine, Curve, Link, single
-from onnxplain.engine.model.form.operators import PIECEWISE_LINEAR, SLIGHT, Range
+from onnxplain.engine.model.form.operators import CALIBRATORS, PIECEWISE_LINEAR, SLIGHT, Range
 from onnxplain.engine.trees.ensemble import Trees, join
 
 type Express = Callable[[Algebra, Sequence[Affine]], Affine]
@@ -98,7 +98,7 @@ def _step_values(algebra: Algebra, step: Step, arguments: list[list[Affine]]) ->
     if step.name == "Normalizer":
         total = algebra.combine((1, algebra.apply("Abs", score)) for score in arguments[0])
         return [algebra.apply("Div", score, total) for score in arguments[0]]
-    if step.name == "Nearest" and step.operator:
+    if step.name in CALIBRATORS and step.operator:
         return [algebra.curve(step.name, step.operator, own) for own in zip(*arguments, strict=True)]
     return [algebra.apply(step.name, *own) for own in zip(*arguments, strict=True)]
 

@@ -17,8 +17,9 @@ from scipy.sparse import block_diag, csr_array, eye_array, hstack
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.circuit import AffineMap, Circuit, Step, TreeSource
-from onnxplain.engine.model.form.operators import LAYER_NORMALIZATION, OPERATORS, Operator, nearest
+from onnxplain.engine.model.form.operators import CALIBRATORS, LAYER_NORMALIZATION, OPERATORS, Operator
 from onnxplain.engine.model.onnx.boundary import PreprocessingBoundary
+from onnxplain.engine.model.onnx.calibration import read_calibrator
 from onnxplain.engine.model.onnx.graph import attributes, reads
 from onnxplain.engine.model.onnx.lineage import JOINS, MOVES, Lineage
 from onnxplain.engine.model.onnx.outputs import without_transform
@@ -102,10 +103,13 @@ def _find_cuts(lineage: Lineage, ports: list[str], tensor: str) -> _Cuts:
             needed.update(node.input)
         elif _is_pair_table(lineage, node, ports):
             cuts.sources.append(node)
+        elif calibrator := read_calibrator(lineage, node):
+            cuts.steps.append(_Cut(calibrator.name, calibrator.operator, [calibrator.argument], node.output[0]))
+            needed.add(calibrator.argument)
         elif is_linear(lineage, node):
             needed.update(node.input)
         else:
-            cuts.steps.append(_lookup(lineage, node) or _curve(lineage, node))
+            cuts.steps.append(_curve(lineage, node))
             needed.update(name for name in cuts.steps[-1].arguments if isinstance(name, str))
     cuts.steps.reverse()
     cuts.sources.reverse()
@@ -155,41 +159,6 @@ def is_linear(lineage: Lineage, node: onnx.NodeProto) -> bool:
     if node.op_type in _PRODUCTS:
         return len([place for place in varying if place < 2]) <= 1
     return node.op_type in _LINEAR_IN_ALL or (node.op_type in _LINEAR_IN_FIRST and varying == [0])
-
-
-def _lookup(lineage: Lineage, node: onnx.NodeProto) -> _Cut | None:
-    """Recognise levels[ArgMin(Abs(x − knots))]."""
-    if node.op_type not in ("ArrayFeatureExtractor", "Gather") or node.input[0] in lineage.tags:
-        return None
-    tensor = node.input[1]
-    for operator in ("ArgMin", "Abs", "Sub"):
-        maker = lineage.graph.producer(tensor)
-        if maker is None or maker.op_type != operator or attributes(maker).get("select_last_index"):
-            return None
-        tensor = maker.input[0]
-    assert maker
-    value, constant = maker.input if tensor in lineage.tags else maker.input[::-1]
-    knots = lineage.values[constant].ravel()
-    levels = lineage.values[node.input[0]].astype(np.float64).ravel()
-    if constant in lineage.tags or width_of(lineage, value) != 1 or len(knots) != len(levels):
-        return None
-    if not (np.diff(knots) >= 0).all():
-        return None
-    knots, firsts = np.unique(knots, return_index=True)  # Of equal distances, ArgMin takes the first.
-    levels = levels[firsts]
-    if _rounding_decides(knots, levels):
-        raise Unreadable("ArgMin among calibration points that are too close to tell apart")
-    return _Cut("Nearest", nearest(knots.astype(np.float64), levels), [value], node.output[0])
-
-
-def _rounding_decides(knots: NDArray[Any], levels: Floats) -> bool:
-    """Can a value's distance to its nearest knot round to its distance to an earlier one, of another level?
-
-    Then the look-up falls back to that level between two knots, so it is no staircase.
-    """
-    furthest = np.diff(knots) / 2
-    earliest_tie = np.searchsorted(knots, knots[:-1].astype(np.float64) - np.spacing(furthest))
-    return bool((levels[earliest_tie] != levels[:-1]).any())
 
 
 def _curve(lineage: Lineage, node: onnx.NodeProto) -> _Cut:
@@ -302,12 +271,12 @@ def _in_targets(measured: AffineMap, columns: int, sources: list[TreeSource]) ->
 def _argument(lineage: Lineage, cut: _Cut, given: str | float, maps: dict[str, AffineMap], size: int) -> AffineMap:
     """Return an argument with a row for each of the step's outputs, as ONNX broadcasts it."""
     width = width_of(lineage, cut.tensor)
-    shape = (lineage.rows, 1) if cut.name == "Nearest" else lineage.values[cut.tensor].shape
+    shape = (lineage.rows, 1) if cut.name in CALIBRATORS else lineage.values[cut.tensor].shape
     if not isinstance(given, str) or given not in maps:
         constant = lineage.values[given] if isinstance(given, str) else given
         return AffineMap(csr_array((width, size)), np.broadcast_to(constant, shape)[0].astype(np.float64).ravel())
     own = _example(lineage, given).shape
-    if own[0] != lineage.rows or (len(own) != len(shape) and cut.name != "Nearest"):
+    if own[0] != lineage.rows or (len(own) != len(shape) and cut.name not in CALIBRATORS):
         raise Unreadable(cut.name)
     places: Ints = np.broadcast_to(np.arange(math.prod(own[1:])).reshape(own[1:]), shape[1:]).ravel()
     signs = np.ones(width)

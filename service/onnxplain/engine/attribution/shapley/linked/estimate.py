@@ -18,10 +18,21 @@ from onnxplain.engine.attribution.shapley.linked.schedule import certain_games, 
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
 from onnxplain.engine.model.form.bodies import TOLERANCE
 from onnxplain.engine.model.form.link import Link
+from onnxplain.engine.model.form.operators import CALIBRATORS
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.trees.mixtures import WORD
 
-_STEPS = {"Ceil", "Floor", "Greater", "GreaterOrEqual", "IsNotZero", "Less", "LessOrEqual", "Nearest", "Round", "Trunc"}
+_STEPS = {
+    "Ceil",
+    "Floor",
+    "Greater",
+    "GreaterOrEqual",
+    "IsNotZero",
+    "Less",
+    "LessOrEqual",
+    "Round",
+    "Trunc",
+} | CALIBRATORS
 _ROUNDING = 2.0**-23
 _PROBABILITY_ERROR = 2e-6  # of onnxruntime's
 _MIN_DEGREES_OF_FREEDOM = 32  # of a standard error
