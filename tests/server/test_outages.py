@@ -174,6 +174,7 @@ def test_a_worker_that_starts_in_an_outage_reports_that_and_no_crash(site):
         for worker in psutil.Process(site.near.process.pid).children():
             if worker.nice() > psutil.Process().nice():
                 worker.kill()
+                worker.wait()  # Otherwise the call could go to a worker that is still dying.
         assert problem(sending()) == UNAVAILABLE
     assert poll(site.near, wait_until(lambda: sending().headers.get("location")))["state"] == "done"
 

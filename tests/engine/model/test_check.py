@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxmltools
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -146,7 +146,7 @@ def test_another_of_three_classes_is_named():
     ("model", "words"),
     [
         (boosted(sigmoid=2), "logit(prediction) = 2 * logit(graph)."),
-        (LinearDiscriminantAnalysis(), "logit(prediction) = 0.5 * logit(graph)."),
+        (boosted(sigmoid=0.5), "logit(prediction) = 0.5 * logit(graph)."),
         (XGBRegressor(objective="reg:logistic", n_estimators=10, n_jobs=1), "a sigmoid of the graph's output"),
         (XGBClassifier(objective="multi:softprob", num_class=2, n_estimators=10, n_jobs=1), "-1 * logit(graph)"),
     ],
@@ -156,8 +156,17 @@ def test_an_export_that_loses_a_setting_is_named(model, words):
     assert words in cause(graph, ROWS, predictions)
 
 
+def without_exp(graph):
+    """As CatBoost exports a Poisson loss, and as skl2onnx did before its version 1.21."""
+    proto = onnx.load_from_string(graph)
+    (last,) = (node for node in proto.graph.node if node.op_type == "Exp")
+    last.op_type = "Identity"
+    return proto.SerializeToString()
+
+
 def test_a_missing_exp_is_named_and_the_manuals_fix_mends_it(tmp_path, monkeypatch):
     graph, predictions = export(HistGradientBoostingRegressor(loss="poisson", max_iter=10), ROWS, np.exp(RISK))
+    graph = without_exp(graph)
     assert "lacks a final exp" in cause(graph, ROWS, predictions)
     monkeypatch.chdir(tmp_path)
     Path("model.onnx").write_bytes(graph)
@@ -248,10 +257,19 @@ def with_gaps():
     return ROWS.assign(f2=ROWS.f2.mask(absent[0]), f5=ROWS.f5.mask(absent[1]))
 
 
+def export_without_missing_branches(forest, rows):
+    """As skl2onnx exported a forest before its version 1.21: every missing value goes the same way."""
+    graph, predictions = export(forest, rows, DEFAULTED)
+    proto = onnx.load_from_string(graph)
+    (flags,) = (one for one in proto.graph.node[0].attribute if one.name == "nodes_missing_value_tracks_true")
+    flags.ints[:] = [0] * len(flags.ints)
+    return proto.SerializeToString(), predictions
+
+
 def test_a_forest_on_missing_values_names_the_features_and_an_imputer_mends_it():
     rows = with_gaps()
     forest = RandomForestClassifier(10, max_depth=5, random_state=0)
-    graph, predictions = export(forest, rows, DEFAULTED)
+    graph, predictions = export_without_missing_branches(forest, rows)
     assert "Only rows with missing values differ. Each lacks one of 'f2', 'f5'," in cause(graph, rows, predictions)
     graph, predictions = export(make_pipeline(SimpleImputer(), forest), rows, DEFAULTED)
     assert passes(graph, rows, predictions)

@@ -92,7 +92,8 @@ def pipeline_of(frame, used):
 def test_inputs_that_the_exporter_renamed_keep_the_users_names():
     names = ["credit.age", "inquiries-6m", "30d.late", "debt (USD)"]
     frame = pd.DataFrame(np.hstack([ROWS, ROWS[::-1]]), columns=names)
-    expected, graph = pipeline_of(frame, names)
+    exported = ["credit_age", "inquiries_6m", "_30d_late", "debt__USD_"]  # by skl2onnx before its version 1.21
+    expected, graph = pipeline_of(frame.set_axis(exported, axis=1), exported)
     from_spec = Explainer(graph, spec={"features": {name: {} for name in names}})
     from_header = Explainer(graph, frame)
     for explainer in (from_spec, from_header, Explainer(graph, frame, from_header.info.spec)):
@@ -100,9 +101,16 @@ def test_inputs_that_the_exporter_renamed_keep_the_users_names():
         np.testing.assert_allclose(explainer.predict(frame.to_dict("records")).outputs, expected, atol=1e-6)
 
 
-def test_two_columns_that_the_exporter_gives_one_name_must_be_told_apart():
+def test_inputs_that_keep_their_punctuation_are_told_apart():
     frame = pd.DataFrame(ROWS * [1, 3], columns=["a.b", "a_b"]).astype("float32")
     expected, graph = pipeline_of(frame, list(frame))
+    np.testing.assert_allclose(Explainer(graph, frame).predict(frame).outputs, expected, atol=1e-6)
+
+
+def test_two_columns_that_the_exporter_gives_one_name_must_be_told_apart():
+    frame = pd.DataFrame(ROWS * [1, 3], columns=["a.b", "a_b"]).astype("float32")
+    exported = ["a_b", "a_b1"]  # by skl2onnx before its version 1.21
+    expected, graph = pipeline_of(frame.set_axis(exported, axis=1), exported)
     with pytest.raises(InvalidSpec, match="could be any of"):
         Explainer(graph, frame)
     explainer = Explainer(graph, frame, {"inputs": {"a_b": ["a.b"], "a_b1": ["a_b"]}})

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from onnxplain.server.keys import Role, add_key
 from onnxplain.storage.models import ModelFiles
-from tests.engine.model.test_check import DEFAULTED, ROWS, export, with_gaps
+from tests.engine.model.test_check import DEFAULTED, ROWS, export, export_without_missing_branches, with_gaps
 from tests.servers import serve
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -64,7 +64,7 @@ def sound(strength):
 
 def test_a_wrong_export_stays_refused_whatever_is_sent_with_it(server):
     rows = with_gaps()
-    graph, predictions = export(RandomForestClassifier(10, max_depth=5, random_state=0), rows, DEFAULTED)
+    graph, predictions = export_without_missing_branches(RandomForestClassifier(10, max_depth=5, random_state=0), rows)
     files = {"model": graph, "background": csv(rows)}
     check = rows.assign(prediction=predictions)
     first = refusal(server.admin.upload(**files, check=csv(check)))
@@ -89,7 +89,7 @@ def test_a_wrong_export_stays_refused_whatever_is_sent_with_it(server):
 def test_many_rows_without_the_missing_values_that_failed_do_not_clear_it(server):
     rows = with_gaps()
     forest = RandomForestClassifier(10, max_depth=5, random_state=1)
-    graph, predictions = export(forest, rows, DEFAULTED)
+    graph, predictions = export_without_missing_branches(forest, rows)
     files = {"model": graph, "background": csv(rows)}
     refusal(server.admin.upload(**files, check=csv(rows, prediction=predictions)))
     filled = csv(ROWS, prediction=forest.predict_proba(ROWS.to_numpy())[:, 1])

@@ -151,7 +151,7 @@ def _rest_of_header(
 
 
 def _users_names(tensors: Sequence[str], names: Sequence[str], same: Callable[[str], str]) -> dict[str, str]:
-    """Return the column that each input was named after: skl2onnx turns `credit.age` into `credit_age`.
+    """Return the column that each input was named after: skl2onnx before 1.21 turned `credit.age` into `credit_age`.
 
     Two spellings are one name if `same` makes them equal.
     """
