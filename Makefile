@@ -11,10 +11,12 @@ QUICK_TESTS := tests/engine/model tests/tables tests/storage tests/cli tests/eng
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-lowest lint schemas
+.PHONY: run peers test test-lowest lint schemas
 
 run: .venv/run-ready
 	$(BIN)/onnxplain serve --demo
+
+peers: .venv/peers-ready
 
 test: .venv/test-ready
 	$(BIN)/onnxplain compile
@@ -45,6 +47,10 @@ $(BIN)/python:
 .venv/test-ready: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@ .venv/run-ready
+
+.venv/peers-ready: .venv/test-ready
+	$(BIN)/python -m pip install --quiet --editable '.[test,test-peers]'
+	touch $@
 
 # The service's own dependencies at their lower bounds, and the test tools at whatever fits those.
 $(LOWEST)/ready: pyproject.toml | $(BIN)/python
