@@ -154,6 +154,8 @@ KINDS = {
     "isotonic folds": Kind(_calibrated(_booster(), "isotonic", folds=True), "trees", [], 3),
     "linear folds": Kind(_calibrated(_LOGISTIC(), "sigmoid", folds=True), "additive", [], 3),
     "calibrated classes": Kind(_calibrated(_booster(), "sigmoid", folds=False, target=GRADES), "trees", [], 3),
+    "isotonic classes": Kind(_calibrated(_booster(), "isotonic", folds=False, target=GRADES), "trees", [], 3),
+    "temperature": Kind(_calibrated(_booster(), "temperature", folds=False), "trees", ["logit", "raw"], 1),
     "softmax trees": Kind(_exported(_booster(), GRADES), "trees", ["score"], 3),
     "softmax linear": Kind(_exported(_LOGISTIC(), GRADES), "additive", ["score"], 3),
     "one against the rest": Kind(_exported(OneVsRestClassifier(_LOGISTIC()), GRADES), "additive", [], 3),

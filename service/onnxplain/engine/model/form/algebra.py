@@ -16,6 +16,7 @@ from onnxplain.engine.model.form.operators import OPERATORS, SLIGHT, Operator, R
 _MAX_TERMS = 100_000
 _LARGEST = 1e38
 _TINY = 1e-300
+_NEGLIGIBLE = 1e-30  # beside any calibrated probability but 0, and still a float32
 ONE = Affine(offset=1.0)
 
 
@@ -117,7 +118,7 @@ class Algebra:
             case "Mul", ([value, Affine((), factor)] | [Affine((), factor), value]):
                 return self.combine([(factor, value)])
             case "Div", [numerator, denominator]:
-                return self._quotient(numerator, denominator)
+                return self._guarded_share(numerator, denominator) or self._quotient(numerator, denominator)
             case "Tanh", [value]:
                 return self.combine([(2, self.apply("Sigmoid", self.combine([(2, value)])))], -1)
             case "Log", [value]:
@@ -159,6 +160,24 @@ class Algebra:
         log_odds = self.difference(self.apply("Log", part), self.apply("Log", rest))
         return self.combine([(1 / multiple, self.apply("Sigmoid", log_odds))])
 
+    def _guarded_share(self, numerator: Affine, denominator: Affine) -> Affine | None:
+        """scikit-learn shares k classes equally where their sum s is 0: (n + z) / (s + k·z), with z = 1 if s = 0.
+
+        A negligible constant in place of z gives the same shares, and they visibly rise with n and fall with the rest.
+        Shares of exactly 0 and 1 are common, and the clip shows that rounding takes none further.
+        """
+        for variable, _ in numerator.terms:
+            curve = self.curves.get(variable)
+            if curve is None or curve.name != "Equal" or curve.arguments[1] != Affine():
+                continue
+            total = self._argument_of("IsNotZero", curve.arguments[0])
+            part, whole = (_substituted(one, variable, _NEGLIGIBLE) for one in (numerator, denominator))
+            is_a_share = min(self.range_of(part).low, self.range_of(self.difference(whole, part)).low) > 0
+            if is_a_share and total == _substituted(denominator, variable, 0.0):
+                share = self._quotient(part, whole)
+                return share and self.apply("Clip", share, Affine(), ONE)
+        return None
+
     def _logarithm(self, value: Affine) -> Affine | None:
         """The logarithm of a sum of exponentials."""
         exponents = [Affine(offset=math.log(value.offset))] if value.offset > 0 else []
@@ -186,6 +205,12 @@ class Algebra:
         (argument,) = curve.arguments
         negated = Affine(tuple((one, -factor) for one, factor in argument.terms), -argument.offset)
         return self._known.get((curve.operator, (negated,)), -1)
+
+
+def _substituted(affine: Affine, variable: int, value: float) -> Affine:
+    factors = dict(affine.terms)
+    offset = affine.offset + factors.pop(variable, 0.0) * value
+    return Affine(tuple(factors.items()), offset)
 
 
 def _is_unbounded(values: Range) -> bool:
