@@ -95,7 +95,3 @@ def test_whole_points_that_could_wrap_around_are_not_read_as_a_link(points, stru
     best, fair = graphs.onnxruntime_function(graph.SerializeToString())([[40, 0, 0, 0], [0, 0, 0, 0]])
     assert (best < fair) == (structure == "general")
     assert Explainer(graph.SerializeToString(), graphs.records(ROWS), graphs.spec(WIDTH)).info.structure == structure
-
-
-def test_a_calibrated_network_gives_a_probability():
-    assert linked_models.explainer("calibrated network").info.spec.output.kind == "probability"

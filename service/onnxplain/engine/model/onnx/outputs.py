@@ -142,8 +142,7 @@ def find_tensors(graph: Graph, spec: OutputSpec) -> Tensors:
         if tensor is not None:
             graph.add(helper.make_node("Identity", [tensor], [exposed]))
     labelled = [node for node in ancestors if node.op_type in CLASSIFIERS or node.op_type == "ZipMap"]
-    labels = _labels(graph, labelled)
-    return Tensors(name, OUTPUT, raw and _RAW, labels, from_classifier=bool(labelled or labels))
+    return Tensors(name, OUTPUT, raw and _RAW, _labels(graph, labelled), bool(labelled))
 
 
 def read_head(tensors: Tensors, spec: OutputSpec, output: Floats, raw: Floats | None, rounding: float) -> Head:
