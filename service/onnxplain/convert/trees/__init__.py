@@ -1,0 +1,5 @@
+"""Tree ensembles."""
+
+from onnxplain.convert.converter import Converter
+
+CONVERTERS: dict[str, Converter] = {}
