@@ -44,6 +44,16 @@ class Bars:
     interval: int | None = None
 
 
+@dataclass(frozen=True)
+class Lines:
+    """A line for each of `series`, through the rows, with a band for its interval. Its column's heading names it."""
+
+    series: Sequence[Bars]
+    axis: Text  # the values' unit
+    # Where each row lies across the page. One at None is written under the chart. By default they are evenly spaced.
+    places: Sequence[float | None] | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ResultTable:
     """Some of a report's figures, for people to read."""
@@ -53,6 +63,7 @@ class ResultTable:
     columns: Sequence[Text]  # the heading of the rows' labels, and then of each cell
     sections: Sequence[Sequence[TableRow]]
     bars: Bars | None = None  # With these, the table is also a chart.
+    lines: Lines | None = None  # Or with these.
 
 
 class ReportResult(Output):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from onnxplain.errors import InvalidRequest
+from onnxplain.present.charts.canvas import text_width
+from onnxplain.present.language import Language
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,8 @@ class Axis:
         return [
             float(f"{at * multiple}e{power}") for at in range(math.ceil(self.low / step), int(self.high // step) + 1)
         ]
+
+    def labelled_ticks(self, words: Language) -> dict[float, str]:
+        """Return round values whose labels fit side by side."""
+        widest = max((text_width(words.exact(tick)) for tick in self.ticks(20)), default=0)
+        return {tick: words.exact(tick) for tick in self.ticks(max(widest + 30, 60))}

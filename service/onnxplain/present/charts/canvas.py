@@ -7,6 +7,8 @@ from unicodedata import east_asian_width
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 LINE = 17
+MARGIN = 12
+GAP = 10
 _STYLE = (files(__package__) / "chart.css").read_text()
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 # What a line should not break within: a word, or a Chinese character, with its punctuation and the space after it.

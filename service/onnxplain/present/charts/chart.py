@@ -1,8 +1,8 @@
 """What a chart says, apart from how it is drawn. The same rows make its picture and its table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Span = tuple[float, float]
 
@@ -28,15 +28,26 @@ class Row:
         return [self.end, *([] if self.shape == "dot" else [self.start]), *(self.whisker or ()), *(self.box or ())]
 
 
+class Point(NamedTuple):
+    place: float  # across the page
+    value: float | None  # None leaves a gap in the line.
+    interval: Span | None = None  # drawn as a band
+
+
 @dataclass(frozen=True)
 class Curve:
     label: str
-    points: Sequence[tuple[float, float]]  # a share from 0 to 1, and a value
+    points: Sequence[Point]  # from left to right
+
+    @property
+    def extent(self) -> list[float]:
+        drawn = (point for point in self.points if point.value is not None)
+        return [value for point in drawn for value in (point.value, *(point.interval or ())) if value is not None]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """With `curves`, those are drawn, and the rows are only the table."""
+    """With `curves`, those are drawn, and the rows are only the table. Its first column names what runs across."""
 
     title: str
     description: str
@@ -47,9 +58,10 @@ class Chart:
     rule: float | None = None  # a line across the chart, at zero or a threshold
     is_waterfall: bool = False
     curves: Sequence[Curve] = ()
+    places: Mapping[float, str] | None = None  # what to write under the curves; by default, round numbers
 
     @property
     def extent(self) -> list[float]:
         values = [value for row in self.rows for value in row.extent]
-        values += [value for curve in self.curves for _, value in curve.points]
+        values += [value for curve in self.curves for value in curve.extent]
         return values + ([] if self.rule is None else [self.rule])

@@ -8,8 +8,8 @@ from onnxplain.contract.audit import AuditReport, Curves
 from onnxplain.contract.importance import ImportanceReport, Importances
 from onnxplain.contract.reports import ReportResult
 from onnxplain.contract.summaries import Distribution, Figures, Interval, Share, Summary
-from onnxplain.present.charts.chart import Chart, Curve, Row
-from onnxplain.present.charts.tables import bar_chart
+from onnxplain.present.charts.chart import Chart, Curve, Point, Row
+from onnxplain.present.charts.tables import table_chart
 from onnxplain.present.language import Language
 from onnxplain.present.units import for_scale
 
@@ -30,7 +30,7 @@ def report_charts(report: Report, words: Language, top: int | None = None) -> di
         case AuditReport():
             charts = ((curves.name, _curves(curves, words)) for curves in report.curves)
         case _:
-            charts = ((table.name, bar_chart(table, table.bars, words, top)) for table in report.tables() if table.bars)
+            charts = ((table.name, chart) for table in report.tables() if (chart := table_chart(table, words, top)))
     return {name: chart for name, chart in charts if chart.rows}
 
 
@@ -208,7 +208,8 @@ def _curves(curves: Curves, words: Language) -> Chart:
         rows,
         words.say("key.curves"),
         curves=[
-            Curve(words.say(f"column.{name}"), list(zip(curves.shares, values, strict=True)))
+            Curve(words.say(f"column.{name}"), list(map(Point, curves.shares, values, strict=True)))
             for name, values in lines.items()
         ],
+        places={share: words.percent(share) for share in (0, 0.25, 0.5, 0.75, 1)},
     )

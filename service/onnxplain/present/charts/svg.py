@@ -1,14 +1,12 @@
 """Draw a chart."""
 
 from onnxplain.present.charts.axis import Axis
-from onnxplain.present.charts.canvas import LINE, Canvas, text_width
+from onnxplain.present.charts.canvas import GAP, LINE, MARGIN, Canvas, text_width
 from onnxplain.present.charts.chart import Chart, Row
+from onnxplain.present.charts.lines import draw_curves
 from onnxplain.present.language import Language
 
 WIDTH = 720
-_MARGIN = 12
-_GAP = 10
-_CURVES_HEIGHT = 220
 _FIGURES = 80  # the width of their column, on a fixed scale
 _STACKED_BELOW = 520  # In a narrower chart, each mark has a line of its own.
 _HALF = 8  # of a mark's height
@@ -17,17 +15,17 @@ _HALF = 8  # of a mark's height
 def draw(chart: Chart, words: Language, width: int = WIDTH, low: float | None = None, high: float | None = None) -> str:
     """Return SVG. `low` and `high` fix the ends of the values' scale."""
     canvas = Canvas(chart.title, chart.description, words.locale, width)
-    room = width - 2 * _MARGIN
-    top = canvas.text(chart.title, _MARGIN, _MARGIN, room * 0.9, "title") + _GAP
+    room = width - 2 * MARGIN
+    top = canvas.text(chart.title, MARGIN, MARGIN, room * 0.9, "title") + GAP
     clipped = ""
     if chart.extent:
-        draw_body = _curves if chart.curves else _rows
+        draw_body = draw_curves if chart.curves else _rows
         axis, bottom = draw_body(canvas, chart, words, top, low, high)
         clipped = "" if all(map(axis.holds, chart.extent)) else words.say("chart.clipped")
     else:
         bottom = _list(canvas, chart, top, room)
-    bottom = canvas.text(words.sentences([chart.key, clipped]), _MARGIN, bottom + _GAP, room, "soft", lines=12)
-    return canvas.finish(bottom + _MARGIN)
+    bottom = canvas.text(words.sentences([chart.key, clipped]), MARGIN, bottom + GAP, room, "soft", lines=12)
+    return canvas.finish(bottom + MARGIN)
 
 
 def _list(canvas: Canvas, chart: Chart, top: float, room: float) -> float:
@@ -39,17 +37,17 @@ def _list(canvas: Canvas, chart: Chart, top: float, room: float) -> float:
 
 def _lay_out(canvas: Canvas, chart: Chart, low: float | None, high: float | None) -> tuple[Axis, float]:
     """Return the axis that the rows' marks lie on, and the width that is left for their labels."""
-    right = canvas.width - _MARGIN
+    right = canvas.width - MARGIN
     is_stacked = canvas.width < _STACKED_BELOW
     room = canvas.width * 0.4
     figures = float(_FIGURES)
     if low is None or high is None or is_stacked:  # On a fixed scale, a value has one place whatever the texts.
         room = min(max([60, *(_label_width(row) for row in chart.rows if row.shape != "heading")]), room)
         figures = max([0, *(text_width(row.figure) for row in chart.rows)]) * 1.1
-    last = right - figures - _GAP
+    last = right - figures - GAP
     if is_stacked:
-        return Axis.around(chart.extent, low, high, 2 * _MARGIN, right - _MARGIN), last - _MARGIN
-    return Axis.around(chart.extent, low, high, _MARGIN + room + _GAP, last), room
+        return Axis.around(chart.extent, low, high, 2 * MARGIN, right - MARGIN), last - MARGIN
+    return Axis.around(chart.extent, low, high, MARGIN + room + GAP, last), room
 
 
 def _rows(
@@ -57,15 +55,15 @@ def _rows(
 ) -> tuple[Axis, float]:
     """Labels on the left, figures on the right, and marks between or under them, so that no text meets a mark."""
     rows = chart.rows
-    right = canvas.width - _MARGIN
+    right = canvas.width - MARGIN
     is_stacked = canvas.width < _STACKED_BELOW
     axis, room = _lay_out(canvas, chart, low, high)
-    ticks = _ticks(axis, words)
+    ticks = axis.labelled_ticks(words)
     level = None  # where the last row's mark ended
 
     for row in rows:
         if row.shape == "heading":
-            top = canvas.text(row.label, _MARGIN, top + 6, (right - _MARGIN) * 0.9, "strong", lines=2)
+            top = canvas.text(row.label, MARGIN, top + 6, (right - MARGIN) * 0.9, "strong", lines=2)
             continue
         bottom = max(_label(canvas, row, top + 5, room), top + LINE + 5) + 5
         line = top + LINE + 1 if is_stacked else (top + bottom) / 2 + 4.5
@@ -95,23 +93,18 @@ def _rows(
 def _label_width(row: Row) -> float:
     """A lone note goes beside its label, and several go under it."""
     widths = [text_width(text) for text in (row.label, *row.notes)]
-    return sum(widths) + _GAP if len(row.notes) == 1 else max(widths)
+    return sum(widths) + GAP if len(row.notes) == 1 else max(widths)
 
 
 def _label(canvas: Canvas, row: Row, top: float, room: float) -> float:
     if len(row.notes) == 1 and _label_width(row) <= room:
-        line = canvas.add("text", row.label, x=_MARGIN, y=top + LINE - 4)
-        canvas.add("tspan", row.notes[0], parent=line, kind="soft", dx=_GAP - 2)
+        line = canvas.add("text", row.label, x=MARGIN, y=top + LINE - 4)
+        canvas.add("tspan", row.notes[0], parent=line, kind="soft", dx=GAP - 2)
         return top + LINE
-    top = canvas.text(row.label, _MARGIN, top, room, lines=4)
+    top = canvas.text(row.label, MARGIN, top, room, lines=4)
     for note in row.notes:
-        top = canvas.text(note, _MARGIN, top, room, "soft", lines=4)
+        top = canvas.text(note, MARGIN, top, room, "soft", lines=4)
     return top
-
-
-def _ticks(axis: Axis, words: Language) -> dict[float, str]:
-    widest = max(text_width(words.exact(tick)) for tick in axis.ticks(20))
-    return {tick: words.exact(tick) for tick in axis.ticks(max(widest + 30, 60))}
 
 
 def _mark(canvas: Canvas, axis: Axis, row: Row, y: float) -> None:
@@ -140,26 +133,3 @@ def _mark(canvas: Canvas, axis: Axis, row: Row, y: float) -> None:
         canvas.path(
             "whisker", "M", axis.last if sign > 0 else axis.first, y - 5, *chevron, "m", 4 * sign, -10, *chevron
         )
-
-
-def _curves(
-    canvas: Canvas, chart: Chart, words: Language, top: float, low: float | None, high: float | None
-) -> tuple[Axis, float]:
-    room = canvas.width - 2 * _MARGIN
-    top = canvas.text(chart.axis, _MARGIN, top - 6, room, "soft") + _GAP
-    bottom = top + _CURVES_HEIGHT
-    axis = Axis.around(chart.extent, low, high, bottom, top)
-    ticks = {tick: words.exact(tick) for tick in axis.ticks(40)}
-    shares = Axis(0, 1, _MARGIN + max([0, *map(text_width, ticks.values())]) + _GAP, canvas.width - 2 * _MARGIN)
-    for tick, label in ticks.items():
-        canvas.path("grid", "M", shares.first, axis.at(tick), "H", shares.last)
-        canvas.add("text", label, kind="soft end", x=shares.first - 6, y=axis.at(tick) + 4)
-    canvas.path("link", "M", shares.first, bottom, "H", shares.last)
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        canvas.add("text", words.percent(share), kind="soft middle", x=shares.at(share), y=bottom + LINE)
-    bottom = canvas.text(chart.columns[0], shares.at(0.5), bottom + LINE + 5, room * 0.8, "soft middle") + 6
-    for index, curve in enumerate(chart.curves):
-        points = (place for share, value in curve.points for place in (shares.at(share), axis.at(value)))
-        canvas.path(f"curve-{index}", "M", *points, "M", _MARGIN, bottom + LINE / 2, "h28")
-        bottom = canvas.text(curve.label, _MARGIN + 36, bottom, room - 36)
-    return axis, bottom
