@@ -16,6 +16,9 @@ def explain(
     background: arguments.BackgroundFile = None,
     spec: arguments.SpecFile = None,
     check: arguments.CheckFile = None,
+    reference: Annotated[
+        Path | None, Option(help="For drift: earlier records, in place of the background.", **arguments.FILE)
+    ] = None,
     task: Annotated[str | None, Option(help="Any task of a job but the audit.", show_default="attributions")] = None,
     request: arguments.Request = "{}",
     label: arguments.LabelColumn = None,
@@ -32,9 +35,10 @@ def explain(
     asked = arguments.parse_request(request, task=task, label=label, decimal_mark=decimal_mark)
     if asked.options.task == "audit":
         raise InvalidRequest("Use `onnxplain audit`, whose exit status gives the verdict.")
-    arguments.check_output(output, asked, [model, records, background, spec, check])
+    asked.options.check_reference(is_sent=reference is not None)
+    arguments.check_output(output, asked, [model, records, reference, background, spec, check])
     explainer = Explainer(model, background, spec, check=check)
     if asked.options.task in REPORTS:
-        report_on_file(explainer, asked, records, output)
+        report_on_file(explainer, asked, records, output, reference=reference)
     elif explain_file(explainer, asked, records, output):
         raise typer.Exit(3)

@@ -38,12 +38,20 @@ class _Counts:
     failed: int = 0
 
 
-def report_on_file(explainer: Explainer, request: JobRequest, records: Path, output: Path | None) -> None:
+def report_on_file(
+    explainer: Explainer, request: JobRequest, records: Path, output: Path | None, *, reference: Path | None
+) -> None:
     """Write a report as JSON, or print its tables and notes."""
     kind = IMPLEMENTATIONS[request.options.task]
     with _progress() as progress:
         report = run_report(
-            kind, explainer, request.options, records, decimal_mark=request.decimal_mark, track=progress.track
+            kind,
+            explainer,
+            request.options,
+            records,
+            reference=reference,
+            decimal_mark=request.decimal_mark,
+            track=progress.track,
         )
     if output:
         with _draft_of(output) as draft:

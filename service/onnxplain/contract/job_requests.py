@@ -7,6 +7,7 @@ from pydantic import ConfigDict, model_serializer, model_validator
 from onnxplain.contract.base import Output, parse
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
+from onnxplain.contract.reports import ReportOptions
 from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import InvalidRequest, listing, suggestion
 
@@ -66,6 +67,8 @@ class JobRequest(Output):
     def numeric_columns(self) -> list[str]:
         """The columns besides the features that may be read as numbers."""
         named = [given for name, given in self.per_record.items() if name != "references"]
+        if isinstance(self.options, ReportOptions):
+            return self.options.numeric_columns
         return [name for name in (self.label, *named) if isinstance(name, str)]
 
     def with_options(self, options: Options) -> Self:

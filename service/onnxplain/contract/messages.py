@@ -94,6 +94,7 @@ class TakeIn(Message[TakenIn]):
     manifest: Manifest  # whose `contents` the reply fills in
     request: JobRequest  # with any per-record lists, which the manifest lacks
     path: str  # of the file, on this machine
+    reference_path: str | None = None  # of a report's second file
 
 
 class AboutJob[Reply: Packet](Message[Reply]):

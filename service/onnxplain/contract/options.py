@@ -16,6 +16,7 @@ class Options(Input):
     task: ClassVar[str]
     per_record: ClassVar[tuple[str, ...]] = ()  # the fields that hold a value for each record
     other_models: ClassVar[tuple[str, ...]] = ()  # the fields that name another uploaded model
+    takes_reference: ClassVar[bool] = False  # whether a second file, `reference`, may come with the records
 
     locale: Locale = Field(
         "en", max_length=64, description="`en`, `zh`, `es` or a tag that the spec uses, with or without a region."
@@ -35,6 +36,11 @@ class Options(Input):
     def resolve(self, model: ModelInfo) -> Self:
         """Fill in the defaults that depend on the model, and refuse what does not apply to it. Idempotent."""
         return self
+
+    def check_reference(self, *, is_sent: bool) -> None:
+        if is_sent and not self.takes_reference:
+            hint = " Its `reference` is an option of the request." if "reference" in type(self).model_fields else ""
+            raise InvalidRequest(f"The task {self.task!r} takes no second file of records.{hint}")
 
     def named_models(self) -> dict[str, str]:
         """Return the id or name of each further model that is given, by its field."""

@@ -29,6 +29,11 @@ class ReportOptions(Options):
     by: str | None = Field(None, description="A column, `predicted_class`, `confidence` or `error_type`.")
     seed: int = Field(0, ge=0, lt=2**32)
 
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns besides the features that may be read as numbers."""
+        return [self.label] if self.label else []
+
 
 @dataclass(frozen=True)
 class TableRow:

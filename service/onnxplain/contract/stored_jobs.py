@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue
 
@@ -21,6 +21,12 @@ class Contents(Output):
     per_record: dict[str, str]  # the column that stands for each per-record option
     # For a report, the count of rows in each file under left-out/. Version 0.1.0 kept none.
     left_out: dict[int, int] | None = None
+    reference: Contents | None = None  # of a report's second file, whose blocks are under reference/
+    is_prepared: bool = False  # whether a report has stored what it works out once for all its chunks
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(total=0, columns=[], blocks=[], notation={}, per_record={})
 
     def block_rows(self) -> dict[int, range]:
         """Return the rows of each block, by its first row."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from pydantic import JsonValue
@@ -11,10 +12,11 @@ from onnxplain.engine.arrays import Ints
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.python_inputs import as_named_table
 from onnxplain.engine.table_run import settled_pieces
-from onnxplain.errors import InvalidRequest
-from onnxplain.reports.sampling import Sample, draw_sample
+from onnxplain.errors import Fault, InvalidRequest
+from onnxplain.reports.files import Files, StreamedFile, about_reference
+from onnxplain.reports.sampling import Sample, draw_sample, row_faults
 from onnxplain.reports.slices import slice_rows
-from onnxplain.tables import DecimalMark, Source
+from onnxplain.tables import DecimalMark, Source, Table
 
 # Wraps the list of chunks, to show their progress.
 Track = Callable[[list[Any]], Iterable[Any]]
@@ -24,14 +26,37 @@ class Report[AnyOptions: ReportOptions, AnyResult: ReportResult](ABC):
     """Each process that takes part builds its own, from the same arguments."""
 
     def __init__(
-        self, explainer: Explainer, options: AnyOptions, sample: Sample, other_models: Mapping[str, Explainer]
+        self, explainer: Explainer, options: AnyOptions, files: Files, other_models: Mapping[str, Explainer]
     ) -> None:
         """`options` are resolved. `other_models` holds the further models that they name, by the option's name."""
         self.explainer = explainer
         self.model = explainer.model
         self.options = options
-        self.sample = sample
+        self.files = files
         self.other_models = other_models
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Drawing it reads the whole file."""
+        return draw_sample(self.model, self.options, self.files.records.tables(), self.faults)
+
+    @cached_property
+    def preparation(self) -> dict[str, Any]:
+        """A job stores this when it takes its file in, and sets it in each of its workers."""
+        return self.prepare()
+
+    @cached_property
+    def chunks(self) -> list[Any]:
+        """The plan. A job sets the one that it stored."""
+        return self.plan()
+
+    def faults(self, table: Table) -> list[Fault]:
+        """Return the faults of the rows that the report cannot use, by row."""
+        return row_faults(self.model, self.options, table)
+
+    def prepare(self) -> dict[str, Any]:
+        """Return, as JSON, what is worked out once for all the chunks."""
+        return {}
 
     def check(self) -> None:
         """Refuse a request that cannot work, before any chunk is run."""
@@ -50,8 +75,8 @@ class Report[AnyOptions: ReportOptions, AnyResult: ReportResult](ABC):
         """Do one chunk, with the same result in any process."""
 
     @abstractmethod
-    def combine(self, results: list[bytes], by: str | None) -> AnyResult:
-        """Make the result from every chunk's, in the plan's order. It may be asked for again with another `by`."""
+    def combine(self, results: Iterable[bytes], by: str | None) -> AnyResult:
+        """Make the result from every chunk's, which come once, in order. `by` may differ from the option's."""
 
     def slices(self, by: str | None) -> dict[str, Ints]:
         """Return each slice's rows in the sample."""
@@ -64,15 +89,22 @@ def run_report[AnyOptions: ReportOptions, AnyResult: ReportResult](
     options: AnyOptions,
     records: Source,
     *,
+    reference: Source | None = None,
     decimal_mark: DecimalMark | None = None,
     other_models: Mapping[str, Explainer] | None = None,
     track: Track = iter,
 ) -> AnyResult:
     """Do a report from start to end in this process."""
     options = options.localise(explainer.info).resolve(explainer.info)
-    numeric_columns = [options.label] if options.label else []
-    read = settled_pieces(explainer.model, as_named_table(records, "table"), decimal_mark, numeric_columns)
-    report = kind(explainer, options, draw_sample(explainer.model, options, read()), other_models or {})
+    options.check_reference(is_sent=reference is not None)
+
+    def opened(source: Source, role: str) -> StreamedFile:
+        table = as_named_table(source, role)
+        return StreamedFile(settled_pieces(explainer.model, table, decimal_mark, options.numeric_columns))
+
+    with about_reference():
+        reference_file = None if reference is None else opened(reference, "reference")
+    report = kind(explainer, options, Files(opened(records, "table"), reference_file), other_models or {})
+    _ = report.sample  # Drawing it refuses a file with too few usable rows.
     report.check()
-    results = [report.run(chunk) for chunk in track(report.plan())]
-    return report.combine(results, options.by)
+    return report.combine((report.run(chunk) for chunk in track(report.chunks)), options.by)

@@ -1,6 +1,6 @@
 """Draw the rows that a report looks at, in one pass over a file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from onnxplain.engine.table_run import encode_table, row_of
 from onnxplain.errors import Fault, InvalidTable
 from onnxplain.tables import Table
 
-_MAX_LISTED_FAULTS = 10_000
+MAX_LISTED_FAULTS = 10_000
 # Working columns. No file's column starts with a space.
 _NUMBER = " number"
 _KEY = " key"
@@ -44,26 +44,37 @@ class Sample:
         return None if encoded.faults else encoded.context
 
     def warnings(self) -> list[Notice]:
-        notices = {}
-        if self.left_out:
-            first = f" {self.faults[0]}" if self.faults else ""
-            notices["rows_left_out"] = f"{self.left_out:,} of {self.total:,} rows have a fault.{first}"
+        notices = left_out_warning(self.left_out, self.total, self.faults)
         if len(self.rows) < self.total - self.left_out:
-            notices["sampled"] = f"A random {len(self.rows):,} of {self.total:,} rows were used. `rows` sets this."
-        return [Notice(code=code, message=message) for code, message in notices.items()]
+            message = f"A random {len(self.rows):,} of {self.total:,} rows were used. `rows` sets this."
+            notices.append(Notice(code="sampled", message=message))
+        return notices
+
+
+def left_out_warning(left_out: int, total: int, faults: list[Fault]) -> list[Notice]:
+    if not left_out:
+        return []
+    first = f" {faults[0]}" if faults else ""
+    return [Notice(code="rows_left_out", message=f"{left_out:,} of {total:,} rows have a fault.{first}")]
 
 
 def row_faults(model: Model, options: ReportOptions, table: Table) -> list[Fault]:
-    """Return the faults of the rows that a report cannot use, by row."""
+    """Return the faults of the rows that the model cannot read, or that lack their label, by row."""
     faults = encode_table(model.encoder.for_reference(table), table).faults
-    if options.label is not None:
-        _, unread = read_labels(model.info, table, options.label)
-        broken = table.broken
-        faults += [Fault(f"{options.label}: {cause}", row) for row, cause in unread.items() if row not in broken]
-    return sorted(faults, key=row_of)
+    return sorted(faults + label_faults(model, options.label, table), key=row_of)
 
 
-def draw_sample(model: Model, options: ReportOptions, tables: Iterable[Table]) -> Sample:
+def label_faults(model: Model, label: str | None, table: Table) -> list[Fault]:
+    if label is None:
+        return []
+    _, unread = read_labels(model.info, table, label)
+    broken = table.broken
+    return [Fault(f"{label}: {cause}", row) for row, cause in unread.items() if row not in broken]
+
+
+def draw_sample(
+    model: Model, options: ReportOptions, tables: Iterable[Table], faults_of: Callable[[Table], list[Fault]]
+) -> Sample:
     """Draw a uniform sample of the rows that have no fault.
 
     This is reservoir sampling by random keys: each row gets a key, and the lowest are kept. So the sample does not
@@ -75,14 +86,14 @@ def draw_sample(model: Model, options: ReportOptions, tables: Iterable[Table]) -
     total = 0
     left_out = 0
     for table in tables:
-        faults = row_faults(model, options, table)
+        faults = faults_of(table)
         is_good = np.ones(len(table), bool)
         is_good[[fault.record for fault in faults if fault.record is not None]] = False
         if not (total or is_good.any() or table.broken):
             refuse_text_columns(table, model.features)
         keyed = table.frame.with_row_index(_NUMBER, total).with_columns(pl.Series(_KEY, random.random(len(table))))
         kept = pl.concat([kept, keyed.filter(is_good)], how="diagonal").bottom_k(options.rows, by=_KEY)
-        room = _MAX_LISTED_FAULTS - len(first_faults)
+        room = MAX_LISTED_FAULTS - len(first_faults)
         first_faults += [replace(fault, record=total + row_of(fault)) for fault in faults[:room]]
         total += len(table)
         left_out += int((~is_good).sum())
@@ -95,7 +106,7 @@ def draw_sample(model: Model, options: ReportOptions, tables: Iterable[Table]) -
     is_scored = gives_output(model, rows)
     unscored = numbers[~is_scored]
     first_faults += [Fault(NO_OUTPUT, row) for row in unscored.tolist()]
-    first_faults = sorted(first_faults, key=row_of)[:_MAX_LISTED_FAULTS]
+    first_faults = sorted(first_faults, key=row_of)[:MAX_LISTED_FAULTS]
     if is_scored.sum() < 2:
         raise InvalidTable(f"Of the file's {total:,} rows, fewer than 2 can be used.", first_faults[:10])
     return Sample(

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from onnxplain.contract.base import Output
 from onnxplain.contract.summaries import MODEL_SLICES
 from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.engine.labels import classes_of, column_for, positive_class, predicts_positive, read_labels
@@ -24,13 +25,54 @@ _MAX_UNREAD_LABELS = 0.05  # More than a few typos means that the column is code
 _CONFIDENCE_EDGES = [0, 0.6, 0.7, 0.8, 0.9, 1]
 
 
+class Slicer(Output):
+    """Splits every piece of a file into the same slices."""
+
+    by: str
+    label: str | None
+    names: list[str]
+    edges: list[float] | None  # of the bands, if numbers fall into bands
+
+    def split(self, model: Model, table: Table) -> list[Ints]:
+        """Return the rows of each slice. A table that lacks what it is sliced by has none in any."""
+        needed = self.label if self.by == "error_type" else None if self.by in MODEL_SLICES else self.by
+        if table.find(self.by) is None and needed is not None and table.find(needed) is None:
+            return [np.zeros(0, np.int64) for _ in self.names]
+        column = Table(_keys(model, table, self.by, self.label).to_frame("key"), table.notation)
+        keys = column.texts("key")
+        if self.edges:
+            numbers, _ = column.numbers("key")
+            is_within = (self.edges[0] <= numbers) & (numbers <= self.edges[-1])
+            keys = _bands(np.where(is_within, numbers, np.nan), self.edges).fill_null(keys)
+        other = self.names.index(OTHER) if OTHER in self.names else -1
+        known = {name: place for place, name in enumerate(self.names)}
+        places = keys.fill_null(MISSING).replace_strict(known, default=other, return_dtype=pl.Int64).to_numpy()
+        return [np.flatnonzero(places == place) for place in range(len(self.names))]
+
+
+def fit_slicer(model: Model, sample: Table, tables: Iterable[Table], by: str, label: str | None) -> Slicer:
+    """Choose a file's slices in flat memory: as for its sample, with the rare and extreme values that this lacks."""
+    drawn = _keys(model, sample, by, label).cast(pl.String)
+    seen = drawn.clear()
+    ends = drawn.clear()
+    for table in filter(len, tables):
+        keys = _keys(model, table, by, label).cast(pl.String).unique(maintain_order=True)
+        seen = pl.concat([seen, keys]).unique(maintain_order=True).head(_MAX_SLICES + 1)
+        numbers, unread = Table(keys.to_frame("key"), table.notation).numbers("key")
+        known = np.flatnonzero(np.isfinite(numbers))
+        extremes = known[[numbers[known].argmin(), numbers[known].argmax()]].tolist() if len(known) else []
+        ends = pl.concat([ends, keys.gather([*extremes, *list(unread)[:1]]), keys.filter(keys.is_null())])
+    rare = pl.concat([ends, seen]).unique(maintain_order=True)
+    rare = rare.filter(~rare.is_in(drawn.implode(), nulls_equal=True))
+    column = Table(pl.concat([drawn, rare]).to_frame("key"), sample.notation)
+    return Slicer(by=by, label=label, names=list(slices_of(column)), edges=_band_edges(column))
+
+
 def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None) -> dict[str, Ints]:
     """Return each slice's rows, counted through the tables. There must be a table, and no bad row in any."""
     pieces = []
     for table in tables:
-        by_model = by in MODEL_SLICES and table.find(by) is None
-        column = by if by_model else column_for(table, by, "by", MODEL_SLICES)
-        pieces.append(_model_keys(model, table, by, label) if by_model else _column_keys(model, table, column))
+        pieces.append(_keys(model, table, by, label))
     return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation))
 
 
@@ -38,13 +80,11 @@ def slices_of(table: Table) -> dict[str, Ints]:
     """Split rows by a table's only column."""
     (column,) = table.columns
     keys = table.texts(column)
-    numbers, faults = table.numbers(column)
-    known = np.isfinite(numbers)
-    is_numeric = known.any() and not faults and not keys.str.contains(r"^0\d").any()  # 007 is a code
-    if is_numeric and keys.n_unique() > _MAX_NUMBERS:
-        edges = np.unique(np.quantile(numbers[known], np.linspace(0, 1, _BANDS + 1), method="lower"))
-        keys = _bands(numbers, edges.tolist()) if len(edges) > 1 else keys
-    frame = pl.DataFrame({"key": keys.fill_null(MISSING), "order": numbers if is_numeric else keys}).with_row_index()
+    numbers = _as_numbers(table)
+    if numbers is not None and (edges := _band_edges(table)):
+        keys = _bands(numbers, edges)
+    frame = pl.DataFrame({"key": keys.fill_null(MISSING), "order": keys if numbers is None else numbers})
+    frame = frame.with_row_index()
     groups = frame.group_by("key").agg("index", pl.col("order").min(), size=pl.len())
     groups = groups.sort("size", "key", descending=[True, False])
     slices = groups.head(_MAX_SLICES).sort("order", "key", nulls_last=True)
@@ -52,6 +92,29 @@ def slices_of(table: Table) -> dict[str, Ints]:
     if groups.height > _MAX_SLICES:
         found[OTHER] = groups["index"][_MAX_SLICES:].explode().sort().to_numpy()
     return found
+
+
+def _keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
+    if by in MODEL_SLICES and table.find(by) is None:
+        return _model_keys(model, table, by, label)
+    return column_keys(model, table, column_for(table, by, "by", MODEL_SLICES))
+
+
+def _as_numbers(table: Table) -> Floats | None:
+    """Return a table's only column as numbers, if that is what it holds."""
+    (column,) = table.columns
+    numbers, faults = table.numbers(column)
+    is_code = table.texts(column).str.contains(r"^0\d").any()  # such as 007
+    return numbers if np.isfinite(numbers).any() and not faults and not is_code else None
+
+
+def _band_edges(table: Table) -> list[float] | None:
+    """Return the edges of the bands that a table's only column falls into, if it holds many numbers."""
+    numbers = _as_numbers(table)
+    if numbers is None or table.texts(table.columns[0]).n_unique() <= _MAX_NUMBERS:
+        return None
+    edges = np.unique(np.quantile(numbers[np.isfinite(numbers)], np.linspace(0, 1, _BANDS + 1), method="lower"))
+    return edges.tolist() if len(edges) > 1 else None
 
 
 def _bands(numbers: Floats, edges: list[float]) -> pl.Series:
@@ -64,7 +127,7 @@ def _named(names: list[str], places: Floats | Ints) -> pl.Series:
     return pl.Series(names).gather(pl.Series(places, dtype=pl.Float64).fill_nan(None).cast(pl.UInt32))
 
 
-def _column_keys(model: Model, table: Table, column: str) -> pl.Series:
+def column_keys(model: Model, table: Table, column: str) -> pl.Series:
     """A category is sliced as the model reads it, however each cell spells it."""
     for field in model.encoder.fields:
         if field.codes and table.find(field.name) == column:

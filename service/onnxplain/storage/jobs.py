@@ -25,6 +25,7 @@ from onnxplain.storage.store import Store
 
 PLAN = "plan"
 REPORT = "report"
+PREPARATION = "preparation"
 VERSIONS = {"onnxplain": ENGINE, **LIBRARIES}
 _PAGE_ROWS = 500
 
@@ -201,7 +202,11 @@ class JobFolder(Run, ABC):
                 raise self.lacks(f"results/{step}")
 
     def _block_files(self) -> list[str]:
-        return [f"records/{start}" for start in self.manifest.contents.blocks]
+        contents = self.manifest.contents
+        files = [f"records/{start}" for start in contents.blocks]
+        if contents.reference:
+            files += [f"reference/{start}" for start in contents.reference.blocks]
+        return [*files, PREPARATION] if contents.is_prepared else files
 
 
 class RowFolder(JobFolder):

@@ -19,7 +19,7 @@ from onnxplain.engine.attribution.methods import METHODS
 from onnxplain.engine.attribution.shapley import shapley
 from onnxplain.errors import InvalidRequest, NotApplicable
 from onnxplain.reports.audit.report import Audit
-from onnxplain.reports.sampling import draw_sample
+from onnxplain.reports.files import Files, StreamedFile
 from onnxplain.tables import read_table
 from tests import graphs
 from tests.reports.audit.cases import CHECKS, WEIGHTS, all_but, linear, load, normal, run, table
@@ -84,7 +84,7 @@ def test_chunks_give_the_same_report_in_any_order_and_process():
 
     def begin():
         explainer = linear(rows=100)
-        return Audit(explainer, options, draw_sample(explainer.model, options, [read_table(records)]), {})
+        return Audit(explainer, options, Files(StreamedFile(lambda: iter([read_table(records)]))), {})
 
     plan = json.loads(json.dumps(begin().plan()))
     workers, order = [begin(), begin()], random.Random(0).sample(range(len(plan)), len(plan))

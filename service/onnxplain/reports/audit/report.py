@@ -1,6 +1,6 @@
 """The audit as a report. A chunk is one variant of one experiment, on a block of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -82,7 +82,7 @@ class Audit(Report[AuditOptions, AuditReport]):
             measurement = Measurement(error=f"It could not be run. {cause}")
         return measurement.to_json()
 
-    def combine(self, results: list[bytes], by: str | None) -> AuditReport:
+    def combine(self, results: Iterable[bytes], by: str | None) -> AuditReport:
         slices = self.slices(by)
         measurements: dict[Experiment, list[tuple[range, Measurement]]] = {each: [] for each in EXPERIMENTS}
         for chunk, result in zip(self._chunks, results, strict=True):

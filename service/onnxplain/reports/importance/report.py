@@ -1,6 +1,7 @@
 """Permutation importance, of features, the spec's groups and the groups that the data shows."""
 
 import io
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,7 +88,7 @@ class Importance(Report[ImportanceOptions, ImportanceReport]):
         np.save(saved, outputs)
         return saved.getvalue()
 
-    def combine(self, results: list[bytes], by: str | None) -> ImportanceReport:
+    def combine(self, results: Iterable[bytes], by: str | None) -> ImportanceReport:
         outputs = np.concatenate([np.load(io.BytesIO(result)) for result in results], axis=2)
         slices = self.slices(by)
         return ImportanceReport(

@@ -16,12 +16,13 @@ from onnxplain.server.bodies import JOB, BoundedRequest, counted, reserve_parsed
 from onnxplain.server.budget import reserve
 from onnxplain.server.callers import give_way
 
-PARTS = ["records", "request"]
+PARTS = ["records", "reference", "request"]
 
 
 class SentJob(NamedTuple):
     file: IO[bytes]
     fields: dict[str, Any]
+    reference: IO[bytes] | None  # a report's second file
 
 
 @asynccontextmanager
@@ -39,21 +40,28 @@ async def _from_form(form: FormData, max_mb: int) -> SentJob:
     request = form.get("request")
     if not isinstance(records, UploadFile) or request is None:
         raise InvalidRequest('Send the file as `records`, and JSON such as {"task": "attributions"} as `request`.')
+    reference = form.get("reference")
+    if isinstance(reference, str):
+        raise InvalidRequest("The part `reference` must be a file. Options go in `request`.")
+    reference_file = reference.file if reference else None
     if isinstance(request, str):
-        return SentJob(records.file, await _parse(request.encode(), None))
+        return SentJob(records.file, await _parse(request.encode(), {}), reference_file)
     if (request.size or 0) > max_mb << 20:
         raise TooLarge(f"A job's `request` may take {max_mb:,} MB. Put the values for each record in the file.")
     await reserve(request.size or 0)
-    return SentJob(records.file, await _parse(await request.read(), None))
+    return SentJob(records.file, await _parse(await request.read(), {}), reference_file)
 
 
 async def _from_json(text: Text) -> SentJob:
-    writer = _RecordWriter()
-    fields = await _parse(text, writer)
+    writers = {"records": _RecordWriter(), "reference": _RecordWriter()}
+    fields = await _parse(text, writers)
     records = fields.pop("records", None)
     if not isinstance(records, list):
         raise InvalidRequest("The request needs `records`, a list of objects. To send a file, use multipart/form-data.")
-    return SentJob(writer.finish(records), fields)
+    reference = None
+    if isinstance(fields.get("reference"), list):  # Otherwise it is an option.
+        reference = writers["reference"].finish(fields.pop("reference"))
+    return SentJob(writers["records"].finish(records), fields, reference)
 
 
 class _RecordWriter:
@@ -82,23 +90,24 @@ class _RecordWriter:
         return self.file
 
 
-async def _parse(text: Text, writer: _RecordWriter | None) -> dict[str, Any]:
+async def _parse(text: Text, writers: dict[str, _RecordWriter]) -> dict[str, Any]:
     """Return a request's fields. The limit on values is for those that stay in memory."""
     builder = Builder(text)
     held = 0
-    held_beside_records = 0
+    held_before: dict[str, int] = {}  # when each list of records began
     for piece in await counted(text, JOB.counts):
         held += piece.values
         check_values(held, limits.VALUES)
-        await reserve_parsed(max(len(text), writer.file.tell() if writer else 0), held)
+        await reserve_parsed(max(len(text), sum(writer.file.tell() for writer in writers.values())), held)
         await give_way()
         builder.add(piece)
         if not isinstance(builder.value, dict):
             raise InvalidRequest('The request must be a JSON object, such as {"task": "attributions"}.')
-        if writer and isinstance(records := builder.value.get("records"), list):
-            if records is not writer.records:
-                held_beside_records = held
-            if writer.take(records):
-                held = min(held, held_beside_records + piece.values)
+        for name, writer in writers.items():
+            if isinstance(records := builder.value.get(name), list):
+                if records is not writer.records:
+                    held_before[name] = held
+                if writer.take(records):
+                    held = min(held, held_before[name] + piece.values)
     fields: dict[str, Any] = builder.value
     return fields

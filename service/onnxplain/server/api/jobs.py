@@ -14,7 +14,7 @@ from onnxplain.contract.examples import DEMO_APPLICANT
 from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS
-from onnxplain.server.api.job_bodies import PARTS, read_job
+from onnxplain.server.api.job_bodies import read_job
 from onnxplain.server.api.parameters import KnownJob, ModelPath
 from onnxplain.server.bodies import JOB, BoundedRequest, BoundedRoute, takes
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
@@ -33,9 +33,10 @@ _BODY = {
     "multipart/form-data": {
         "schema": {
             "type": "object",
-            "required": PARTS,
+            "required": ["records", "request"],
             "properties": {
                 "records": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, Parquet or xlsx."},
+                "reference": {"type": "string", "format": "binary", "description": "For `drift`: a second file."},
                 "request": {"type": "string", "description": f"JSON: {_REQUEST}", "default": '{"task": "predictions"}'},
             },
         }
@@ -64,10 +65,10 @@ async def send_job(
 ) -> Job:
     """Start a task on a file or a list of records. The same file and request give, resume or mend the same job."""
     info = await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
-    async with read_job(cast(BoundedRequest, request)) as (file, fields):
+    async with read_job(cast(BoundedRequest, request)) as (file, fields, reference):
         if languages := request.headers.get("accept-language"):
             fields.setdefault("locale", preferred_locale(languages, info.locales))
-        submission = await service.jobs.submit(principal, model, file, fields)
+        submission = await service.jobs.submit(principal, model, file, fields, reference)
     response.status_code = 202 if submission.is_new else 200
     response.headers["Location"] = f"/v1/jobs/{submission.job.id}"
     return submission.job

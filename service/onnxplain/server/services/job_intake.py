@@ -1,7 +1,7 @@
 """Turn a file and a request into a job: a new one, one that is already held, or one that goes on where it stopped."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -43,7 +43,7 @@ class Intake:
     readers: Pool
     max_unfinished: int
 
-    async def take(self, order: Order, file: IO[bytes]) -> tuple[str, bool]:
+    async def take(self, order: Order, file: IO[bytes], reference: IO[bytes] | None = None) -> tuple[str, bool]:
         """Return the job's id, and whether this call set it going."""
         store = self.archive.store
         run = Run(store, "", new_run())
@@ -51,8 +51,16 @@ class Intake:
         is_listed: bool | None = False
         try:
             # A file that has arrived is taken in even if its client leaves: a retry then finds the job.
-            with self.readers.admission.counted(task_of("sending jobs")), store.scratch_file() as copy:
+            with self.readers.admission.counted(task_of("sending jobs")), ExitStack() as scratch:
+                copy = scratch.enter_context(store.scratch_file())
                 await on_store(_copy, file, copy, digest)
+                reference_path = None
+                if reference is not None:
+                    # Its hash starts from the first file's, so no other way to divide the bytes gives the same id.
+                    digest = hashlib.blake2b(digest.digest(), key=store.secret, digest_size=20)
+                    reference_copy = scratch.enter_context(store.scratch_file())
+                    await on_store(_copy, reference, reference_copy, digest)
+                    reference_path = reference_copy.name
                 run.job_id = digest.hexdigest()
                 earlier = await on_store(self._earlier, run.job_id)
                 if await on_store(self._is_sound, earlier):
@@ -62,7 +70,12 @@ class Intake:
                     raise Busy(f"{self.max_unfinished:,} of your jobs are unfinished. Wait for some, or cancel them.")
                 created_at = await on_store(self.archive.entries.next_creation)
                 entry = replace(earlier, run=run.run) if earlier else _new_entry(order, run, created_at)
-                message = TakeIn(manifest=_manifest(order, entry), request=order.request, path=copy.name)
+                message = TakeIn(
+                    manifest=_manifest(order, entry),
+                    request=order.request,
+                    path=copy.name,
+                    reference_path=reference_path,
+                )
                 folder = JobFolder.of(store, (await self.readers.run(message)).manifest)
             await on_store(self._complete, folder, earlier)
             is_listed = None  # A call that fails now may still have committed, so its run is left to the sweep.
@@ -128,7 +141,7 @@ def _manifest(order: Order, entry: JobEntry) -> Manifest:
         request=order.request.without_lists().model_dump(),
         versions=VERSIONS,
         created_at=time_of(entry.created_at),
-        contents=Contents(total=0, columns=[], blocks=[], notation={}, per_record={}),
+        contents=Contents.empty(),
     )
 
 

@@ -92,10 +92,18 @@ class Jobs:
             stack.push_async_callback(self._driver.aclose)
             yield
 
-    async def submit(self, principal: Principal, model: str, file: IO[bytes], fields: Mapping[str, Any]) -> Submission:
+    async def submit(
+        self,
+        principal: Principal,
+        model: str,
+        file: IO[bytes],
+        fields: Mapping[str, Any],
+        reference: IO[bytes] | None = None,
+    ) -> Submission:
         """Return the job for a file and a request. The principal must have every model that the request names."""
         info = await self._models.get(principal, model)
         request = JobRequest.model_validate(fields)
+        request.options.check_reference(is_sent=reference is not None)
         other_ids = {}
         other_models = {}
         for option, other in request.options.named_models().items():
@@ -111,7 +119,7 @@ class Jobs:
             key=principal.key.name,
         )
         try:
-            job_id, is_new = await self._intake.take(order, file)
+            job_id, is_new = await self._intake.take(order, file, reference)
         except Damaged, NotFound:
             self._models.suspect(info.id)
             raise

@@ -10,10 +10,11 @@ from functools import cached_property
 import polars as pl
 
 from onnxplain.contract.base import Output
-from onnxplain.contract.stored_jobs import Plan
+from onnxplain.contract.stored_jobs import Contents, Plan
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.table_run import JSON
 from onnxplain.errors import Damaged, NotFound
+from onnxplain.reports.files import PiecedFile
 from onnxplain.storage.jobs import PLAN, JobFolder, result_file
 from onnxplain.storage.models import ModelFiles
 from onnxplain.storage.runs import gone
@@ -23,6 +24,47 @@ from onnxplain.tables.writing import scan_parts
 from onnxplain.worker.model_cache import WarmModels
 
 
+class StoredFile(PiecedFile):
+    """One of a job's files, which is stored in blocks under its `name`."""
+
+    def __init__(self, folder: JobFolder, name: str, contents: Contents) -> None:
+        self._folder = folder
+        self._name = name
+        self.contents = contents
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(**self.contents.notation)
+
+    @property
+    def pieces(self) -> list[range]:
+        return list(self.contents.block_rows().values())
+
+    def append(self, table: Table) -> None:
+        contents = self.contents
+        self._folder.put(f"{self._name}/{contents.total}", as_parquet(table.frame))
+        contents.blocks = list(dict.fromkeys([*contents.blocks, contents.total]))
+        contents.columns = list(dict.fromkeys(contents.columns + table.columns))
+        contents.total += len(table)
+
+    def blocks(self) -> Iterator[tuple[int, Table]]:
+        """Yield each block, after the number of its first row."""
+        return ((start, self._block(start)) for start in self.contents.blocks)
+
+    def tables(self) -> Iterator[Table]:
+        return (table for _, table in self.blocks())
+
+    def rows(self, rows: range) -> Table:
+        start = self.contents.blocks[bisect_right(self.contents.blocks, rows.start) - 1]
+        return self._block(start, rows.start - start, len(rows))
+
+    def _block(self, start: int, offset: int = 0, length: int | None = None) -> Table:
+        frame = pl.scan_parquet(self._folder.read(f"{self._name}/{start}")).slice(offset, length).collect()
+        # In JSON, a name may first appear late in the file.
+        late = (pl.lit(None, pl.String).alias(name) for name in self.contents.columns if name not in frame)
+        return Table(frame.with_columns(late), self.notation)
+
+
 class StoredJob(ABC):
     """A job is checked when it is sent, then planned, run step by step, and read back."""
 
@@ -30,6 +72,7 @@ class StoredJob(ABC):
         self._models = models
         self.folder = folder
         self.contents = folder.manifest.contents
+        self.records = StoredFile(folder, "records", self.contents)
         self.options = folder.request.options
 
     @abstractmethod
@@ -64,10 +107,6 @@ class StoredJob(ABC):
     def explainer(self) -> Explainer:
         return self.load_model(self.folder.manifest.model_id)
 
-    @property
-    def notation(self) -> Notation:
-        return Notation(**self.contents.notation)
-
     def load_model(self, model_id: str) -> Explainer:
         """Fall back on the job's own copy, if the model has been deleted or damaged."""
         try:
@@ -80,18 +119,6 @@ class StoredJob(ABC):
         if plan is None:
             raise self.folder.lacks(result_file(PLAN))
         return plan
-
-    def blocks(self) -> Iterator[tuple[int, Table]]:
-        """Yield each block of the file, after the number of its first row."""
-        return ((start, self._block(start)) for start in self.contents.blocks)
-
-    def tables(self) -> Iterator[Table]:
-        return (table for _, table in self.blocks())
-
-    def rows(self, rows: range) -> Table:
-        """Return rows that lie in one block."""
-        start = self.contents.blocks[bisect_right(self.contents.blocks, rows.start) - 1]
-        return self._block(start, rows.start - start, len(rows))
 
     @contextmanager
     def results(self) -> Iterator[pl.LazyFrame]:
@@ -107,12 +134,6 @@ class StoredJob(ABC):
                 yield table.drop(JSON, strict=False)
             except FileNotFoundError:
                 raise gone(folder.manifest.id) from None
-
-    def _block(self, start: int, offset: int = 0, length: int | None = None) -> Table:
-        frame = pl.scan_parquet(self.folder.read(f"records/{start}")).slice(offset, length).collect()
-        # In JSON, a name may first appear late in the file.
-        late = (pl.lit(None, pl.String).alias(name) for name in self.contents.columns if name not in frame)
-        return Table(frame.with_columns(late), self.notation)
 
 
 def as_parquet(frame: pl.DataFrame) -> bytes:

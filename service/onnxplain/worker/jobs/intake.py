@@ -9,14 +9,16 @@ import polars as pl
 
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.messages import TakeIn, TakenIn
+from onnxplain.contract.stored_jobs import Contents
 from onnxplain.engine.labels import column_for
 from onnxplain.engine.model.features.columns import settle_notation
 from onnxplain.errors import InvalidRequest
+from onnxplain.reports.files import about_reference
 from onnxplain.storage.jobs import JobFolder
 from onnxplain.storage.models import read_archive
 from onnxplain.tables import Table, read_pieces
 from onnxplain.tables.records import as_text, text_columns
-from onnxplain.worker.jobs.context import StoredJob, as_parquet
+from onnxplain.worker.jobs.context import StoredFile, StoredJob
 from onnxplain.worker.jobs.steps import job_of
 from onnxplain.worker.model_cache import WarmModels
 
@@ -27,20 +29,28 @@ def take_in(models: WarmModels, message: TakeIn) -> TakenIn:
     for model_id in (folder.manifest.model_id, *request.options.named_models().values()):
         folder.put(f"models/{model_id}", read_archive(models.store, model_id))
     job = job_of(models, folder)
-    model = job.explainer.model
-    tables = _store_blocks(job, request, message.path)
-    notation = settle_notation(
-        tables, model.encoder.fields, model.background, request.decimal_mark, request.numeric_columns
-    )
-    deque(tables, maxlen=0)  # A stated decimal mark is settled without reading, so store whatever is left.
-    job.contents.notation = asdict(notation)
+    _store(job, job.records, request, message.path)
+    if message.reference_path is not None:
+        job.contents.reference = Contents.empty()
+        with about_reference():
+            _store(job, StoredFile(folder, "reference", job.contents.reference), request, message.reference_path)
     job.screen()
     return TakenIn(manifest=folder.manifest)
 
 
-def _store_blocks(job: StoredJob, request: JobRequest, path: str) -> Iterator[Table]:
-    """Store each piece of the file as a block, note it in the job's contents, and yield it."""
-    contents = job.contents
+def _store(job: StoredJob, file: StoredFile, request: JobRequest, path: str) -> None:
+    model = job.explainer.model
+    tables = _store_blocks(job, file, request, path)
+    notation = settle_notation(
+        tables, model.encoder.fields, model.background, request.decimal_mark, request.numeric_columns
+    )
+    deque(tables, maxlen=0)  # A stated decimal mark is settled without reading, so store whatever is left.
+    file.contents.notation = asdict(notation)
+
+
+def _store_blocks(job: StoredJob, file: StoredFile, request: JobRequest, path: str) -> Iterator[Table]:
+    """Store each piece of the file as a block, and yield it."""
+    contents = file.contents
     required = job.explainer.model.encoder.required
     lists = {name: given for name, given in request.per_record.items() if isinstance(given, list)}
     for table in read_pieces(path, expected=required):
@@ -49,14 +59,11 @@ def _store_blocks(job: StoredJob, request: JobRequest, path: str) -> Iterator[Ta
             table = Table(pl.DataFrame(schema=dict.fromkeys(required, pl.String)))
         hidden = (cells for name in lists for cells in _columns(name, lists[name], contents.total, len(table)))
         table = Table(table.frame.with_columns(hidden), table.notation)
-        if is_first:
+        if is_first and file is job.records:
             contents.per_record = _per_record_columns(request, table)
             job.check_columns(table, contents.per_record)
         if is_first or len(table):
-            job.folder.put(f"records/{contents.total}", as_parquet(table.frame))
-            contents.blocks = list(dict.fromkeys([*contents.blocks, contents.total]))
-            contents.columns = list(dict.fromkeys(contents.columns + table.columns))
-            contents.total += len(table)
+            file.append(table)
         yield table
     for name, given in lists.items():
         if len(given) != contents.total:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+import orjson
 import polars as pl
 
 from onnxplain.contract.base import Output
@@ -16,10 +17,10 @@ from onnxplain.engine.table_run import JSON, failed_rows
 from onnxplain.errors import Fault
 from onnxplain.reports.base import Report
 from onnxplain.reports.catalogue import IMPLEMENTATIONS
-from onnxplain.reports.sampling import draw_sample, row_faults
-from onnxplain.storage.jobs import REPORT, result_file
+from onnxplain.reports.files import Files
+from onnxplain.storage.jobs import PREPARATION, REPORT, result_file
 from onnxplain.tables import Table
-from onnxplain.worker.jobs.context import StoredJob, as_parquet
+from onnxplain.worker.jobs.context import StoredFile, StoredJob, as_parquet
 
 
 class ReportJob(StoredJob):
@@ -29,9 +30,14 @@ class ReportJob(StoredJob):
         """A report needs its sample to be checked, so `screen` does it."""
 
     def screen(self) -> None:
-        self._report.check()
-        self._report.plan()
-        self.contents.left_out = self._store_left_out() if self._report.sample.left_out else {}
+        report = self._report
+        left_out = report.sample.left_out
+        report.check()
+        report.plan()
+        self.contents.left_out = self._store_left_out() if left_out else {}
+        if report.preparation:
+            self.folder.put(PREPARATION, orjson.dumps(report.preparation))
+            self.contents.is_prepared = True
 
     def plan(self) -> Plan:
         return Plan(chunks=self._report.plan(), started_at=datetime.now(UTC))
@@ -49,25 +55,31 @@ class ReportJob(StoredJob):
         return wanted.select(JSON).head(limit).collect().to_series().to_list()
 
     def summary(self, by: str | None, label: str | None) -> Output:
-        results = [self.folder.read(result_file(step)) for step in self.stored_plan().steps]
+        plan = self.stored_plan()
+        self._report.chunks = plan.chunks
+        results = (self.folder.read(result_file(step)) for step in plan.steps)
         report: Output = self._report.combine(results, by)
         return report
 
     def empty_results(self) -> pl.DataFrame:
-        return failed_rows(self.explainer, self.rows(range(0)), 0, [])
+        return failed_rows(self.explainer, self.records.rows(range(0)), 0, [])
 
     @cached_property
     def _report(self) -> Report[Any, Any]:
         other_models = {name: self.load_model(model_id) for name, model_id in self.options.named_models().items()}
-        sample = draw_sample(self.explainer.model, self.options, self.tables())
-        return IMPLEMENTATIONS[self.options.task](self.explainer, self.options, sample, other_models)
+        reference = StoredFile(self.folder, "reference", self.contents.reference) if self.contents.reference else None
+        files = Files(self.records, reference)
+        report = IMPLEMENTATIONS[self.options.task](self.explainer, self.options, files, other_models)
+        if self.contents.is_prepared:
+            report.preparation = orjson.loads(self.folder.read(PREPARATION))
+        return report
 
     def _store_left_out(self) -> dict[int, int]:
         """Store the rows that the report cannot use, and return their count in each block that has some."""
         unscored = self._report.sample.unscored.tolist()
         counts = {}
-        for start, table in self.blocks():
-            faults = row_faults(self.explainer.model, self.options, table)
+        for start, table in self.records.blocks():
+            faults = self._report.faults(table)
             faults += [Fault(NO_OUTPUT, row - start) for row in unscored if start <= row < start + len(table)]
             if faults:
                 frame = failed_rows(self.explainer, table, start, faults)

@@ -38,7 +38,7 @@ class RowJob(StoredJob):
         run_table(self.explainer, self.options, table.take(slice(0)), 0, per_record)
 
     def screen(self) -> None:
-        refuse_if_all_fail(self.explainer, self.tables(), self.contents.per_record)
+        refuse_if_all_fail(self.explainer, self.records.tables(), self.contents.per_record)
 
     def plan(self) -> Plan:
         row_seconds = self._seconds_per_row()
@@ -107,7 +107,7 @@ class RowJob(StoredJob):
         return self._compute(range(0)).frame()
 
     def _compute(self, rows: range) -> TableResults:
-        return run_table(self.explainer, self.options, self.rows(rows), rows.start, self.contents.per_record)
+        return run_table(self.explainer, self.options, self.records.rows(rows), rows.start, self.contents.per_record)
 
     def _stored(self, plan: Plan, step: str, rows: range) -> pl.DataFrame:
         failed = self.folder.finished(step).get(step, 0)
@@ -119,9 +119,9 @@ class RowJob(StoredJob):
         """Time rows that are drawn from the whole file, because its slow ones may lie together."""
         total = self.contents.total
         stride = total // _MAX_TIMED_ROWS + 1
-        frames = [table.frame.gather_every(stride) for table in self.tables()]
+        frames = [table.frame.gather_every(stride) for table in self.records.tables()]
         shuffled = pl.concat(frames, how="diagonal").sample(fraction=1, shuffle=True, seed=0)
-        drawn = Table(shuffled, self.notation)
+        drawn = Table(shuffled, self.records.notation)
         return seconds_per_row(
             lambda count: run_table(
                 self.explainer, self.options, drawn.take(slice(count)), 0, self.contents.per_record
@@ -140,7 +140,7 @@ class RowJob(StoredJob):
         """Slice by a column of the results, unless the file has one of that name."""
         if by in results.collect_schema() and by not in self.contents.columns:
             return slices_of(Table(results.select(by).collect()))
-        tables = (_take(table, start, rows) for start, table in self.blocks())
+        tables = (_take(table, start, rows) for start, table in self.records.blocks())
         return slice_rows(self.explainer.model, tables, by, label or self.folder.request.label)
 
 

@@ -1,0 +1,216 @@
+"""A report on every row of its files. Each chunk of rows gives sums, which add up, so memory stays flat."""
+
+import io
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue, TypeAdapter
+
+from onnxplain.contract.reports import ReportOptions, ReportResult
+from onnxplain.contract.results import Notice
+from onnxplain.engine.arrays import Ints, Rows
+from onnxplain.engine.model.features.context import Context
+from onnxplain.engine.model.features.encoder import Encoder
+from onnxplain.engine.screening import NO_OUTPUT, gives_output
+from onnxplain.engine.table_run import encode_table, row_of
+from onnxplain.errors import Fault
+from onnxplain.reports.base import Report
+from onnxplain.reports.files import PiecedFile
+from onnxplain.reports.sampling import MAX_LISTED_FAULTS, label_faults, left_out_warning
+from onnxplain.reports.slices import Slicer, fit_slicer
+from onnxplain.tables import Table
+
+type Role = Literal["records", "reference"]
+# Counts and sums, by name. Those of two sets of rows add up to those of both. A name that is absent counts as zero.
+type Sums = dict[str, NDArray[Any]]
+
+_FAULTS = TypeAdapter(list[Fault])
+_OWN_FAULTS = " faults"
+_OWN_COUNT = " usable"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    """The rows of one chunk that have no fault, and that the model gives an output for. There is at least one."""
+
+    role: Role
+    table: Table
+    rows: Rows
+    context: Context | None  # None if the file lacks a context field
+    numbers: Ints  # each one's row in its file
+    slices: list[Ints]  # all the rows, and then those of each slice, which may be none
+
+
+@dataclass(kw_only=True)
+class FileTotals:
+    """What all the chunks of one file found."""
+
+    sums: Sums = field(default_factory=dict)
+    total: int = 0
+    usable: int = 0
+    faults: list[Fault] = field(default_factory=list)  # the first, by row
+
+    @property
+    def left_out(self) -> int:
+        return self.total - self.usable
+
+    def warnings(self) -> list[Notice]:
+        return left_out_warning(self.left_out, self.total, self.faults)
+
+
+class Totals(NamedTuple):
+    records: FileTotals
+    reference: FileTotals  # empty if there is no such file
+    by: str | None
+    slices: list[str]  # the name of each of a piece's slices, after the first
+    further: list[bytes]  # the result of each further chunk
+
+
+class _RowChunk(NamedTuple):
+    role: Role
+    start: int
+    stop: int
+
+
+class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[AnyOptions, AnyResult]):
+    """Write `tally` and `conclude`. Slicing by another column than the options' goes over the rows again."""
+
+    @abstractmethod
+    def tally(self, piece: Piece) -> Sums:
+        """Return the sums of a piece's rows. As a rule, their first axis follows `piece.slices`."""
+
+    @abstractmethod
+    def conclude(self, totals: Totals) -> AnyResult:
+        """Make the result from the sums of every row."""
+
+    def settle(self) -> JsonValue:
+        """Work out, once for the whole job, what every chunk needs of the sample: bins or a grid. See `settled`."""
+        return None
+
+    def rows_per_chunk(self) -> int:
+        """Return how many rows make a few seconds of work. It is asked once, so it may time them."""
+        return 20_000
+
+    def further_chunks(self) -> list[JsonValue]:
+        """Return work that is no tally of rows. It is asked for once."""
+        return []
+
+    def run_further(self, chunk: Any) -> bytes:
+        raise NotImplementedError
+
+    @property
+    def settled(self) -> Any:
+        """What `settle` returned."""
+        return self.preparation["settled"]
+
+    def encoder(self, table: Table) -> Encoder:
+        """Read the context too, if the file has it all."""
+        has_context = all(table.find(name) is not None for name in self.model.spec.context)
+        return self.model.encoder if has_context else self.model.encoder.for_reference(table)
+
+    def further_faults(self, table: Table, role: Role) -> list[Fault]:
+        """Return the faults of rows that the model can read, but the report cannot use."""
+        return label_faults(self.model, self.options.label, table) if role == "records" else []
+
+    def faults(self, table: Table, role: Role = "records") -> list[Fault]:
+        return self._with_further(encode_table(self.encoder(table), table).faults, table, role)
+
+    def prepare(self) -> dict[str, Any]:
+        slicer = self._fit_slicer(self.options.by)
+        return {"settled": self.settle(), "slicer": slicer and slicer.model_dump()}
+
+    def plan(self) -> list[JsonValue]:
+        size = max(1, self.rows_per_chunk())
+        chunks: list[JsonValue] = []
+        for role, file in self._files_by_role.items():
+            for piece in file.pieces:
+                chunks += [[role, start, min(start + size, piece.stop)] for start in piece[::size]]
+        return chunks + [{"further": chunk} for chunk in self.further_chunks()]
+
+    def run(self, chunk: Any) -> bytes:
+        if isinstance(chunk, dict):
+            return self.run_further(chunk["further"])
+        saved = io.BytesIO()
+        sums: dict[str, Any] = self._tally_chunk(_RowChunk(*chunk), self._slicer)
+        np.savez_compressed(saved, **sums)
+        return saved.getvalue()
+
+    def combine(self, results: Iterable[bytes], by: str | None) -> AnyResult:
+        is_resliced = by != self.options.by
+        slicer = self._fit_slicer(by) if is_resliced else self._slicer
+        files = {"records": FileTotals(), "reference": FileTotals()}
+        further = []
+        for planned, result in zip(self.chunks, results, strict=True):
+            if isinstance(planned, dict):
+                further.append(result)
+                continue
+            chunk = _RowChunk(*planned)
+            sums = self._tally_chunk(chunk, slicer) if is_resliced else dict(np.load(io.BytesIO(result)))
+            _add(files[chunk.role], sums, chunk.stop - chunk.start)
+        return self.conclude(Totals(**files, by=by, slices=slicer.names if slicer else [], further=further))
+
+    @property
+    def _files_by_role(self) -> dict[Role, PiecedFile]:
+        records, reference = self.files
+        return {"records": records, "reference": reference} if reference else {"records": records}
+
+    @cached_property
+    def _slicer(self) -> Slicer | None:
+        stored = self.preparation["slicer"]
+        return Slicer.model_validate(stored) if stored else None
+
+    def _fit_slicer(self, by: str | None) -> Slicer | None:
+        if not by:
+            return None
+        usable = (
+            table.take(np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in self.faults(table)]))
+            for table in self.files.records.tables()
+        )
+        return fit_slicer(self.model, self.sample.table, usable, by, self.options.label)
+
+    def _with_further(self, faults: list[Fault], table: Table, role: Role) -> list[Fault]:
+        broken = table.broken
+        further = [fault for fault in self.further_faults(table, role) if fault.record not in broken]
+        return sorted(faults + further, key=row_of)
+
+    def _tally_chunk(self, chunk: _RowChunk, slicer: Slicer | None) -> Sums:
+        table = self._files_by_role[chunk.role].rows(range(chunk.start, chunk.stop))
+        encoder = self.encoder(table)
+        encoded = encode_table(encoder, table)
+        faults = self._with_further(encoded.faults, table, chunk.role)
+        readable = np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in faults])
+        is_scored = gives_output(self.model, encoded.rows[readable]) if len(readable) else np.zeros(0, bool)
+        faults += [Fault(NO_OUTPUT, row) for row in readable[~is_scored].tolist()]
+        faults = [replace(fault, record=chunk.start + row_of(fault)) for fault in sorted(faults, key=row_of)]
+        usable = readable[is_scored]
+        sums: Sums = {
+            _OWN_FAULTS: np.frombuffer(_FAULTS.dump_json(faults[:MAX_LISTED_FAULTS]), np.uint8),
+            _OWN_COUNT: np.array(len(usable)),
+        }
+        if not len(usable):
+            return sums
+        table = table.take(usable)
+        piece = Piece(
+            role=chunk.role,
+            table=table,
+            rows=encoded.rows[usable],
+            context=encoded.context[usable] if encoder is self.model.encoder else None,
+            numbers=chunk.start + usable,
+            slices=[np.arange(len(usable)), *(slicer.split(self.model, table) if slicer else [])],
+        )
+        return sums | self.tally(piece)
+
+
+def _add(totals: FileTotals, sums: Sums, rows: int) -> None:
+    totals.total += rows
+    totals.usable += int(sums.pop(_OWN_COUNT))
+    faults = _FAULTS.validate_json(sums.pop(_OWN_FAULTS).tobytes())
+    totals.faults += islice(faults, MAX_LISTED_FAULTS - len(totals.faults))
+    for name, own in sums.items():
+        totals.sums[name] = totals.sums[name] + own if name in totals.sums else own
