@@ -87,9 +87,15 @@ def test_sampling():
 
 
 def test_through_a_link():
-    batch = attribute(graphs.formula("Exp(x1 + 2 * x2)", 2), (1, 1), [(0, 0)], budget=1)
+    batch = attribute(graphs.formula("Exp(Floor(x1 + 2 * x2))", 2), (1, 1), [(0, 0)], budget=1)
     assert batch[0].provenance.algorithm == "link_sampling"
     assert shown("Shapley values through a link") == [rounded(batch.values, 0)]
+
+
+def test_series():
+    batch = attribute(graphs.formula("Exp(x1 + 2 * x2 - x3)", 3), (1, 1, 1), [(0, 0, 0)], budget=6)
+    assert batch[0].provenance.algorithm == "link_series"
+    assert shown("A smooth link of a weighted sum") == [rounded(batch.values)]
 
 
 def test_interactions():

@@ -12,9 +12,9 @@ from onnxplain.contract.examples import DEMO_OPTIONS
 from onnxplain.contract.messages import Done, WarmUp
 from onnxplain.contract.methods import SMOOTH_METHODS
 from onnxplain.contract.tasks import TASKS
-from onnxplain.engine.attribution.shapley.linked.games import look_up_levels
+from onnxplain.engine.attribution.shapley.linked.look_ups import look_up
 from onnxplain.engine.explainer import Explainer
-from onnxplain.engine.model.form.operators import Staircase
+from onnxplain.engine.model.form.operators import Polyline, Staircase
 from onnxplain.engine.trees.path_masks import SLOTS
 from onnxplain.reports.importance.report import importance
 from onnxplain.worker.model_cache import WarmModels
@@ -36,7 +36,8 @@ def for_requests() -> None:
         list(loans.run(task.options(**DEMO_OPTIONS.get(name, {})), [demo.APPLICANT]))
     loans.attribute([demo.APPLICANT] * 32)  # Blocks of records have a kernel of their own.
     loans.attribute([demo.APPLICANT], scale="probability", method={"budget": 1})  # So has a link.
-    look_up_levels(Staircase(np.zeros(1), np.zeros(2)), np.zeros(1, np.float32))  # as in isotonic calibration
+    for table in (Staircase(np.zeros(1), np.zeros(2)), Polyline(np.arange(2.0), np.zeros(2), is_single=True)):
+        look_up(table, np.zeros(1, np.float32))  # as in isotonic calibration
     for explainer, record in ((loans, demo.APPLICANT), (_staircase(), _RECORD)):
         for method in (_SAMPLING, {"interactions": True}):
             explainer.attribute(record, method=method, baseline="median")
@@ -49,6 +50,7 @@ def for_requests() -> None:
         network = _load(helper.make_node("Softmax", ["X"], ["y"]), input_type, outputs=_WIDTH)
         for name in SMOOTH_METHODS:
             list(network.attribute(_RECORD, method={"name": name}, baseline="median", scale="logit", class_=0))
+    _explain_a_logistic_regression()
     _advise_on_a_network()
     gc.collect()
     gc.freeze()  # What is left stays for good, so the collector need never walk it.
@@ -56,6 +58,16 @@ def for_requests() -> None:
 
 def for_jobs() -> None:
     importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
+
+
+def _explain_a_logistic_regression() -> None:
+    regression = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        warm (float[N, 2] X) => (float[N, 1] y) <float[2, 1] weights = {1, 2}> {
+            sums = MatMul(X, weights)
+            y = Sigmoid(sums)
+        }""")
+    Explainer(regression, np.zeros((1, 2))).attribute(np.ones(2), scale="probability", method={"budget": 1})
 
 
 def _advise_on_a_network() -> None:

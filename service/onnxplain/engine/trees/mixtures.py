@@ -105,19 +105,25 @@ def find_strays(trees: Trees, rows: Columns) -> Words:
     return _find_strays(trees, np.ascontiguousarray(rows.T, np.float64))
 
 
-def add_mixtures(paths: Paths, record_strays: Words, row_strays: Words, present: Words, mixtures: Mixtures) -> None:
-    """Add the trees' part to `mixtures`. `present` is (games, players): the coalitions that hold each player."""
-    games = len(present)
-    missed = np.stack([~present, present], axis=2).reshape(games, -1)  # the coalitions that fail each literal
+def add_mixtures(
+    paths: Paths, record_strays: Words, row_strays: Words, firsts: Ints, present: Words, mixtures: Mixtures
+) -> None:
+    """Add the trees' part to `mixtures`. `present` is (games, players): the coalitions that hold each player.
+
+    The games against one row are neighbours, and share its terms. `firsts` holds each row's first game.
+    """
+    rows = len(firsts)
+    firsts = np.append(firsts, len(present))
+    missed = np.stack([~present, present], axis=2).reshape(len(present), -1)  # the coalitions that fail each literal
     width = len(paths.weights)
     walk = _Walk(*np.zeros((3, paths.levels), np.uint64))
-    walk.reaching[0] = (1 << games) - 1
+    walk.reaching[0] = (1 << rows) - 1
     most = min(_MAX_LEAVES, len(paths.nodes))
     found = _Found(
         leaves=np.empty(most, _LEAF),
         literals=np.empty(most * width, _LITERAL),
-        terms=np.empty((games, most), _TERM),
-        counts=np.empty(games, np.uint64),
+        terms=np.empty((rows, most), _TERM),
+        counts=np.empty(rows, np.uint64),
     )
     merged = _Merged(
         terms=np.empty(most, _TERM),
@@ -128,7 +134,7 @@ def add_mixtures(paths: Paths, record_strays: Words, row_strays: Words, present:
     node = 0
     while node < len(paths.nodes):
         node = _find_terms(paths, record_strays, row_strays, node, walk, found)
-        _add_terms(paths.weights, found, merged, missed, _BITS_OF_BYTE, mixtures)
+        _add_terms(paths.weights, found, merged, firsts, missed, _BITS_OF_BYTE, mixtures)
 
 
 @kernel
@@ -242,37 +248,45 @@ def _list_terms(paths: Paths, reaching: Any, leaf_index: int, found: _Found) -> 
 
 @lean_kernel
 def _add_terms(
-    weights: Floats, found: _Found, merged: _Merged, missed: Words, bits_of_byte: Singles, mixtures: Mixtures
+    weights: Floats, found: _Found, merged: _Merged, firsts: Ints, missed: Words, bits: Singles, mixtures: Mixtures
 ) -> None:
     players = mixtures.shapley.shape[1]
-    for game in range(len(missed)):
-        for index in range(_merge_terms(found, game, merged)):
-            leaf = found.leaves[merged.terms[index].leaf]
+    for row in range(len(firsts) - 1):
+        for index in range(_merge_terms(found, row, merged)):
             value = merged.values[index]
-            count = np.uint64(0)
-            absent = np.uint64(0)
-            once = np.uint64(0)  # the coalitions that fail at least one literal
-            twice = np.uint64(0)
-            for at in range(np.uint64(leaf.literals)):
-                literal = found.literals[leaf.first_literal + at]
-                applies = literal.games >> np.uint64(game) & _ONE
-                failing = missed[game, literal.number] & -applies
-                twice |= once & failing
-                once |= failing
-                merged.literals[count] = literal.number
-                count += applies
-                absent += applies & literal.number
-            _add_where(mixtures.samples, game, players, ~once, value, bits_of_byte)
+            count, absent = _gather_literals(found, found.leaves[merged.terms[index].leaf], row, merged.literals)
             gain = value * weights[count - absent, absent]
             loss = value * weights[absent, count - absent]
-            for at in range(count):
-                number = merged.literals[at]
-                player = number >> _ONE
-                needs_absence = np.float64(np.int64(number & _ONE))
-                mixtures.shapley[game, player] += gain * (1 - needs_absence) - loss * needs_absence
-                decisive = ~once | (~twice & missed[game, number])  # where every other literal is met
-                marginal = value * (1 - 2 * needs_absence)
-                _add_where(mixtures.samples, game, np.int64(player), decisive, marginal, bits_of_byte)
+            for game in range(np.uint64(firsts[row]), np.uint64(firsts[row + 1])):
+                once = np.uint64(0)  # the coalitions that fail at least one literal
+                twice = np.uint64(0)
+                for at in range(count):
+                    failing = missed[game, merged.literals[at]]
+                    twice |= once & failing
+                    once |= failing
+                _add_where(mixtures.samples, np.int64(game), players, ~once, value, bits)
+                for at in range(count):
+                    number = merged.literals[at]
+                    player = number >> _ONE
+                    needs_absence = np.float64(np.int64(number & _ONE))
+                    mixtures.shapley[game, player] += gain * (1 - needs_absence) - loss * needs_absence
+                    decisive = ~once | (~twice & missed[game, number])  # where every other literal is met
+                    marginal = value * (1 - 2 * needs_absence)
+                    _add_where(mixtures.samples, np.int64(game), np.int64(player), decisive, marginal, bits)
+
+
+@inline_kernel
+def _gather_literals(found: _Found, leaf: Any, row: int, literals: Words) -> tuple[Any, Any]:
+    """List those of a leaf's term against one row. Return their count, and how many need a player absent."""
+    count = np.uint64(0)
+    absent = np.uint64(0)
+    for at in range(np.uint64(leaf.literals)):
+        literal = found.literals[leaf.first_literal + at]
+        applies = literal.games >> np.uint64(row) & _ONE
+        literals[count] = literal.number
+        count += applies
+        absent += applies & literal.number
+    return count, absent
 
 
 @inline_kernel
@@ -295,7 +309,7 @@ def _merge_terms(found: _Found, game: int, merged: _Merged) -> Any:
 
 
 @inline_kernel
-def _add_where(samples: Singles, game: int, row: Any, coalitions: Any, value: float, bits_of_byte: Singles) -> None:
+def _add_where(samples: Singles, game: Any, row: Any, coalitions: Any, value: float, bits_of_byte: Singles) -> None:
     """Add a value to `samples[game, row]` at each coalition whose bit is set."""
     vectors = samples.shape[2] // LANES
     first = (game * samples.shape[1] + row) * vectors

@@ -5,8 +5,8 @@ import pytest
 
 from onnxplain import Explainer
 from onnxplain.contract.verification import Claim
-from onnxplain.engine.attribution.shapley.linked.games import look_up_levels
-from onnxplain.engine.model.form.operators import Staircase
+from onnxplain.engine.attribution.shapley.linked.look_ups import look_up
+from onnxplain.engine.model.form.operators import Polyline, Staircase
 from onnxplain.engine.trees import mixtures
 from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
@@ -41,7 +41,8 @@ def test_the_kernel_equals_its_definition(most_leaves, monkeypatch):
     graph = graphs.ensemble([graphs.random_tree(random, 6, 6) for _ in range(10)], 6)
     predict = graphs.onnxruntime_function(graph)
     rows = np.where(random.random((65, 6)) < 0.1, np.nan, random.integers(0, 10, (65, 6)) / 2)
-    record, baseline = rows[0], rows[1:]
+    firsts = np.array([0, 3, 4, 6, *range(10, 64)])
+    record, baseline = rows[0], rows[1:][firsts].repeat(np.diff(firsts, append=64), axis=0)
     body = Explainer(graph, graphs.records(baseline), graphs.spec(6)).model.function("score", None).body
     column_players = np.array([0, 1, 2, 3, 1, 0])
     is_present = random.random((64, 4, 64)) < 0.5
@@ -49,7 +50,8 @@ def test_the_kernel_equals_its_definition(most_leaves, monkeypatch):
     mixtures.add_mixtures(
         mixtures.lay_out_paths(body.trees, column_players, 4),
         mixtures.find_strays(body.trees, record[None]),
-        mixtures.find_strays(body.trees, baseline),
+        mixtures.find_strays(body.trees, baseline[firsts]),
+        firsts,
         np.packbits(is_present, axis=2, bitorder="little").view(np.uint64)[..., 0],
         found,
     )
@@ -76,7 +78,8 @@ def test_each_kind_agrees_with_brute_force(kind):
     truth = [graphs.brute_force_shapley(predict, record, linked_models.ROWS[:100]) for record in records]
     batch = estimate(explainer, records)
     is_one_sum = explainer.model.decision_scale in explainer.info.exact_scales
-    assert set(batch.estimate.algorithms) == ({"tree"} if is_one_sum else {"link_sampling"})
+    estimated_by = "link_series" if kind == "poisson" else "link_sampling"
+    assert set(batch.estimate.algorithms) == {"tree" if is_one_sum else estimated_by}
     assert (np.abs(batch.values - truth) <= 4.5 * batch.std_errors + 1e-6).all()
     assert np.abs(batch.residuals).max() < 1e-6
     if not is_one_sum:
@@ -148,7 +151,16 @@ def test_a_step_that_is_seldom_crossed_is_not_reported_as_certainly_nothing():
 def test_the_quick_look_up_equals_the_staircase(count):
     staircase = Staircase(np.arange(count) / 2, np.arange(count + 1.0))
     values = np.arange(-4, 204, dtype=np.float32).reshape(2, -1) / 4
-    assert np.array_equal(look_up_levels(staircase, values), staircase(values))
+    assert np.array_equal(look_up(staircase, values), staircase(values))
+
+
+@pytest.mark.parametrize("count", [2, 3, 500])
+def test_the_quick_look_up_equals_the_polyline_although_its_knots_crowd(count):
+    random = np.random.default_rng(count)
+    knots = np.unique(random.lognormal(0, 5, count).astype(np.float32))
+    polyline = Polyline(knots.astype(float), np.sort(random.random(len(knots))), is_single=True)
+    values = np.concatenate([knots, np.nextafter(knots, 0), random.lognormal(0, 6, 999), [-np.inf, np.inf]], dtype="f")
+    np.testing.assert_allclose(look_up(polyline, values), polyline(values), rtol=2e-7)
 
 
 def test_a_group_is_one_player():

@@ -52,7 +52,7 @@ def explain_black_box(inputs: AttributionInput, budget: int, *, may_enumerate: b
         solve_record(inputs, index, record, budget, may_enumerate=may_enumerate)
         for index, record in enumerate(inputs.columns())
     ]
-    return as_estimate(inputs.game, solutions, sampled_as="sampling")
+    return as_estimate(inputs.game, solutions, ["enumeration" if one.is_exact else "sampling" for one in solutions])
 
 
 def solve_record(
@@ -70,8 +70,7 @@ def solve_record(
     )
 
 
-def as_estimate(game: Game, solutions: list[Solution], *, sampled_as: str) -> Estimate:
-    """`sampled_as` names the algorithm of the records that were not enumerated."""
+def as_estimate(game: Game, solutions: list[Solution], algorithms: list[str]) -> Estimate:
     shape = (len(solutions), len(game.players))
     values = np.reshape([one.values for one in solutions], shape)
     variances = np.reshape([one.variances for one in solutions], shape)
@@ -81,7 +80,7 @@ def as_estimate(game: Game, solutions: list[Solution], *, sampled_as: str) -> Es
         std_errors=np.sqrt(variances),
         baseline_errors=np.sqrt(np.reshape([one.baseline_variances for one in solutions], shape)),
         exact=np.array([one.is_exact for one in solutions], bool),
-        algorithms=["enumeration" if one.is_exact else sampled_as for one in solutions],
+        algorithms=algorithms,
         model_rows=np.array([one.model_rows for one in solutions], int),
     )
 

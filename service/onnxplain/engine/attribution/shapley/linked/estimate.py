@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy.special import expit
@@ -15,8 +16,9 @@ from onnxplain.engine.attribution.shapley.estimators import Values
 from onnxplain.engine.attribution.shapley.linked.control import GameValues, estimate_games, mean_slopes
 from onnxplain.engine.attribution.shapley.linked.games import Played, play
 from onnxplain.engine.attribution.shapley.linked.schedule import certain_games, draw_blocks, draw_schedule
+from onnxplain.engine.attribution.shapley.linked.series import Series
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
-from onnxplain.engine.model.form.bodies import TOLERANCE
+from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Linked
 from onnxplain.engine.model.form.link import Link
 from onnxplain.engine.model.form.operators import CALIBRATORS
 from onnxplain.engine.model.function import Function
@@ -49,18 +51,36 @@ def explain_through_link(inputs: AttributionInput, budget: int) -> Estimate:
     game = inputs.game
     linked = game.function.linked
     assert linked
+    series = game.cached(Series, lambda: _series_for(game, linked))
     solutions = []
+    algorithms = []
     agrees = np.ones(len(inputs.rows), bool)
     for index, columns in enumerate(inputs.columns()):
         if black_box.can_enumerate(game, columns, budget):
             solutions.append(black_box.solve_record(inputs, index, columns, budget, may_enumerate=True))
+            algorithms.append("enumeration")
+            continue
+        if series and (solution := series.solve(game, columns, inputs.outputs[index], budget)):
+            solutions.append(solution)
+            algorithms.append("link_series")
             continue
         sums = game.cached(prepare_sums, lambda: prepare_sums(game, linked.sums))
         record = _Record(game, sums, linked.link, columns, inputs.outputs[index], budget, inputs.seed)
         agrees[index] = record.ends_agree(is_logit=inputs.scale == "logit")
         solutions.append(record.solve())
+        algorithms.append("link_sampling")
     exact.refuse_disagreement(agrees)
-    return black_box.as_estimate(game, solutions, sampled_as="link_sampling")
+    return black_box.as_estimate(game, solutions, algorithms)
+
+
+def _series_for(game: Game, linked: Linked) -> Series | None:
+    body, *others = linked.sums
+    is_suited = isinstance(body, Additive) and not others and not _jumps(linked.link)
+    return Series.of(game, cast(Additive, body), linked.link) if is_suited else None
+
+
+def _jumps(link: Link) -> bool:
+    return any(curve.name in _STEPS for curve in link.curves)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +95,7 @@ class _Record:
 
     @property
     def jumps(self) -> bool:
-        return any(curve.name in _STEPS for curve in self.link.curves)
+        return _jumps(self.link)
 
     @cached_property
     def positions(self) -> list[Position]:
@@ -137,13 +157,13 @@ class _Record:
         sizes = np.einsum("gp,gp->g", games.known, games.known)
         heavy = np.flatnonzero(sizes * _MIN_DEGREES_OF_FREEDOM > sizes.sum() * (len(self.played.of_link) - 1))
         if len(heavy):
-            again = np.tile(heavy, _REPLAYS)
+            again = heavy.repeat(_REPLAYS)
             random = np.random.default_rng([self.seed, 1])
             blocks = draw_blocks(self.played.rows[again], WORD, len(self.game.players), random)
             played = play(self.sums, self.link, self.positions, blocks)
             replays = estimate_games(played, self.slopes[:, again], self.totals[again])
-            games.values[heavy] = replays.values.reshape(_REPLAYS, len(heavy), -1).mean(axis=0)
-            games.variances[heavy] = replays.variances.reshape(_REPLAYS, len(heavy), -1).mean(axis=0) / _REPLAYS
+            games.values[heavy] = replays.values.reshape(len(heavy), _REPLAYS, -1).mean(axis=1)
+            games.variances[heavy] = replays.variances.reshape(len(heavy), _REPLAYS, -1).mean(axis=1) / _REPLAYS
 
     def _mean_of_sampled_rows(self, games: GameValues) -> Values:
         """The sums' exact values against the whole baseline are a control variate for the choice of rows too."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.attribution.shapley.linked.look_ups import look_up
 from onnxplain.engine.attribution.shapley.linked.schedule import Block
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums
-from onnxplain.engine.jit import kernel
 from onnxplain.engine.model.form.link import Affine, Curve, Link
-from onnxplain.engine.model.form.operators import Staircase
+from onnxplain.engine.model.form.operators import Polyline, Staircase
 from onnxplain.engine.trees.mixtures import Mixtures, Singles
 
 
@@ -76,28 +76,9 @@ def _apply_in_float32(link: Link, sums: Singles) -> Singles | Floats:
 
 def _quick_version(curve: Curve) -> Callable[..., Any]:
     operate = curve.operator.value
-    if isinstance(operate, Staircase):
-        return partial(look_up_levels, operate)
+    if isinstance(operate, Staircase | Polyline):
+        return partial(look_up, operate)
     return _sigmoid if curve.name == "Sigmoid" else operate
-
-
-def look_up_levels(staircase: Staircase, values: Singles) -> Singles:
-    flat = np.ascontiguousarray(values, np.float32).ravel()
-    edges = np.full(1 << len(staircase.edges).bit_length(), np.inf)
-    edges[: len(staircase.edges)] = staircase.edges
-    return staircase.levels.astype(np.float32).take(_count_edges_below(edges, flat)).reshape(values.shape)
-
-
-@kernel
-def _count_edges_below(edges: Floats, values: Singles) -> Ints:
-    """Search by halves, for all values at once and with no branch. `edges` is padded to a power of two."""
-    counts = np.zeros(len(values), np.uint32)
-    step = np.uint32(len(edges) // 2)
-    while step:
-        for index in range(len(values)):
-            counts[index] += step * np.uint32(edges[np.uint32(counts[index] + step - 1)] < values[index])
-        step = np.uint32(step // 2)
-    return counts
 
 
 def _sigmoid(values: Singles) -> Singles:

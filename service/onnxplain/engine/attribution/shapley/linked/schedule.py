@@ -24,6 +24,7 @@ class Block(NamedTuple):
     """Up to 64 games, which are played together."""
 
     rows: Ints  # each game's baseline row
+    firsts: Ints  # the first of each run of games against the same row
     coalitions: int  # in each game
     replicates: int  # the independent runs that they fall into, whose spread gives the game's variance
     present: Words  # (games, players): the coalitions that hold each player, as bits
@@ -44,9 +45,9 @@ def draw_schedule(baseline_rows: int, players: int, budget: int, seed: int, *, j
         drawn = certain + random.choice(baseline_rows - certain, games - certain, replace=False)
         rows = np.concatenate([np.arange(certain), drawn])
     else:
-        # Playing a row again means walking the trees again, so those coalitions count twice.
+        # A row that is played again costs nearly a whole game, so those coalitions count twice.
         repeats = max(round(total / (2 * WORD * baseline_rows)), math.ceil(_MIN_COALITIONS / (WORD * baseline_rows)))
-        rows = np.tile(np.arange(baseline_rows), repeats)
+        rows = np.arange(baseline_rows).repeat(repeats)
     return draw_blocks(rows, int(np.clip(total // len(rows) // LANES * LANES, LANES, WORD)), players, random)
 
 
@@ -68,4 +69,5 @@ def _draw(rows: Ints, coalitions: int, players: int, random: np.random.Generator
     smaller = draw_coalitions(sizes, random.random((*sizes.shape, players), np.float32))
     members = np.zeros((len(rows), players, WORD), bool)
     members[..., :coalitions] = np.hstack([smaller, ~smaller]).reshape(len(rows), coalitions, players).mT
-    return Block(rows, coalitions, replicates, np.packbits(members, axis=2, bitorder="little").view("<u8")[..., 0])
+    present = np.packbits(members, axis=2, bitorder="little").view("<u8")[..., 0]
+    return Block(rows, np.flatnonzero(np.diff(rows, prepend=-1)), coalitions, replicates, present)

@@ -24,6 +24,7 @@ from onnxplain.engine.trees.mixtures import (
 )
 
 _MAX_STRAYS_BYTES = 1 << 28
+_SPARE_BLOCKS = 12  # for rows that are played several times, and for replays
 
 
 class Position(NamedTuple):
@@ -74,7 +75,8 @@ class PreparedSum:
         # The constant and the terms may nearly cancel, so they meet in float64.
         sums += self.offset + self.baseline_terms[block.rows].sum(axis=1, keepdims=True)
         if self.trees is not None and record.strays is not None:
-            add_mixtures(self.trees.paths, record.strays, self.trees.strays(block.rows), block.present, into)
+            strays = self.trees.strays(block.rows[block.firsts])
+            add_mixtures(self.trees.paths, record.strays, strays, block.firsts, block.present, into)
         if record.terms is not None:
             gains = record.terms - self.baseline_terms[block.rows]
             into.shapley[:] += gains
@@ -99,7 +101,7 @@ def _prepare(game: Game, body: Body, strays_bytes: int) -> PreparedSum:
     trees = None
     if ensemble and (nodes := len(ensemble.trees.depth)):
         paths = lay_out_paths(ensemble.trees, game.column_players, len(game.players))
-        blocks = max(1, min(len(columns) // WORD + 4, strays_bytes // (8 * nodes)))
+        blocks = max(1, min(len(columns) // WORD + _SPARE_BLOCKS, strays_bytes // (8 * nodes)))
         trees = _PreparedTrees(ensemble.trees, paths, columns, LRUCache(blocks))
     return PreparedSum(
         body=body,
