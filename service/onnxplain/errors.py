@@ -42,10 +42,26 @@ class OnnxplainError(Exception):
     @classmethod
     def named(cls, name: str) -> type[OnnxplainError]:
         """Return the subclass of that name, at any depth, or else this class."""
-        kinds = [cls]
+        return next((kind for kind in cls._kinds() if kind.__name__ == name), cls)
+
+    @classmethod
+    def likeliest(cls, code: str, status: int) -> type[OnnxplainError]:
+        """Return the subclass that has this code as its own, or else the first with this status, or else this class."""
+        kinds = cls._kinds()
+        matches = [kind for kind in kinds if kind.code == code] + [kind for kind in kinds if kind.status == status]
+        return next(iter(matches), Unavailable if status in (502, 504) else cls)
+
+    @classmethod
+    def _kinds(cls) -> list[type[OnnxplainError]]:
+        kinds: list[type[OnnxplainError]] = [cls]
         for kind in kinds:
             kinds.extend(kind.__subclasses__())
-        return next((kind for kind in kinds if kind.__name__ == name), cls)
+        return kinds
+
+    @property
+    def kind(self) -> str:
+        """The name of its nearest class in this module, which users can catch."""
+        return next(kind.__name__ for kind in type(self).__mro__ if kind.__module__ == __name__)
 
     def with_faults(self, faults: Sequence[Fault]) -> Self:
         """Return a copy that has other faults."""

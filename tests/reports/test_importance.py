@@ -8,7 +8,7 @@ from onnxplain import Explainer
 from onnxplain.aggregate.importance import importance as measure
 from onnxplain.errors import InvalidRequest, InvalidTable, NotApplicable
 from onnxplain.reports.importance.shuffling import assign_folds, shuffled_outputs
-from onnxplain.reports.statistics import mean_interval, share_interval
+from onnxplain.summaries.intervals import mean_interval, share_interval
 from tests import graphs
 
 WEIGHTS = np.array([2.0, -1.0, 0.0])

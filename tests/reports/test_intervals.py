@@ -1,5 +1,5 @@
 from onnxplain.present.language import language
-from onnxplain.reports.statistics import share_interval
+from onnxplain.summaries.intervals import share_interval
 
 
 def test_the_interval_of_all_or_none_ends_at_exactly_100_or_0_percent():

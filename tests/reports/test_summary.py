@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from onnxplain import Explainer
-from onnxplain.reports.summary.figures import summarise
+from onnxplain.summaries.figures import summarise
 from tests import graphs
 
 

@@ -15,6 +15,9 @@ from onnxplain.contract.options import Options
 from onnxplain.contract.predictions import PredictionOptions
 from onnxplain.contract.records import Reference
 
+# Asks for one model that the name in the URL points at, or has pointed at.
+MODEL_ID_HEADER = "X-Model-Id"
+
 
 class Call(Options):
     """What a request holds besides its task's options. Only the records bear on the results."""

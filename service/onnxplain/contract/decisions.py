@@ -4,10 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from onnxplain.contract import limits
-from onnxplain.contract.attributions import Attribution, BaselineChoice, BaselineKind
+from onnxplain.contract.attributions import Attribution, AttributionOptions, BaselineChoice, BaselineKind
 from onnxplain.contract.base import Output
-from onnxplain.contract.counterfactuals import CUTOFF_EXAMPLE, MAX_OPTIONS, AdviceOptions, Counterfactual
+from onnxplain.contract.counterfactuals import (
+    CUTOFF_EXAMPLE,
+    MAX_OPTIONS,
+    AdviceOptions,
+    Counterfactual,
+    CounterfactualOptions,
+)
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.predictions import Outcome
 from onnxplain.contract.results import Quantity, Result
@@ -26,7 +31,7 @@ class DecisionOptions(AdviceOptions):
     robust: bool = Field(True, description="Give only options that hold if exceeded.")
     within_support: bool = True
     scores: list[float] | None = Field(
-        None, max_length=limits.RECORDS, description="The probability or score that each record was decided on."
+        None, fail_fast=True, description="The probability or score that each record was decided on."
     )
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -38,6 +43,25 @@ class DecisionOptions(AdviceOptions):
         if self.target and (self.target.sign != cutoff.sign or _strictness(self.target) < _strictness(cutoff)):
             raise InvalidRequest("`target` is looser than the spec's `decision`, so advice could end in a decline.")
         return super().resolve(model)
+
+    def for_reasons(self, model: ModelInfo) -> AttributionOptions:
+        """Return the options of the attributions that this decision's reasons come from."""
+        return reason_options(model, self.baseline).replace(locale=self.locale, seed=self.seed)
+
+    def for_advice(self, model: ModelInfo) -> CounterfactualOptions:
+        """Return the options of the search for this decision's ways forward."""
+        return CounterfactualOptions(**{name: getattr(self, name) for name in AdviceOptions.model_fields}).resolve(
+            model
+        )
+
+
+def reason_options(model: ModelInfo, baseline: BaselineChoice) -> AttributionOptions:
+    """Return the options of the attributions that reasons come from."""
+    scale = next(iter(model.exact_scales), model.scales[0])
+    # A class's raw score can rise while its probability falls, so it would not say what is adverse.
+    if model.spec.output.kind != "score" and model.scales[0] == "score":
+        scale = "logit"
+    return AttributionOptions(scale=scale, baseline=baseline, grouped=True).resolve(model)
 
 
 def _strictness(cutoff: Cutoff) -> tuple[float, bool]:

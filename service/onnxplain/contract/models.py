@@ -8,7 +8,7 @@ from pydantic import Field
 from onnxplain.contract.base import Label, Locale, Output, Scale, tags_in
 from onnxplain.contract.locales import OWN_LOCALES
 from onnxplain.contract.results import Notice
-from onnxplain.contract.spec import FeatureType, Spec
+from onnxplain.contract.spec import FeatureType, Spec, player_names
 from onnxplain.errors import NotApplicable, listing
 
 Structure = Literal["trees", "additive", "network", "general"]
@@ -52,6 +52,19 @@ class ModelInfo(Output):
     def locales(self) -> list[Locale]:
         """Our own languages, and then those that the spec's texts are given in."""
         return list(dict.fromkeys([*OWN_LOCALES, *sorted(set(tags_in(self.spec)))]))
+
+    @property
+    def most_reasons(self) -> int:
+        """How many reasons a decision may have."""
+        policy = self.spec.policy
+        knockouts = len(policy.knockouts)
+        always = set(player_names(policy.always_if_adverse, self.spec.groups)).intersection(self.players(grouped=True))
+        return min(max(policy.max_reasons, knockouts) + len(always), knockouts + len(self.players(grouped=True)))
+
+    def players(self, *, grouped: bool) -> list[str]:
+        """Return who shares the credit, in the order of the features."""
+        names = player_names([feature.name for feature in self.features], self.spec.groups if grouped else {})
+        return list(dict.fromkeys(names))
 
     def with_failed_check(self, cause: str) -> Self:
         """Return this description as it is while its graph has a failed check."""

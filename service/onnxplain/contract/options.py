@@ -42,6 +42,13 @@ class Options(Input):
             hint = " Its `reference` is an option of the request." if "reference" in type(self).model_fields else ""
             raise InvalidRequest(f"The task {self.task!r} takes no second file of records.{hint}")
 
+    def check_per_record(self, records: int) -> None:
+        """Refuse a per-record option that has not one entry for each of so many records."""
+        for name in self.per_record:
+            given = getattr(self, name)
+            if given is not None and len(given) != records:
+                raise InvalidRequest(f"`{name}` needs one entry for each of the {records} records, not {len(given)}.")
+
     def named_models(self) -> dict[str, str]:
         """Return the id or name of each further model that is given, by its field."""
         return {field: model for field in self.other_models if (model := getattr(self, field)) is not None}

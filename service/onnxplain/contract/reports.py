@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import Field
 
 from onnxplain.contract import limits
-from onnxplain.contract.base import Output, Text
+from onnxplain.contract.base import Text
+from onnxplain.contract.displayed import Displayed
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance
 from onnxplain.contract.summaries import Interval
@@ -71,7 +72,7 @@ class ResultTable:
     lines: Lines | None = None  # Or with these.
 
 
-class ReportResult(Output):
+class ReportResult(Displayed):
     """The base of a report's result."""
 
     failed: int = Field(0, description="The file's rows that have a fault, and were left out.")

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from onnxplain.contract.base import Output, Scale
+from onnxplain.contract.displayed import Displayed
 
 # Set by the service on each call, so absent from a cached body.
 PER_CALL_FIELDS = frozenset({"id", "cached", "reference", "retained_id"})
@@ -35,7 +36,7 @@ class Provenance(Output):
     request: dict[str, Any] = Field(description="The resolved options and `records`, which holds this one record.")
 
 
-class Result(Output):
+class Result(Displayed):
     id: str | None = Field(None, description="The cache key. Set by the service.")
     cached: bool = False
     reference: str | None = None

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -249,3 +250,13 @@ class Spec(Input):
             raise ValueError(f"A feature may be in one group only, and once: see {listing(repeated)}.")
         self.policy.check_thresholds(self.decision)
         return self
+
+    def as_file(self) -> bytes:
+        """Return JSON with the fields that were given."""
+        return self.model_dump_json(exclude_unset=True, indent=2).encode()
+
+
+def player_names(features: Iterable[str], groups: Mapping[str, Group]) -> list[str]:
+    """Name each feature's player: its group, or else the feature itself."""
+    group_of = {feature: name for name, group in groups.items() for feature in group.features}
+    return [group_of.get(feature, feature) for feature in features]

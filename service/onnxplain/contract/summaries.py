@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from onnxplain.contract.base import Output, Scale
+from onnxplain.contract.displayed import Displayed
 
 # Slices that come from the model's predictions. Any column of the file gives slices too.
 MODEL_SLICES = ("predicted_class", "confidence", "error_type")
@@ -82,7 +83,7 @@ class Slice(Figures):
     name: str
 
 
-class Summary(Figures):
+class Summary(Figures, Displayed):
     task: str
     question: str = Field(description="What these figures answer, and what they do not.")
     scale: Scale | None = Field(None, description="The output's scale.")

@@ -1,27 +1,22 @@
 """Predictions: the output alone, and the outcome where the spec has a threshold."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import polars as pl
 
-from onnxplain.contract.base import Scale, in_locale
-from onnxplain.contract.columns import DECISION, OUTPUT, REASON_CODE, REASON_TEXT, TIER, reason_column
-from onnxplain.contract.predictions import KnockoutReason, Prediction, PredictionOptions
+from onnxplain.contract.base import Scale
+from onnxplain.contract.predictions import Prediction, PredictionOptions
 from onnxplain.contract.results import Quantity
-from onnxplain.contract.spec import Knockout
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.decision.policy import Verdicts, judge
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch
+from onnxplain.python import batches
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Predictions(Batch[PredictionOptions, Prediction]):
-    """`outputs` has a number for each record, and `approved` a flag, or is None without a threshold."""
-
+class Predictions(Batch[PredictionOptions, Prediction], batches.Predictions):
     scale: Scale
     outputs: Floats
     verdicts: Verdicts | None
@@ -47,35 +42,26 @@ class Predictions(Batch[PredictionOptions, Prediction]):
             prediction.needs_review = bool(prediction.review)
         return prediction
 
-    def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {OUTPUT: self.outputs}
-        if verdicts := self.verdicts:
-            policy = self.model.spec.policy
-            columns[DECISION] = verdicts.outcome_column()
-            if policy.tiers:
-                columns[TIER] = pl.Series(verdicts.tiers, dtype=pl.String)
-            if policy.knockouts:
-                columns["needs_review"] = verdicts.needs_review
-                columns |= self._knockout_columns(verdicts.knocked_out)
-        columns["warnings"] = self.warning_codes()
-        return columns
+    @property
+    def _judged(self) -> Verdicts:
+        assert self.verdicts
+        return self.verdicts
 
-    def _reason(self, knockout: Knockout) -> KnockoutReason:
-        return KnockoutReason(code=knockout.code, text=in_locale(knockout.reason, self.options.locale))
+    @property
+    def _outcomes(self) -> pl.Series:
+        return self._judged.outcome_column()
 
-    def _knockout_columns(self, knocked_out: Bools) -> dict[str, pl.Series]:
-        """List the knock-outs that are true of each record as a decision's table lists its reasons."""
-        reasons = [self._reason(knockout) for knockout in self.model.spec.policy.knockouts]
-        codes = pl.Series([reason.code for reason in reasons])
-        texts = pl.Series([reason.text for reason in reasons])
-        true_first = np.argsort(~knocked_out, axis=1, kind="stable")
-        counts = knocked_out.sum(axis=1)
-        columns = {}
-        for place in range(len(reasons)):
-            picks = pl.Series(true_first[:, place]).set(pl.Series(counts <= place), None)
-            columns[reason_column(place + 1, REASON_CODE)] = codes.gather(picks)
-            columns[reason_column(place + 1, REASON_TEXT)] = texts.gather(picks)
-        return columns
+    @property
+    def _tiers(self) -> list[str | None]:
+        return self._judged.tiers
+
+    @property
+    def _needs_review(self) -> Bools:
+        return self._judged.needs_review
+
+    @property
+    def _knocked_out(self) -> Bools:
+        return self._judged.knocked_out
 
 
 def predict(model: Model, options: PredictionOptions, rows: Rows, context: Context) -> Predictions:

@@ -1,14 +1,16 @@
-"""The answers for several records, held as arrays. Result objects and their text are built only when asked for."""
+"""The batch that a task computes in this process: arrays, from which results are built when they are asked for."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from onnxplain.contract.base import Label, Scale
+from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance, Result
 from onnxplain.engine.arrays import Rows
@@ -18,11 +20,13 @@ from onnxplain.engine.model.model import Model
 from onnxplain.engine.provenance import build_provenance
 from onnxplain.present.alt_text import alt_text
 from onnxplain.present.units import output_unit
+from onnxplain.python import batches
+from onnxplain.python.batches.received import received
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Batch[AnyOptions: Options, AnyResult: Result](Sequence[AnyResult]):
-    """What a task's function returns. A subclass holds the numbers, and presents them in `result` and `columns`."""
+class Batch[AnyOptions: Options, AnyResult: Result](batches.Batch[AnyOptions, AnyResult]):
+    """What a task's function returns. A subclass holds the numbers, and presents them in `result`."""
 
     model: Model
     options: AnyOptions  # resolved
@@ -33,21 +37,19 @@ class Batch[AnyOptions: Options, AnyResult: Result](Sequence[AnyResult]):
     def result(self, index: int) -> AnyResult:
         """Build one record's result, but for its alt text."""
 
-    @abstractmethod
-    def columns(self) -> dict[str, Any]:
-        """Return the answers as a flat table: an array or list for each column, whose names the options fix."""
+    @property
+    def info(self) -> ModelInfo:
+        return self.model.info
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @overload
-    def __getitem__(self, index: int) -> AnyResult: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[AnyResult]: ...
-    def __getitem__(self, index: int | slice) -> AnyResult | list[AnyResult]:
-        if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
-        result = self.result(range(len(self))[index])
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the model behind, and go as a service would send the results."""
+        return received, (self.info, self.options, list(map(to_json, self)), self.records_index)
+
+    def worded_result(self, index: int) -> AnyResult:
+        result = self.result(index)
         result.alt_text = alt_text(result, self.model.spec, self.options.locale)
         return result
 
@@ -71,8 +73,7 @@ class Batch[AnyOptions: Options, AnyResult: Result](Sequence[AnyResult]):
             notices.append(Notice(code="unknown_category", message=message, feature=name))
         return notices
 
-    def warning_codes(self) -> list[str]:
-        """Return the codes of each record's `warnings`, as the cells of a table's column."""
+    def warning_column(self) -> list[str]:
         unseen = self.context.unseen(self.model.features)
         is_outside = (self.ranges.outside(self.rows) & ~unseen).any(axis=1)
         cells = np.array(["", "outside_data", "unknown_category", "outside_data unknown_category"], object)

@@ -10,9 +10,10 @@ from pydantic import JsonValue
 from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.explainer import Explainer
-from onnxplain.engine.python_inputs import as_named_table
 from onnxplain.engine.table_run import settled_pieces
 from onnxplain.errors import Fault, InvalidRequest
+from onnxplain.python.display import drawable_report
+from onnxplain.python.inputs import as_named_table
 from onnxplain.reports.files import Files, StreamedFile, about_reference
 from onnxplain.reports.sampling import Sample, draw_sample, row_faults
 from onnxplain.reports.slices import slice_rows
@@ -107,4 +108,5 @@ def run_report[AnyOptions: ReportOptions, AnyResult: ReportResult](
     report = kind(explainer, options, Files(opened(records, "table"), reference_file), other_models or {})
     _ = report.sample  # Drawing it refuses a file with too few usable rows.
     report.check()
-    return report.combine((report.run(chunk) for chunk in track(report.chunks)), options.by)
+    result = report.combine((report.run(chunk) for chunk in track(report.chunks)), options.by)
+    return drawable_report(result, options.locale)

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from onnxplain.errors import Fault, InvalidTable
+from onnxplain.errors import Fault, InvalidRequest, InvalidTable
 from onnxplain.tables.numbers import EITHER, WITH_COMMA, WITH_POINT, DecimalMark, Notation, tidy
 from onnxplain.tables.table import Table, fold
 
@@ -170,6 +170,27 @@ class Survey:
             column.unclear[mark] += count
             column.first_unclear.setdefault(mark, (self._rows + row, first.strip()))
             column.as_decimals[mark] += values[: _KEPT_VALUES - len(column.as_decimals[mark])]
+
+
+def stated_notation(decimal_mark: DecimalMark) -> Notation:
+    if decimal_mark not in _OTHER:
+        raise InvalidRequest("`decimal_mark` must be '.' or ','.")
+    return Notation().stating(decimal_mark)
+
+
+def settle_without_values(table: Table, numeric: Mapping[str, Numeric], largest: Mapping[str, float]) -> Notation:
+    """Settle a table's notation where only the largest of each feature's known values is at hand.
+
+    If those values might have shown that 1.234 is a thousand times as large, the format alone settles nothing.
+    """
+    for name, reach in largest.items():
+        column = table.find(name)
+        if column is not None and table.frame[column].dtype == pl.String:
+            cells = tidy(_written_cells(table, [column])["cell"])
+            readings = cells.filter(cells.str.contains(EITHER)).str.replace("[.,]", "").cast(pl.Float64)
+            if (readings.abs() <= _NEAR * reach).any():
+                table = replace(table, notation=Notation(point=None, prefers_point=False))
+    return Survey([table]).settle(numeric)
 
 
 def _written_cells(table: Table, names: list[str]) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Flat tables out."""
 
+import io
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -37,3 +38,9 @@ def write_table(table: pl.LazyFrame, path: Path, kind: Literal["csv", "tsv", "pa
 def _as_text(cells: pl.Expr) -> pl.Expr:
     is_formula = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
     return pl.when(is_formula).then("'" + cells).otherwise(cells)
+
+
+def as_parquet(frame: pl.DataFrame) -> bytes:
+    written = io.BytesIO()
+    frame.write_parquet(written, compression="lz4", statistics=False)
+    return written.getvalue()

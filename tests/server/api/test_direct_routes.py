@@ -17,7 +17,9 @@ from onnxplain.server.keys import LOCAL, Role
 from onnxplain.settings import Settings
 
 
-async def any_name(service: Serving, principal: CanManage, model: str, call: DecisionRequest, idempotency_key=None):
+async def any_name(
+    service: Serving, principal: CanManage, model: str, call: DecisionRequest, idempotency_key=None, pinned=None
+):
     return Response(f"{model} {type(call).__name__}")
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from onnxplain import demo
-from onnxplain.engine.model.onnx.files import walk
+from onnxplain.onnx_files import walk
 from tests import graphs
 from tests.server.api.samples import call
 

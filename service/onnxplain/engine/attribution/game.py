@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from onnxplain.contract.base import Scale
-from onnxplain.contract.spec import Group
+from onnxplain.contract.spec import Group, player_names
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.background.conditional import Conditional
 from onnxplain.engine.model.function import Function
@@ -25,10 +25,9 @@ class Players:
     @classmethod
     def of(cls, features: Sequence[str], groups: Mapping[str, Group]) -> Players:
         """Make each group one player, and each feature in no group its own, in the features' order."""
-        group_of = {feature: name for name, group in groups.items() for feature in group.features}
-        player_names = [group_of.get(feature, feature) for feature in features]
-        position = {name: index for index, name in enumerate(dict.fromkeys(player_names))}
-        return cls(list(position), np.array([position[name] for name in player_names]))
+        players = player_names(features, groups)
+        position = {name: index for index, name in enumerate(dict.fromkeys(players))}
+        return cls(list(position), np.array([position[name] for name in players]))
 
     def __len__(self) -> int:
         return len(self.names)

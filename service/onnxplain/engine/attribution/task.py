@@ -1,4 +1,4 @@
-"""Attributions for a batch of records, as arrays, as a flat table and as results."""
+"""Attributions for a batch of records, as arrays and as results."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxplain.contract.attributions import (
     Attribution,
@@ -18,7 +19,6 @@ from onnxplain.contract.attributions import (
     Shift,
 )
 from onnxplain.contract.base import Locale, Scale, in_locale
-from onnxplain.contract.columns import ATTRIBUTION, OUTPUT
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.attribution.estimate import Estimate
@@ -30,18 +30,16 @@ from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model, hash_rows
 from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.present.units import slope_unit
+from onnxplain.python import batches
+from onnxplain.python.batches.attributions import MethodColumns
 
 # Real rows are outside the data now and then, by the measure's design. This is well above how often.
 _OFTEN_OUTSIDE = 0.25
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Attributions(Batch[AttributionOptions, Attribution]):
-    """`values` and `std_errors` are (records, players), in the order of `players`; a value is NaN for no gradient.
-
-    `outputs`, `baseline_values`, `residuals` and `exact` have an entry for each record. `estimate` holds whatever else
-    the method found, such as `interactions`.
-    """
+class Attributions(Batch[AttributionOptions, Attribution], batches.Attributions):
+    """`estimate` holds whatever else the method found, such as `interactions`."""
 
     main: FromBaseline
     comparisons: list[FromBaseline]  # from each of `compare_baselines`
@@ -115,31 +113,43 @@ class Attributions(Batch[AttributionOptions, Attribution]):
             provenance=provenance,
         )
 
-    def columns(self) -> dict[str, Any]:
+    def warning_column(self) -> list[str]:
+        codes = super().warning_column()
+        for index, shares in enumerate(self._outside or []):
+            codes[index] = merge_codes(codes[index], self._notices(index, shares))
+        return codes
+
+    def _method_columns(self) -> MethodColumns:
         estimate = self.estimate
-        codes = self.warning_codes()
-        columns: dict[str, Any] = {
-            OUTPUT: self.outputs,
-            "baseline": self.baseline_values,
-            "completeness_residual": self.residuals,
-            "exact": self.exact,
-        }
-        columns |= {name: column for name, column in estimate.diagnostics.items() if column.dtype.kind != "U"}
-        if estimate.diagnostics or estimate.flags:
-            outside = [self._outside_shares(index) for index in range(len(self))]
-            columns["outside_share"] = np.array([np.nan if shares is None else shares.mean() for shares in outside])
-            for index, shares in enumerate(outside):
-                codes[index] = merge_codes(codes[index], self._notices(index, shares))
-        columns["warnings"] = codes
-        tables = {ATTRIBUTION: self.values, "std_error": estimate.std_errors, **estimate.details}
-        for number, other in enumerate(self.comparisons, 1):
-            tables[f"comparison.{number}"] = other.estimate.values
-        for kind, table in tables.items():
-            columns |= {f"{kind}.{name}": table[:, at] for at, name in enumerate(self.players) if table is not None}
-        if estimate.interactions is not None:
-            pairs = zip(combinations(self.players, 2), estimate.interactions.T, strict=True)
-            columns |= {f"interaction.{one}.{other}": column for (one, other), column in pairs}
-        return columns
+        diagnostics = {name: column for name, column in estimate.diagnostics.items() if column.dtype.kind != "U"}
+        if self._outside is not None:
+            means = [np.nan if shares is None else shares.mean() for shares in self._outside]
+            diagnostics["outside_share"] = np.array(means)
+        return MethodColumns(
+            diagnostics=diagnostics,
+            std_errors=estimate.std_errors,
+            details=estimate.details,
+            comparisons=[other.estimate.values for other in self.comparisons],
+            interactions=estimate.interactions,
+        )
+
+    def _feature_values(self) -> dict[str, NDArray[Any]]:
+        values: dict[str, NDArray[Any]] = {}
+        for feature, column in zip(self.model.features, self.rows.T, strict=True):
+            values[feature.name] = column
+            if feature.codes:
+                codes, places = np.unique(column, return_inverse=True)
+                values[feature.name] = np.array(list(map(feature.value, codes.tolist())), object)[places]
+            if (written := self.context.written.get(feature.name)) is not None:
+                values[feature.name] = np.where(np.equal(written, np.array(None)), values[feature.name], written)
+        return values
+
+    @cached_property
+    def _outside(self) -> list[Floats | None] | None:
+        """Each record's `_outside_shares`, or None for a method that says nothing of single records."""
+        if not (self.estimate.diagnostics or self.estimate.flags):
+            return None
+        return [self._outside_shares(index) for index in range(len(self))]
 
     def _players(self, index: int, record: dict[str, Any], unit: str, outside: Floats | None) -> list[dict[str, Any]]:
         estimate = self.estimate

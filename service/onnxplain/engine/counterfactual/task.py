@@ -1,13 +1,11 @@
-"""Counterfactuals for a batch of records, as arrays, as a flat table and as results."""
+"""Counterfactuals for a batch of records, as arrays and as results."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import polars as pl
 
 from onnxplain.contract.base import Scale, Text, in_locale
-from onnxplain.contract.columns import COST, OUTPUT, STATUS
 from onnxplain.contract.counterfactuals import Change, Counterfactual, CounterfactualOptions, Option, Status
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
@@ -16,14 +14,12 @@ from onnxplain.engine.counterfactual.advice import Advice, VerifiedCandidate, ad
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.task import Batch, merge_codes
-
-_OPTION_COLUMNS = {"cost": pl.Float64, "output": pl.Float64, "in_support": pl.Boolean, "holds_if_exceeded": pl.Boolean}
+from onnxplain.python import batches
+from onnxplain.python.batches.counterfactuals import WaysForward
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
-    """`outputs`, `statuses` and `costs` have an entry for each record. A cost is the first option's, or NaN."""
-
+class Counterfactuals(Batch[CounterfactualOptions, Counterfactual], batches.Counterfactuals):
     target: Cutoff
     scale: Scale
     outputs: Floats
@@ -33,31 +29,20 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
 
     def result(self, index: int) -> Counterfactual:
         advice = self.advice[index]
+        ways = self._ways_of(index)
         return Counterfactual(
             status=advice.status,
             lower_bound=advice.lower_bound,
             output=self._quantity(self.outputs[index]),
             target=self.target,
-            options=[self._option(index, candidate) for candidate in advice.options],
-            closest=advice.closest and self._option(index, advice.closest),
+            options=ways.options,
+            closest=ways.closest,
             warnings=self.warnings(index) + self.notices(index),
             provenance=self.provenance(index, model_rows=advice.model_rows, algorithm=advice.algorithm),
         )
 
-    def columns(self) -> dict[str, Any]:
-        warnings = [merge_codes(codes, self.notices(index)) for index, codes in enumerate(self.warning_codes())]
-        return {OUTPUT: self.outputs, **self.advice_columns(), "warnings": warnings}
-
-    def advice_columns(self) -> dict[str, pl.Series]:
-        columns = {
-            STATUS: pl.Series(self.statuses, dtype=pl.String),
-            COST: pl.Series(self.costs, nan_to_null=True),
-            "lower_bound": pl.Series([advice.lower_bound for advice in self.advice], dtype=pl.Float64),
-        }
-        for place in range(self.options.count):
-            candidates = [advice.options[place] if place < len(advice.options) else None for advice in self.advice]
-            columns |= self._option_columns(f"option.{place + 1}", candidates)
-        return columns | self._option_columns("closest", [advice.closest for advice in self.advice])
+    def warning_column(self) -> list[str]:
+        return [merge_codes(codes, self.notices(index)) for index, codes in enumerate(super().warning_column())]
 
     def notices(self, index: int) -> list[Notice]:
         """Return the warnings that come of the search."""
@@ -71,18 +56,15 @@ class Counterfactuals(Batch[CounterfactualOptions, Counterfactual]):
             notices.append(Notice(code="solver_failed", message=message))
         return notices
 
-    def _option_columns(self, name: str, candidates: list[VerifiedCandidate | None]) -> dict[str, pl.Series]:
-        """`candidates` has an entry for each record."""
-        changes = [each and self._shorthand(index, each) for index, each in enumerate(candidates)]
-        columns = {f"{name}.changes": pl.Series(changes, dtype=pl.String)}
-        for field, dtype in _OPTION_COLUMNS.items():
-            columns[f"{name}.{field}"] = pl.Series([each and getattr(each, field) for each in candidates], dtype=dtype)
-        return columns
+    def _ways_forward(self) -> Iterator[WaysForward]:
+        return map(self._ways_of, range(len(self)))
 
-    def _shorthand(self, index: int, candidate: VerifiedCandidate) -> str:
-        return "; ".join(
-            f"{change.feature}: {change.from_} -> {change.to}" + (" (derived)" if change.derived else "")
-            for change in self._changes(index, candidate)
+    def _ways_of(self, index: int) -> WaysForward:
+        advice = self.advice[index]
+        return WaysForward(
+            lower_bound=advice.lower_bound,
+            options=[self._option(index, candidate) for candidate in advice.options],
+            closest=advice.closest and self._option(index, advice.closest),
         )
 
     def _option(self, index: int, candidate: VerifiedCandidate) -> Option:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxplain.contract.attributions import AttributionOptions, BaselineChoice
-from onnxplain.contract.base import Scale
+from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.attribution.baseline_error import body_baseline_errors
 from onnxplain.engine.attribution.from_baseline import FromBaseline, attribute_from_baseline, kept_game
@@ -26,16 +25,6 @@ class Causes(NamedTuple):
     sides: Ints  # of SideCode
     is_clear: Bools
     model_rows: Ints
-
-
-def reason_options(model: Model, baseline: BaselineChoice) -> AttributionOptions:
-    """Return the options of the attributions that reasons come from."""
-    info = model.info
-    scale: Scale = next(iter(info.exact_scales), info.scales[0])
-    # A class's raw score can rise while its probability falls, so it would not say what is adverse.
-    if model.decision_scale == "probability" and info.scales[0] == "score":
-        scale = "logit"
-    return AttributionOptions(scale=scale, baseline=baseline, grouped=True).resolve(info)
 
 
 def players_of(model: Model) -> Players:

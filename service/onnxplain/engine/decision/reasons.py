@@ -119,8 +119,11 @@ def choose_reasons(pushes: Pushes, knocked_out: Bools, misses_threshold: Bools) 
             break
         candidates.find_grounds(records, places - knockouts)
 
-    width = min(max(max_reasons, knockouts) + int(is_always.sum()), is_wanted.shape[1])
-    return _tabulate(candidates, is_wanted, is_wanted & ~repeats, width)
+    return _tabulate(candidates, is_wanted, is_wanted & ~repeats, model.cached(_most_reasons))
+
+
+def _most_reasons(model: Model) -> int:
+    return model.info.most_reasons
 
 
 def _tabulate(candidates: _Candidates, is_wanted: Bools, is_given: Bools, width: int) -> Reasons:

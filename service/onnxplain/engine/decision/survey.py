@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxplain.contract.attributions import BaselineChoice
+from onnxplain.contract.decisions import reason_options
 from onnxplain.engine.arrays import Bools, Floats, Ints, Rows
 from onnxplain.engine.attribution.from_baseline import attribute_from_baseline
-from onnxplain.engine.decision.pushes import Pushes, always_given, players_of, reason_options
+from onnxplain.engine.decision.pushes import Pushes, always_given, players_of
 from onnxplain.engine.decision.sides import SideCode
 from onnxplain.engine.model.model import Model
 from onnxplain.errors import InvalidRecords, NotApplicable
@@ -67,7 +68,7 @@ def _survey_against(model: Model, baseline: BaselineChoice) -> Survey:
     rows = model.background[~cutoff.approves(model.decision_outputs(model.background))]
     if not len(rows):
         return _empty_survey(model)
-    options = reason_options(model, baseline)
+    options = reason_options(model.info, baseline)
     most = _MAX_ROWS
     if options.scale not in model.info.exact_scales:
         most = _MAX_BLACK_BOX_ROWS

@@ -1,16 +1,14 @@
-"""Decisions for a batch of records, as arrays, as a flat table and as results."""
+"""Decisions for a batch of records, as arrays and as results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from onnxplain.contract.base import Scale, Value, in_locale
-from onnxplain.contract.columns import ATTRIBUTION, OUTCOME, OUTPUT, REASON_CODE, REASON_TEXT, reason_column
-from onnxplain.contract.counterfactuals import AdviceOptions, CounterfactualOptions, has_actions
+from onnxplain.contract.counterfactuals import has_actions
 from onnxplain.contract.decisions import ComparedWith, Decision, DecisionOptions, Reason
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import Cutoff
@@ -19,7 +17,7 @@ from onnxplain.engine.attribution.task import Attributions, attribute
 from onnxplain.engine.background.baselines import Baseline
 from onnxplain.engine.counterfactual.task import Counterfactuals, find_counterfactuals
 from onnxplain.engine.decision.policy import Verdicts, judge
-from onnxplain.engine.decision.pushes import Pushes, reason_options
+from onnxplain.engine.decision.pushes import Pushes
 from onnxplain.engine.decision.reasons import NO_REASON, Ground, Reasons, choose_reasons
 from onnxplain.engine.decision.wording import plain_sentence, unworded_notice
 from onnxplain.engine.model.features.context import Context
@@ -28,18 +26,15 @@ from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.errors import Conflict, Fault
 from onnxplain.present.alt_text import text_within_decision
 from onnxplain.present.limits import policy_limits
+from onnxplain.python import batches
+from onnxplain.python.batches.decisions import ReasonColumns
 
 # Room for another runtime's float32 sums, and for a score stored to four decimals. Relative, above 1.
 _SCORE_TOLERANCE = 1e-4
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Decisions(Batch[DecisionOptions, Decision]):
-    """`outputs`, `approved` and `needs_review` have an entry for each record, and `attributions` a result for each.
-
-    `counterfactuals` holds the records that were not approved, in order, or is None where no advice is given.
-    """
-
+class Decisions(Batch[DecisionOptions, Decision], batches.Decisions):
     cutoff: Cutoff
     scale: Scale
     outputs: Floats
@@ -112,30 +107,31 @@ class Decisions(Batch[DecisionOptions, Decision]):
             provenance=self.provenance(index, model_rows=model_rows, seed=self.options.seed),
         )
 
-    def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {OUTPUT: self.outputs, OUTCOME: self.verdicts.outcome_column()}
-        if self.model.spec.policy.tiers:
-            columns["tier"] = pl.Series(self.verdicts.tiers, dtype=pl.String)
-        columns |= {"needs_review": self.needs_review, "review": self._review_column()}
-        for place in range(self.choice.chosen.shape[1]):
-            columns |= self._reason_columns(place)
-        attributed = self.attributions.columns()
-        codes = attributed["warnings"]
+    def warning_column(self) -> list[str]:
+        codes = self.attributions.warning_column()
         for index in np.flatnonzero(self._review["reason_not_worded"]).tolist():
             codes[index] = f"{codes[index]} reason_not_worded".lstrip()
         if self.counterfactuals is not None:
-            places = pl.Series(self._among_declined).set(pl.Series(self.approved), None)
-            columns |= {name: part.gather(places) for name, part in self.counterfactuals.advice_columns().items()}
             for index in np.flatnonzero(~self.approved).tolist():
                 codes[index] = merge_codes(codes[index], self._advice_notices(index))
-        values = {name: column for name, column in attributed.items() if name.startswith(f"{ATTRIBUTION}.")}
-        return columns | {"warnings": codes} | values
+        return codes
+
+    @property
+    def _outcomes(self) -> pl.Series:
+        return self.verdicts.outcome_column()
+
+    @property
+    def _tiers(self) -> list[str | None]:
+        return self.verdicts.tiers
 
     def _review_column(self) -> pl.Series:
         codes = [pl.when(pl.col(code)).then(pl.lit(code)) for code in self._review]
         return pl.DataFrame(self._review).select(pl.concat_str(codes, separator=" ", ignore_nulls=True)).to_series()
 
-    def _reason_columns(self, place: int) -> dict[str, pl.Series]:
+    def _reason_columns(self) -> list[ReasonColumns]:
+        return [self._reasons_at(place) for place in range(self.choice.chosen.shape[1])]
+
+    def _reasons_at(self, place: int) -> ReasonColumns:
         choice = self.choice
         chosen = choice.chosen[:, place]
         is_empty = pl.Series(chosen == NO_REASON)
@@ -148,16 +144,15 @@ class Decisions(Batch[DecisionOptions, Decision]):
         if len(unworded := np.flatnonzero(choice.is_unworded[:, place])):
             sentences = [self._plain_sentence(choice.grounds[chosen[index]], index) for index in unworded.tolist()]
             texts = texts.scatter(unworded, sentences)
-        parts = {
-            REASON_CODE: of_grounds(lambda ground: ground.wording.code),
-            REASON_TEXT: texts,
-            "kind": of_grounds(lambda ground: ground.kind),
-            "side": of_grounds(lambda ground: ground.side),
-            "attribution": pl.Series(choice.pushes[:, place], nan_to_null=True),
-            "near_tie": pl.Series(choice.near_tie[:, place]).set(is_empty, None),
-            "in_doubt": pl.Series(choice.in_doubt[:, place]).set(is_empty, None),
-        }
-        return {reason_column(place + 1, name): part for name, part in parts.items()}
+        return ReasonColumns(
+            code=of_grounds(lambda ground: ground.wording.code),
+            text=texts,
+            kind=of_grounds(lambda ground: ground.kind),
+            side=of_grounds(lambda ground: ground.side),
+            attribution=pl.Series(choice.pushes[:, place], nan_to_null=True),
+            near_tie=pl.Series(choice.near_tie[:, place]).set(is_empty, None),
+            in_doubt=pl.Series(choice.in_doubt[:, place]).set(is_empty, None),
+        )
 
     def _text(self, ground: Ground) -> str | None:
         return in_locale(ground.wording.text, self.options.locale) if ground.wording.text else None
@@ -210,14 +205,15 @@ def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context)
     _check_scores(model, options, cutoff, outputs)
     verdicts = judge(model, rows, context, outputs)
     approved = verdicts.approved
-    asked_of_model = reason_options(model, options.baseline).replace(locale=options.locale, seed=options.seed)
+    asked_of_model = options.for_reasons(model.info)
     found = attribute(model, asked_of_model, rows, context)
     pushes = Pushes(model, asked_of_model, rows, found.main, context.unseen(model.features))
     choice = choose_reasons(pushes, verdicts.knocked_out, misses_threshold=~cutoff.approves(outputs))
     counterfactuals = None
     if options.count and has_actions(model.info):
-        asked = CounterfactualOptions(**{name: getattr(options, name) for name in AdviceOptions.model_fields})
-        counterfactuals = find_counterfactuals(model, asked.resolve(model.info), rows[~approved], context[~approved])
+        counterfactuals = find_counterfactuals(
+            model, options.for_advice(model.info), rows[~approved], context[~approved]
+        )
     return Decisions(
         model=model,
         options=options,

@@ -1,15 +1,12 @@
-"""Offers for a batch of records, as arrays, as a flat table and as results."""
+"""Offers for a batch of records, as arrays and as results."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from onnxplain.contract.base import Value, in_locale
-from onnxplain.contract.columns import OFFER_HOLDS_BELOW, OFFER_VALUE, OFFER_WITH, OUTPUT, offer_column
 from onnxplain.contract.offers import MAX_TRIES, Offer, OfferOptions, OfferSet
 from onnxplain.contract.results import Notice, Quantity
 from onnxplain.contract.spec import FeatureSpec
@@ -23,32 +20,20 @@ from onnxplain.engine.task import Batch, merge_codes
 from onnxplain.errors import Fault, OverLimit
 from onnxplain.present.language import language
 from onnxplain.present.values import feature_value, label_of
+from onnxplain.python import batches
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Offers(Batch[OfferOptions, OfferSet]):
-    """`outputs` has an entry for each record as it was sent. The other arrays have a column for each combination.
-
-    Where there is no offer, numbers are NaN, flags are false and the tier is None.
-    """
-
+class Offers(Batch[OfferOptions, OfferSet], batches.Offers):
     grid: Grid
     outputs: Floats
     values: Floats
     offer_outputs: Floats
     tiers: NDArray[np.object_]
     holds_below: Bools
-    reviews: NDArray[np.object_]  # the review codes, with spaces between
+    reviews: NDArray[np.object_]
     notices: list[list[Notice]]  # each record's warnings that come of its offers
     model_rows: list[int]
-
-    @property
-    def needs_review(self) -> Bools:
-        return np.asarray(self.reviews != "")
-
-    @cached_property
-    def combinations(self) -> list[dict[str, Value]]:
-        return self.options.combinations
 
     def result(self, index: int) -> OfferSet:
         name = self.options.maximise
@@ -65,23 +50,8 @@ class Offers(Batch[OfferOptions, OfferSet]):
             ),
         )
 
-    def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {OUTPUT: self.outputs}
-        for place, combination in enumerate(self.combinations):
-            shorthand = "; ".join(f"{name}: {value}" for name, value in combination.items())
-            absent = np.flatnonzero(np.isnan(self.values[:, place]))
-            parts = {
-                OFFER_WITH: pl.Series([shorthand or None] * len(self), dtype=pl.String),
-                OFFER_VALUE: pl.Series(self.values[:, place], nan_to_null=True),
-                "output": pl.Series(self.offer_outputs[:, place], nan_to_null=True),
-                "tier": pl.Series(self.tiers[:, place].tolist(), dtype=pl.String),
-                OFFER_HOLDS_BELOW: pl.Series(self.holds_below[:, place]).scatter(absent, None),
-                "needs_review": pl.Series(self.reviews[:, place] != ""),
-                "review": pl.Series(self.reviews[:, place].tolist(), dtype=pl.String),
-            }
-            columns |= {offer_column(place + 1, part): cells for part, cells in parts.items()}
-        warnings = list(map(merge_codes, self.warning_codes(), self.notices, strict=True))
-        return columns | {"warnings": warnings}
+    def warning_column(self) -> list[str]:
+        return list(map(merge_codes, super().warning_column(), self.notices, strict=True))
 
     def _offer(self, index: int, place: int) -> Offer:
         offer = Offer(with_=self.combinations[place], with_text=self._combination_texts[place])

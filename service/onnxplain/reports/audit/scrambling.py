@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from onnxplain.engine.model.model import Model
-from onnxplain.engine.model.onnx.files import walk
 from onnxplain.engine.model.onnx.graph import Graph
 from onnxplain.engine.model.onnx.lineage import Lineage
 from onnxplain.engine.model.onnx.outputs import find_tensors
 from onnxplain.engine.model.onnx.tree_operators import TREE_OPERATORS, read_trees
 from onnxplain.engine.model.subgraphs import SubgraphRunner
+from onnxplain.onnx_files import walk
 
 Parameter = onnx.TensorProto | onnx.AttributeProto
 

@@ -27,7 +27,8 @@ from onnxplain.errors import NotApplicable, OverLimit
 from onnxplain.reports.base import Report, run_report
 from onnxplain.reports.importance.metrics import loss_of
 from onnxplain.reports.importance.shuffling import Folds, assign_folds, shuffled_outputs
-from onnxplain.reports.statistics import correlated_groups, mean_interval
+from onnxplain.reports.statistics import correlated_groups
+from onnxplain.summaries.intervals import mean_interval
 from onnxplain.tables import DecimalMark, Source
 
 QUESTION = (

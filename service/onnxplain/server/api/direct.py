@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from onnxplain.contract import limits
 from onnxplain.contract.base import adopt, parse
-from onnxplain.contract.calls import Call
+from onnxplain.contract.calls import MODEL_ID_HEADER, Call
 from onnxplain.errors import InvalidRequest, NotFound
 from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import CALL, SMALL_BYTES, BoundedRequest, BoundedRoute, admit
@@ -29,7 +29,7 @@ _ANSWER_PER_BYTE = 8
 
 
 class DirectRoute(BoundedRoute):
-    """A POST whose endpoint takes `service`, `principal`, `model`, `call` and `idempotency_key`.
+    """A POST whose endpoint takes `service`, `principal`, `model`, `call`, `idempotency_key` and `pinned`.
 
     The role that it enforces and the type of its body are read from the endpoint's signature. It runs no other
     dependency, so `check_direct_routes` refuses an application that gives it one.
@@ -54,7 +54,12 @@ class DirectRoute(BoundedRoute):
             info = await service.models.get(principal, model)
             call = call.replace(locale=preferred_locale(languages, info.locales))
         response: Response = await self.endpoint(
-            service=service, principal=principal, model=model, call=call, idempotency_key=_idempotency_key(request)
+            service=service,
+            principal=principal,
+            model=model,
+            call=call,
+            idempotency_key=_idempotency_key(request),
+            pinned=request.headers.get(MODEL_ID_HEADER),
         )
         return await response(scope, receive, send)
 

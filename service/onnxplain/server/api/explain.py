@@ -21,7 +21,7 @@ from onnxplain.contract.offers import OfferSet
 from onnxplain.contract.predictions import Prediction
 from onnxplain.server.answers import results_response
 from onnxplain.server.api.direct import DirectRoute
-from onnxplain.server.api.parameters import ModelPath, example
+from onnxplain.server.api.parameters import ModelPath, PinnedModel, example
 from onnxplain.server.auth import Principal
 from onnxplain.server.dependencies import CanExplain, Serving
 from onnxplain.server.state import Service
@@ -41,9 +41,10 @@ async def predictions(
     model: ModelPath,
     call: Annotated[PredictionRequest, _BODY],
     idempotency_key: IdempotencyKey = None,
+    pinned: PinnedModel = None,
 ) -> Response:
     """The output alone, and the outcome where the spec has a threshold."""
-    return await _answer(service, principal, model, call, idempotency_key)
+    return await _answer(service, principal, model, call, idempotency_key, pinned)
 
 
 @router.post("/v1/models/{model}/attributions", response_model=Results[Attribution])
@@ -53,9 +54,10 @@ async def attributions(
     model: ModelPath,
     call: Annotated[AttributionRequest, _BODY],
     idempotency_key: IdempotencyKey = None,
+    pinned: PinnedModel = None,
 ) -> Response:
     """Each player's share of the output's distance from a baseline."""
-    return await _answer(service, principal, model, call, idempotency_key)
+    return await _answer(service, principal, model, call, idempotency_key, pinned)
 
 
 @router.post("/v1/models/{model}/counterfactuals", response_model=Results[Counterfactual])
@@ -65,9 +67,10 @@ async def counterfactuals(
     model: ModelPath,
     call: Annotated[CounterfactualRequest, _BODY],
     idempotency_key: IdempotencyKey = None,
+    pinned: PinnedModel = None,
 ) -> Response:
     """The cheapest allowed changes that bring a record's output to a target."""
-    return await _answer(service, principal, model, call, idempotency_key)
+    return await _answer(service, principal, model, call, idempotency_key, pinned)
 
 
 @router.post("/v1/models/{model}/decisions", response_model=Results[Decision])
@@ -77,9 +80,10 @@ async def decisions(
     model: ModelPath,
     call: Annotated[DecisionRequest, _BODY],
     idempotency_key: IdempotencyKey = None,
+    pinned: PinnedModel = None,
 ) -> Response:
     """The outcome and, for a decline, its principal reasons and the ways forward."""
-    return await _answer(service, principal, model, call, idempotency_key)
+    return await _answer(service, principal, model, call, idempotency_key, pinned)
 
 
 @router.post("/v1/models/{model}/offers", response_model=Results[OfferSet])
@@ -89,13 +93,14 @@ async def offers(
     model: ModelPath,
     call: Annotated[OfferRequest, _OFFERS_BODY],
     idempotency_key: IdempotencyKey = None,
+    pinned: PinnedModel = None,
 ) -> Response:
     """The largest value of one feature, such as a loan's amount, that would be approved."""
-    return await _answer(service, principal, model, call, idempotency_key)
+    return await _answer(service, principal, model, call, idempotency_key, pinned)
 
 
 async def _answer(
-    service: Service, principal: Principal, model: str, call: Call, idempotency_key: str | None
+    service: Service, principal: Principal, model: str, call: Call, idempotency_key: str | None, pinned: str | None
 ) -> Response:
-    results = await service.explanations.answer(principal, model, call, idempotency_key)
+    results = await service.explanations.answer(principal, model, call, idempotency_key, pinned)
     return results_response(results)

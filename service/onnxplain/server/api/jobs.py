@@ -15,7 +15,7 @@ from onnxplain.contract.jobs import FileFormat, Job, JobList, Page
 from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.server.api.job_bodies import read_job
-from onnxplain.server.api.parameters import KnownJob, ModelPath
+from onnxplain.server.api.parameters import KnownJob, ModelPath, PinnedModel
 from onnxplain.server.bodies import JOB, BoundedRequest, BoundedRoute, takes
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
 from onnxplain.server.locales import preferred_locale
@@ -61,14 +61,19 @@ _BODY = {
 )
 @takes(JOB)
 async def send_job(
-    service: Serving, principal: CanExplain, model: ModelPath, request: Request, response: Response
+    service: Serving,
+    principal: CanExplain,
+    model: ModelPath,
+    request: Request,
+    response: Response,
+    pinned: PinnedModel = None,
 ) -> Job:
     """Start a task on a file or a list of records. The same file and request give, resume or mend the same job."""
-    info = await service.models.get(principal, model)  # Refuse an unknown model before its file is read.
+    info = await service.models.get(principal, model, pinned)  # Refuse an unknown model before its file is read.
     async with read_job(cast(BoundedRequest, request)) as (file, fields, reference):
         if languages := request.headers.get("accept-language"):
             fields.setdefault("locale", preferred_locale(languages, info.locales))
-        submission = await service.jobs.submit(principal, model, file, fields, reference)
+        submission = await service.jobs.submit(principal, model, file, fields, reference, pinned)
     response.status_code = 202 if submission.is_new else 200
     response.headers["Location"] = f"/v1/jobs/{submission.job.id}"
     return submission.job

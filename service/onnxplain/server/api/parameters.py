@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Response
+from fastapi import Depends, Header, Path, Response
 from fastapi.openapi.models import Example
 
+from onnxplain.contract.calls import MODEL_ID_HEADER
 from onnxplain.contract.jobs import Job
 from onnxplain.errors import InvalidRequest, listing, suggestion
 from onnxplain.server.dependencies import CanRead, Serving
@@ -32,6 +33,13 @@ async def _known_job(service: Serving, principal: CanRead, job_id: str) -> Job:
 
 
 ModelPath = Annotated[str, Path(description="An id or a name.", openapi_examples=example("demo"))]
+PinnedModel = Annotated[
+    str | None,
+    Header(
+        alias=MODEL_ID_HEADER,
+        description="Answer with this model, even if the name has moved on from it. Results are made under the name.",
+    ),
+]
 KnownJob = Annotated[Job, Depends(_known_job)]
 
 

@@ -119,7 +119,12 @@ class Explanations:
         self._places = WeakValueDictionary[Task, Semaphore]()
 
     async def answer(
-        self, principal: Principal, model: str, call: Call, idempotency_key: str | None = None
+        self,
+        principal: Principal,
+        model: str,
+        call: Call,
+        idempotency_key: str | None = None,
+        pinned: str | None = None,
     ) -> list[bytes]:
         """Return each record's result, as JSON."""
         repeat = None
@@ -128,7 +133,7 @@ class Explanations:
             repeat = self._records.repeat(principal, idempotency_key, asked)
             if receipt := await self._records.receipt(repeat):
                 return await self._answer_again(principal, model, call, receipt)
-        info = await self._models.get(principal, model)
+        info = await self._models.get(principal, model, pinned)
         names = await principal.made_under(model, info.id)
         retained_ids = [new_retained_id() for _ in call.records] if call.retain else []
         results = await self._compute(info, call, names, retained_ids)

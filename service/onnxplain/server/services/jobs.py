@@ -99,9 +99,10 @@ class Jobs:
         file: IO[bytes],
         fields: Mapping[str, Any],
         reference: IO[bytes] | None = None,
+        pinned: str | None = None,
     ) -> Submission:
         """Return the job for a file and a request. The principal must have every model that the request names."""
-        info = await self._models.get(principal, model)
+        info = await self._models.get(principal, model, pinned)
         request = JobRequest.model_validate(fields)
         request.options.check_reference(is_sent=reference is not None)
         other_ids = {}

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from onnxplain.contract.calls import Models, StoredModel
+from onnxplain.contract.calls import MODEL_ID_HEADER, Models, StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.messages import DescribeStored, InspectUpload
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.records import Name
-from onnxplain.errors import Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
+from onnxplain.errors import Conflict, Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
 from onnxplain.server.auth import Principal
 from onnxplain.server.names import Names, check_name, is_name
 from onnxplain.server.pool.pool import Pool, task_of
@@ -68,9 +68,17 @@ class ModelRegistry:
         self._infos = LRUCache[str, ModelInfo](256)
         self._suspects: set[str] = set()
 
-    async def get(self, principal: Principal, model: str) -> ModelInfo:
-        """Return a model by its id or name. A limited key learns nothing of the others, not even which exist."""
-        return await self.info(await self._find(principal, model))
+    async def get(self, principal: Principal, model: str, pinned: str | None = None) -> ModelInfo:
+        """Return a model by its id or name. A limited key learns nothing of the others, not even which exist.
+
+        `pinned` is the id of a model that the name points at or has pointed at, and which the principal may use.
+        """
+        model_id = await self._find(principal, model)
+        if pinned is not None and pinned != model_id:
+            model_id = await self._find(principal, pinned)
+            if model_id != pinned or model not in (await self._held(model_id)).ever:
+                raise Conflict(f"{model!r} has never pointed at the model in {MODEL_ID_HEADER}.", code="model_changed")
+        return await self.info(model_id)
 
     async def info(self, model_id: str) -> ModelInfo:
         """Return the model of a result or a job that the caller has been found to reach."""

@@ -1,6 +1,5 @@
 """A job as a worker sees it: its model, its stored rows, and what each kind of job must be able to do."""
 
-import io
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
@@ -20,7 +19,7 @@ from onnxplain.storage.models import ModelFiles
 from onnxplain.storage.runs import gone
 from onnxplain.tables import Table
 from onnxplain.tables.numbers import Notation
-from onnxplain.tables.writing import scan_parts
+from onnxplain.tables.writing import as_parquet, scan_parts
 from onnxplain.worker.model_cache import WarmModels
 
 
@@ -134,9 +133,3 @@ class StoredJob(ABC):
                 yield table.drop(JSON, strict=False)
             except FileNotFoundError:
                 raise gone(folder.manifest.id) from None
-
-
-def as_parquet(frame: pl.DataFrame) -> bytes:
-    written = io.BytesIO()
-    frame.write_parquet(written, compression="lz4", statistics=False)
-    return written.getvalue()

@@ -20,7 +20,8 @@ from onnxplain.reports.catalogue import IMPLEMENTATIONS
 from onnxplain.reports.files import Files
 from onnxplain.storage.jobs import PREPARATION, REPORT, result_file
 from onnxplain.tables import Table
-from onnxplain.worker.jobs.context import StoredFile, StoredJob, as_parquet
+from onnxplain.tables.writing import as_parquet
+from onnxplain.worker.jobs.context import StoredFile, StoredJob
 
 
 class ReportJob(StoredJob):

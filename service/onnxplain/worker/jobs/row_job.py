@@ -13,16 +13,17 @@ from pydantic import JsonValue
 
 from onnxplain.contract.columns import ERROR, ROW
 from onnxplain.contract.stored_jobs import Plan
-from onnxplain.contract.summaries import Slice, Summary
+from onnxplain.contract.summaries import Summary
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.pacing import seconds_per_row
 from onnxplain.engine.screening import refuse_if_all_fail
 from onnxplain.engine.table_run import JSON, TableResults, run_table
 from onnxplain.reports.slices import slice_rows, slices_of
-from onnxplain.reports.summary.figures import QUESTION, summarise
 from onnxplain.storage.jobs import VERSIONS, page_file, pages_of, result_file
+from onnxplain.summaries.figures import summary_of
 from onnxplain.tables import Table
-from onnxplain.worker.jobs.context import StoredJob, as_parquet
+from onnxplain.tables.writing import as_parquet
+from onnxplain.worker.jobs.context import StoredJob
 from onnxplain.worker.jobs.former_rows import former_lines
 
 _CHUNK_SECONDS = 1
@@ -90,18 +91,8 @@ class RowJob(StoredJob):
             rows = results.select(ROW).collect().to_series().to_numpy()
             slices = {} if by is None else self._slices(results, rows, by, label)
             example = self._example(int(rows[0])) if len(rows) else {}
-            every_row = np.arange(len(rows))
-            whole, *parts = summarise(results, [every_row, *slices.values()], example, self.options.locale)
-            return Summary(
-                **dict(whole),
-                task=self.options.task,
-                question=QUESTION,
-                scale=example.get("output", {}).get("scale"),
-                unit=example.get("output", {}).get("unit"),
-                complete=table.select(pl.len()).collect().item() == self.contents.total,
-                by=by,
-                slices=[Slice(name=name, **dict(part)) for name, part in zip(slices, parts, strict=True)],
-            )
+            complete = table.select(pl.len()).collect().item() == self.contents.total
+            return summary_of(results, self.options, example, by=by, slices=slices, complete=complete)
 
     def empty_results(self) -> pl.DataFrame:
         return self._compute(range(0)).frame()

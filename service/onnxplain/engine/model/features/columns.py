@@ -3,18 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from onnxplain.engine.arrays import Rows
 from onnxplain.engine.model.features.features import Features
-from onnxplain.errors import Fault, InvalidRequest, InvalidTable, listing
+from onnxplain.errors import InvalidTable
 from onnxplain.tables import DecimalMark, Table
-from onnxplain.tables.marks import Numeric, Survey
+from onnxplain.tables.columns import refuse_texts
+from onnxplain.tables.marks import Numeric, Survey, stated_notation
 from onnxplain.tables.numbers import Notation
-
-# Fewer cells of text than this are each reported by their row.
-_MIN_TEXTS = 10
-_SHOWN_TEXTS = 5
 
 
 def settle_notation(
@@ -25,10 +20,8 @@ def settle_notation(
     others: Iterable[str] = (),
 ) -> Notation:
     """Return the one way to read a file's numbers, or refuse it. `others` are further columns of numbers."""
-    if decimal_mark not in (None, ".", ","):
-        raise InvalidRequest("`decimal_mark` must be '.' or ','.")
-    if decimal_mark:
-        return Notation().stating(decimal_mark)
+    if decimal_mark is not None:
+        return stated_notation(decimal_mark)
     numeric = dict.fromkeys(others, Numeric())
     for index, feature in enumerate(features):
         if feature.type != "category":
@@ -60,22 +53,4 @@ def settled(
 
 
 def refuse_text_columns(table: Table, features: Features) -> None:
-    """Raise one error for the columns that hold mostly text where the model takes numbers, not one for each cell."""
-    faults = []
-    for feature in features:
-        column = None if feature.type == "category" else table.find(feature.name)
-        if column is None:
-            continue
-        values, unread = table.numbers(column)
-        if len(unread) < max(_MIN_TEXTS, np.isfinite(values).sum()):
-            continue
-        texts = table.texts(column).gather(list(unread)).unique(maintain_order=True).str.head(40)
-        cause = f"{feature.name} is a number to the model, but its column holds {listing(texts, _SHOWN_TEXTS)}."
-        faults.append(Fault(cause, feature=feature.name))
-    if faults:
-        raise InvalidTable(
-            f"There is text in place of numbers in {listing(fault.feature for fault in faults)}. For a category, give "
-            'each name the number that it had in training, in the spec\'s `codes`, such as {"rent": 0, "own": 1}. '
-            "For an amount, write digits with no unit, and leave a missing cell empty.",
-            faults,
-        )
+    refuse_texts(table, [feature.name for feature in features if feature.type != "category"])

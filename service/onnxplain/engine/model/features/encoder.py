@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from onnxplain.contract.base import Value
 from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.model.features.context import Context
-from onnxplain.engine.model.features.features import Feature, Features, plain, text_code
+from onnxplain.engine.model.features.features import Feature, Features, text_code
 from onnxplain.engine.model.features.formulas import Formulas
-from onnxplain.errors import Fault, InvalidRecords, InvalidTable, listing, suggestion
+from onnxplain.errors import Fault, InvalidTable, listing, suggestion
+from onnxplain.python.inputs import refuse_other_than_records, refuse_text_context
 from onnxplain.tables import Table
+from onnxplain.tables.categories import match_category, plain
+from onnxplain.tables.columns import find_columns
 
 _MAX_UNKNOWN_NAMES = 20
 _MAX_HINTS = 100  # Each compares a name with every absent one.
@@ -79,11 +82,10 @@ class Encoder:
 
     def from_records(self, records: Sequence[Mapping[str, Any]]) -> Encoded:
         """Records must have the exact names and JSON types: a program wrote them, and a slip there is a bug."""
+        refuse_other_than_records(records)
         rows = np.empty((len(records), len(self.fields)))
         faults: list[Fault] = []
         for index, record in enumerate(records):
-            if not isinstance(record, Mapping):
-                raise InvalidRecords([Fault("A record is an object of values by feature name.", index)])
             if record.keys() != self.fields.position.keys():
                 faults += self._check_names(index, record, with_hints=len(faults) < _MAX_HINTS)
             rows[index] = [_number(feature, record.get(feature.name)) for feature in self.fields]
@@ -91,11 +93,7 @@ class Encoder:
 
     def from_table(self, table: Table) -> Encoded:
         """Columns and categories match in any letter case, and other columns are left alone."""
-        columns = {name: table.find(name) for name in self.fields.names}
-        if absent := [name for name in self.required if columns[name] is None]:
-            spare = [column for column in table.columns if column not in columns.values()]
-            faults = [Fault(f"No column is named {name!r}.{suggestion(name, spare)}", feature=name) for name in absent]
-            raise InvalidTable(f"The table lacks {listing(absent)}. Its columns are {listing(table.columns)}.", faults)
+        columns = find_columns(table, self.fields.names, self.required)
         rows = np.full((len(table), len(self.fields)), np.nan)
         faults = []
         texts = {}
@@ -117,8 +115,7 @@ class Encoder:
         rows = np.array(array, np.float64, order="C", ndmin=2)
         if rows.shape[1:] != (len(self.fields),):
             raise InvalidTable(f"An array needs one column for each of {listing(self.fields.names)}, in that order.")
-        if texts := [field.name for field in self.formulas.context if field.is_text]:
-            raise InvalidTable(f"An array of numbers cannot hold the text of {listing(texts)}. Send a data frame.")
+        refuse_text_context([field.name for field in self.formulas.context if field.is_text])
         sent = rows.copy() if self._numbered else rows
         for index in self._numbered:
             numbers, places = np.unique(rows[:, index], return_inverse=True)
@@ -222,20 +219,7 @@ def _code_of_text(feature: Feature, text: str) -> float:
     """Match a cell to a name, then to one with other padding or letter case, then to a code."""
     if feature.is_free_text:
         return text_code(text)
-    for name in (text, text.strip()):
-        if name in feature.codes:
-            return feature.codes[name]
-    alike = [code for name, code in feature.codes.items() if plain(name) == plain(text)]
-    if alike:
-        return alike[0] if len(alike) == 1 else np.inf
-    if not text.strip():
-        return np.nan
-    try:
-        # A code is whole as a rule, so a comma before zeros is a decimal comma.
-        number = float(text.strip().removesuffix(",0").removesuffix(",00"))
-    except ValueError:
-        return np.inf
-    return _number(feature, number)
+    return _number(feature, match_category(text, feature.codes))
 
 
 def category_codes(feature: Feature, texts: pl.Series) -> Floats:

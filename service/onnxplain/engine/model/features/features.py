@@ -2,10 +2,8 @@
 
 import hashlib
 import math
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, SupportsIndex, overload
@@ -23,12 +21,12 @@ from onnxplain.engine.model.onnx.lineage import Lineage
 from onnxplain.engine.model.onnx.runtime import Feed
 from onnxplain.errors import Fault, InvalidSpec, listing, suggestion
 from onnxplain.tables import Table
+from onnxplain.tables.categories import numbered_names, plain
 
 _LARGEST_EXACT_INTEGER = 2**53 - 1
 _LARGEST_TEXT_CODE = 1e300
 # Fed to the graph in place of a category that it never saw.
 _UNSEEN_TEXT = "(unseen category)"
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _CATEGORY_ATTRIBUTES = [f"{kind}_{of}" for kind in ("cats", "keys") for of in ("strings", "int64s", "floats", "tensor")]
 
 
@@ -218,11 +216,6 @@ def read_features(inputs: Inputs, spec: Spec, lineage: Lineage, background: Tabl
     return Features(features, inputs.ports)
 
 
-def plain(text: str) -> str:
-    """Drop padding, letter case, and differences of width or of how an accent is composed."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
-
-
 def text_code(text: str) -> float:
     """Return a number that stands for some free text, whatever its letter case. Blank text is missing.
 
@@ -232,11 +225,6 @@ def text_code(text: str) -> float:
         return math.nan
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
     return math.ldexp(int.from_bytes(digest[:6]), int.from_bytes(digest[6:8]) % 900)
-
-
-def numbered_names(names: Iterable[str]) -> dict[float, str]:
-    """Return the names that look like numbers, by number."""
-    return {float(name): name for name in names if _NUMBER.fullmatch(name)}
 
 
 def _takes_codes(feature: Feature, background: Table | None) -> bool:

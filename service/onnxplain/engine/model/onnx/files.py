@@ -2,18 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from onnxplain.contract import limits
 from onnxplain.engine.model.onnx.local_functions import inline_functions
 from onnxplain.errors import InvalidModel, OverLimit, listing
+from onnxplain.onnx_files import base_name, external_tensors, parse_model, walk, weights_reference
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 
@@ -37,15 +36,9 @@ def hash_graph(uploaded: onnx.ModelProto) -> str:
     return digest.hexdigest()
 
 
-def weights_beside(path: Path) -> dict[str, bytes]:
-    """Read the weights files that a model on disk names, from its own folder only."""
-    names = {_reference(tensor)["location"] for tensor in _external_tensors(_parse(path.read_bytes()))}
-    return {name: (path.parent / name).read_bytes() for name in names if (path.parent / name).is_file()}
-
-
 def read_uploaded(model: bytes, weights: Mapping[str, bytes]) -> onnx.ModelProto:
     """Return the file as it was uploaded, with its weights inside it, and ready to run on any machine."""
-    proto = _parse(model)
+    proto = parse_model(model)
     _inline_weights(proto, weights)
     nodes = _nodes(proto)
     _check_size(nodes)
@@ -76,44 +69,6 @@ def simplified(uploaded: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def walk(message: Any) -> Iterator[Any]:
-    """Yield every protobuf message inside one, so that no subgraph, function or attribute is overlooked."""
-    yield message
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            children = value if field.is_repeated else [value]
-            for child in children:
-                yield from walk(child)
-
-
-def _parse(model: bytes) -> onnx.ModelProto:
-    try:
-        proto = onnx.load_model_from_string(model)
-    except DecodeError:
-        proto = onnx.ModelProto()
-    if not (proto.graph.node and proto.graph.input and proto.graph.output):
-        raise InvalidModel(
-            "The model file is not an ONNX graph, or is cut short. "
-            "Send the .onnx file that the exporter wrote, not the training library's own file.",
-            code="not_onnx",
-        )
-    if any(map(_is_damaged, walk(proto))):
-        raise InvalidModel("The model file is damaged: a name or an attribute cannot be read. Export it again.")
-    return proto
-
-
-def _is_damaged(message: Any) -> bool:
-    """protobuf gives text that is not UTF-8 as bytes, and an attribute's unknown type as none."""
-    if isinstance(message, onnx.AttributeProto) and not (message.type or message.ref_attr_name):
-        return True
-    texts = (
-        value if field.is_repeated else [value]
-        for field, value in message.ListFields()
-        if field.type == field.TYPE_STRING and field.name != "doc_string"
-    )
-    return any(isinstance(text, bytes) for some in texts for text in some)
-
-
 def _nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [part for part in walk(proto) if isinstance(part, onnx.NodeProto)]
 
@@ -139,24 +94,10 @@ def _make_dense(graph: onnx.GraphProto) -> None:
     graph.ClearField("sparse_initializer")
 
 
-def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
-    tensors = (part for part in walk(proto) if isinstance(part, onnx.TensorProto))
-    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
-
-
-def _reference(tensor: onnx.TensorProto) -> dict[str, str]:
-    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
-    return entries | {"location": _base_name(entries.get("location", ""))}
-
-
-def _base_name(path: str) -> str:
-    return PurePosixPath(PureWindowsPath(path).as_posix()).name
-
-
 def _inline_weights(proto: onnx.ModelProto, weights: Mapping[str, bytes]) -> None:
-    tensors = _external_tensors(proto)
-    needed = sorted({_reference(tensor)["location"] for tensor in tensors})
-    files = {_base_name(name): data for name, data in weights.items()}
+    tensors = external_tensors(proto)
+    needed = sorted({weights_reference(tensor)["location"] for tensor in tensors})
+    files = {base_name(name): data for name, data in weights.items()}
     if len(needed) == len(files) == 1:  # one of each cannot be confused, so the file may have been renamed
         files = dict(zip(needed, files.values(), strict=True))
     if missing := [name for name in needed if name not in files]:
@@ -169,7 +110,7 @@ def _inline_weights(proto: onnx.ModelProto, weights: Mapping[str, bytes]) -> Non
     # Tensors may share bytes, but a small upload must not unfold into a huge model.
     allowance = 4 * sum(map(len, files.values()))
     for tensor in tensors:
-        reference = _reference(tensor)
+        reference = weights_reference(tensor)
         data = files[reference["location"]]
         offset = reference.get("offset", "0")
         length = reference.get("length", "0")

@@ -12,8 +12,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from onnxplain.engine.model.onnx.files import walk
 from onnxplain.errors import InvalidModel
+from onnxplain.onnx_files import walk
 
 
 @dataclass(frozen=True)

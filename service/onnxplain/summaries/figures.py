@@ -24,6 +24,7 @@ from onnxplain.contract.columns import (
     offer_column,
     reason_column,
 )
+from onnxplain.contract.options import Options
 from onnxplain.contract.summaries import (
     Distribution,
     FeatureSummary,
@@ -33,17 +34,42 @@ from onnxplain.contract.summaries import (
     ReasonCount,
     Recourse,
     Share,
+    Slice,
+    Summary,
 )
-from onnxplain.engine.arrays import Floats, Ints
 from onnxplain.present.language import Language, language
 from onnxplain.present.values import label_of
-from onnxplain.reports.statistics import mean_interval, share_interval
+from onnxplain.summaries.intervals import Floats, Ints, mean_interval, share_interval
 
 QUESTION = (
     "These figures describe the model's results on these rows. They do not say how well the model performs, "
     "or what a feature does in the world. Intervals are 95%, and take the rows as a random sample."
 )
 _PERCENTILES = (5, 25, 50, 75, 95)
+
+
+def summary_of(
+    results: pl.LazyFrame,
+    options: Options,
+    example: Mapping[str, Any],
+    *,
+    by: str | None = None,
+    slices: Mapping[str, Ints],
+    complete: bool = True,
+) -> Summary:
+    """Describe all the rows, and each slice of them. `example` is as for `summarise`."""
+    every_row = np.arange(results.select(pl.len()).collect().item())
+    whole, *parts = summarise(results, [every_row, *slices.values()], example, options.locale)
+    return Summary(
+        **dict(whole),
+        task=options.task,
+        question=QUESTION,
+        scale=example.get("output", {}).get("scale"),
+        unit=example.get("output", {}).get("unit"),
+        complete=complete,
+        by=by,
+        slices=[Slice(name=name, **dict(part)) for name, part in zip(slices, parts, strict=True)],
+    )
 
 
 def summarise(

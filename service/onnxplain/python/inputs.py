@@ -1,26 +1,28 @@
-"""Turn what Python callers hold, such as frames, arrays and loaded graphs, into what the engine reads."""
+"""Turn what Python callers hold, such as frames, arrays and open files, into tables, specs and options."""
 
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-import onnx
 import polars as pl
 from numpy.typing import NDArray
 
 from onnxplain.contract.attributions import BaselineRecords
 from onnxplain.contract.base import parse
+from onnxplain.contract.options import Options
 from onnxplain.contract.spec import Spec
-from onnxplain.engine.model.onnx.files import read_uploaded, simplified, weights_beside
-from onnxplain.engine.model.onnx.graph import Graph
-from onnxplain.engine.model.onnx.inputs import read_inputs
-from onnxplain.engine.model.onnx.outputs import find_tensors
-from onnxplain.errors import InvalidModel, InvalidSpec, InvalidTable, OnnxplainError, listing
-from onnxplain.tables import Table
+from onnxplain.errors import Fault, InvalidRecords, InvalidSpec, InvalidTable, OnnxplainError, listing
+from onnxplain.tables import Source, Table
+
+File = str | os.PathLike[str] | bytes | IO[Any]
+# One record, a list of them, an array of rows, or a table: a data frame, a path or a file's bytes.
+Records = Mapping[str, Any] | Iterable[Any] | pl.LazyFrame | Source
+# Makes records of a baseline, as `as_table` gave it.
+ToRecords = Callable[[Any], list[dict[str, Any]]]
 
 _JSON_TYPES = {str, int, float, bool, type(None)}
 
@@ -45,26 +47,11 @@ def plain(value: Any) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 
-def model_files(model: Any, weights: Mapping[str, bytes] | None) -> tuple[bytes, Mapping[str, bytes]]:
-    """Return a model's bytes and its weights, which for a path are by default read from beside it."""
-    if isinstance(model, onnx.ModelProto):
-        return model.SerializeToString(), weights or {}
-    if not _is_file(model):
-        fix = "Export it to ONNX first: see docs/exporting.md. " if hasattr(model, "predict") else ""
-        raise InvalidModel(
-            f"A {type(model).__name__} is not an ONNX model. {fix}Give its path, its bytes or an onnx.ModelProto."
-        )
-    file = _read(model, "model", InvalidModel)
-    if weights is None and isinstance(model, str | os.PathLike):
-        return file, weights_beside(Path(model))
-    return file, weights or {}
-
-
 def as_spec(spec: Any) -> Spec:
     if isinstance(spec, str) and spec.lstrip("\ufeff \t\r\n").startswith("{"):
         return parse(Spec, spec, InvalidSpec)
-    if _is_file(spec):
-        return parse(Spec, _read(spec, "spec", InvalidSpec), InvalidSpec)
+    if is_file(spec):
+        return parse(Spec, read_file(spec, "spec", InvalidSpec), InvalidSpec)
     return parse(Spec, {} if spec is None else plain(spec), InvalidSpec)
 
 
@@ -73,10 +60,10 @@ def as_table(source: Any, role: str) -> Any:
     if isinstance(source, bytes | pl.DataFrame | Table):
         return source
     if isinstance(source, str | os.PathLike):
-        _read(source, role, InvalidTable, size=0)  # a table may be long, so its reader streams it
+        read_file(source, role, InvalidTable, size=0)  # a table may be long, so its reader streams it
         return source
-    if _is_file(source):
-        return _read(source, role, InvalidTable)
+    if is_file(source):
+        return read_file(source, role, InvalidTable)
     return _from_object(source, role)
 
 
@@ -113,20 +100,16 @@ def holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "biuf"
 
 
-def as_background(background: Any, file: bytes, weights: Mapping[str, bytes], spec: Spec) -> Any:
-    table = None if background is None else as_table(background, "background")
-    if not isinstance(table, np.ndarray):
-        return table
-    graph = Graph(simplified(read_uploaded(file, weights)))
-    inputs = read_inputs(graph, find_tensors(graph, spec.output).output, spec, None)
-    if not spec.inputs and (unknown := sorted({*spec.features, *spec.derived}.difference(inputs.names))):
-        raise InvalidSpec(
-            f"The background is an array, so nothing says which columns are {listing(unknown)}. "
-            "Name its columns in the spec's `inputs`, or give a data frame."
-        )
-    if holds_numbers(table) and any(dtype.kind == "O" for dtype in inputs.dtypes):
-        raise InvalidTable("This model takes text, so its background must name the categories. Give a data frame.")
-    return named(table, inputs.names)
+def refuse_text_context(names: Sequence[str]) -> None:
+    """Refuse an array of numbers, if there are context fields that hold text."""
+    if names:
+        raise InvalidTable(f"An array of numbers cannot hold the text of {listing(names)}. Send a data frame.")
+
+
+def refuse_other_than_records(items: Iterable[object]) -> None:
+    for index, item in enumerate(items):
+        if not isinstance(item, Mapping):
+            raise InvalidRecords([Fault("A record is an object of values by feature name.", index)])
 
 
 def as_named_table(source: Any, role: str) -> Any:
@@ -137,28 +120,46 @@ def as_named_table(source: Any, role: str) -> Any:
     return table
 
 
-def as_options(options: Mapping[str, Any], to_records: Callable[[Any], list[dict[str, Any]]]) -> dict[str, Any]:
-    """Return a call's keywords as JSON would hold them. `to_records` reads a baseline that is a table."""
+def as_options[AnyOptions: Options](
+    kind: type[AnyOptions], keywords: Mapping[str, Any], to_records: ToRecords
+) -> AnyOptions:
+    """Validate a call's keywords."""
+    return parse(kind, as_fields(keywords, to_records))
 
+
+def as_fields(keywords: Mapping[str, Any], to_records: ToRecords) -> dict[str, Any]:
+    """Return a call's keywords as JSON would hold them."""
+    given = _with_baselines(keywords, lambda table: to_records(as_table(table, "baseline")))
+    if "class" in given and given.get("class_") is None:  # JSON's spelling, from an unpacked dictionary
+        given.pop("class_", None)
+    return {name: plain(value) for name, value in given.items()}
+
+
+def with_baselines_read(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return keywords that can be used twice, though a baseline is an iterator or an open file."""
+    return _with_baselines(keywords, lambda table: as_table(table, "baseline"))
+
+
+def _with_baselines(keywords: Mapping[str, Any], read: Callable[[Any], Any]) -> dict[str, Any]:
     def baseline(choice: Any) -> Any:
         if choice is None or isinstance(choice, str | BaselineRecords):
             return choice
         is_wrapped = isinstance(choice, Mapping) and choice.keys() == {"records"}
-        return {"records": to_records(choice["records"] if is_wrapped else choice)}
+        return {"records": read(choice["records"] if is_wrapped else choice)}
 
-    given = dict(options)
+    given = dict(keywords)
     if "baseline" in given:
         given["baseline"] = baseline(given["baseline"])
     if isinstance(given.get("compare_baselines"), list | tuple):
         given["compare_baselines"] = [baseline(choice) for choice in given["compare_baselines"]]
-    return {name: plain(value) for name, value in given.items()}
+    return given
 
 
-def _is_file(source: Any) -> bool:
+def is_file(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | io.IOBase)
 
 
-def _read(file: Any, role: str, error: type[OnnxplainError], size: int = -1) -> bytes:
+def read_file(file: Any, role: str, error: type[OnnxplainError], size: int = -1) -> bytes:
     if isinstance(file, bytes | bytearray | memoryview):
         return bytes(file)
     try:
