@@ -67,7 +67,9 @@ def _explain_a_logistic_regression() -> None:
             sums = MatMul(X, weights)
             y = Sigmoid(sums)
         }""")
-    Explainer(regression, np.zeros((1, 2))).attribute(np.ones(2), scale="probability", method={"budget": 1})
+    explainer = Explainer(regression, np.zeros((1, 2)))
+    explainer.attribute(np.ones(2), scale="probability", method={"budget": 1})
+    explainer.attribute(np.ones(2), method={"name": "integrated_gradients"})
 
 
 def _advise_on_a_network() -> None:

@@ -8,6 +8,8 @@ from pytest import approx
 
 from onnxplain import Explainer
 from onnxplain.engine.model.differentiation import derivatives
+from onnxplain.engine.model.differentiation.kinks import split_at_kinks
+from onnxplain.engine.model.differentiation.path_gradients import weighted_gradients
 from onnxplain.errors import InvalidRecords
 from tests import graphs, linked_models
 from tests.engine.attribution.test_gradients import ACTIVATIONS, DIFFERENCES, SIZES, network_case, path_integral, warned
@@ -245,6 +247,27 @@ def test_a_path_along_a_kink_or_from_a_sample_of_the_baseline_is_not_exact():
     assert (whole[0].exact, sampled[0].exact) == (True, False)
     assert (np.abs(sampled.values - whole.values) <= 4 * sampled.std_errors).all()
     assert sampled[0].provenance.model_rows <= 6_000
+
+
+def test_a_kink_is_seen_behind_a_unit_whose_terms_cancel():
+    batch = ask("Relu(Relu(x1 - x2 + 1) - 1)", [1, 1], PATHS, [0, 0])
+    assert (batch.values[0], batch[0].exact, warned(batch)) == (approx([0.5, -0.5]), False, {("kink", None)})
+
+
+@pytest.mark.parametrize("sizes", [[5, 1], [5, 9, 1], [5, 12, 9, 7, 4, 1]])
+@pytest.mark.parametrize("activation", ["Relu", "Abs", "LeakyRelu"])
+def test_updated_gradients_equal_a_pass_for_each_piece(sizes, activation):
+    """Abs and LeakyRelu make each layer read all those before it."""
+    random = np.random.default_rng(0)
+    explainer = Explainer(graphs.network(graphs.random_layers(random, sizes), activation), spec=graphs.spec(5))
+    graph = explainer.model.function("score", None).graph_gradient
+    origins, moves = random.normal(size=(2, 20, 5)) * 2
+    pieces = split_at_kinks(graph.units, origins, moves, 1_000)
+    weights = (pieces.ends - pieces.starts) * random.normal(size=len(pieces.paths))
+    middles = origins[pieces.paths] + moves[pieces.paths] * (pieces.starts + pieces.ends)[:, None] / 2
+    truth = np.zeros(moves.shape)
+    np.add.at(truth, pieces.paths, weights[:, None] * graph.gradient(middles)[0])
+    assert weighted_gradients(graph.units, pieces, weights) == approx(truth, abs=1e-5)
 
 
 def test_a_pruned_unit_is_no_kink():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxplain.engine.arrays import Bools, Floats, Ints
+from onnxplain.engine.model.differentiation.hinges import BELOW, Hinge, as_hinges, is_constant
 from onnxplain.engine.model.form.bodies import Network
 from onnxplain.engine.model.form.circuit import AffineMap, Step
 
@@ -64,27 +65,18 @@ def units_of(network: Network, columns: int) -> Units:
 
 def _layer(step: Step) -> _Layer | None:
     """Return None unless the step bends one argument, at constant knots and by constant slopes."""
-    arguments = step.arguments
-    if step.name in ("Max", "Min"):
-        arguments = sorted(arguments, key=lambda argument: -argument.weights.count_nonzero())
-    sums, *others = arguments
-    if any(other.weights.count_nonzero() for other in others):
+    if step.name == "Softplus":
+        return _Layer(step.arguments[0], (0, 0, 0, 1, 1))
+    chain = as_hinges(step)
+    if chain is None or not all(is_constant(hinge.knot) for hinge in chain.hinges):
         return None
-    match step.name, [other.offsets for other in others]:
-        case "Relu", []:
-            return _Layer(sums, (0, 0, 0, 1, 0))
-        case "Abs", []:
-            return _Layer(sums, (0, 0, -1, 1, 0))
-        case "LeakyRelu", [slope]:
-            return _Layer(sums, (0, 0, slope, 1, 0))
-        case "Clip", [low, high]:
-            return _Layer(sums, (np.minimum(low, high), high, 0, 0, 0))
-        case "Max", [low]:
-            return _Layer(sums, (low, low, 0, 1, 0))
-        case "Min", [high]:
-            return _Layer(sums, (high, high, 1, 0, 0))
-        case "Softplus", []:
-            return _Layer(sums, (0, 0, 0, 1, 1))
+    match chain.hinges:
+        case [Hinge(knot, side, slope)]:
+            slopes = (slope, 1) if side == BELOW else (1, slope)
+            return _Layer(chain.value, (knot.offsets, knot.offsets, *slopes, 0))
+        case [low, high] if low.side != high.side:
+            left_knot = np.minimum(low.knot.offsets, high.knot.offsets)
+            return _Layer(chain.value, (left_knot, high.knot.offsets, low.slope, high.slope, 0))
     return None
 
 

@@ -16,6 +16,7 @@ from onnxplain.engine.attribution.gradients.legs import Legs, add_by_owner, poin
 from onnxplain.engine.jit import kernel
 from onnxplain.engine.model.differentiation.graph_gradient import GraphGradient, LinkedSum
 from onnxplain.engine.model.differentiation.kinks import Pieces, split_at_kinks
+from onnxplain.engine.model.differentiation.path_gradients import weighted_gradients
 from onnxplain.engine.model.narrow_bends import has_narrow_bend
 
 _NODES = 8
@@ -47,13 +48,17 @@ def nodes_on_a_piece(graph: GraphGradient) -> int:
 def integrate_exactly(graph: GraphGradient, linked: LinkedSum, legs: Legs, max_points: int) -> LegIntegrals:
     """On a piece, the sum's gradient is constant, and the link's mean slope is its rise over the sum's."""
     pieces = split_at_kinks(graph.units, legs.origins, legs.moves, max_points)
-    middles = points_on_legs(graph, legs, pieces.paths, (pieces.starts + pieces.ends)[:, None] / 2)
-    (gradients,) = linked.sum.run(middles, "gradient", dtype=np.float64)
     weights = pieces.ends - pieces.starts
     if linked.link is not None:
         weights *= _mean_slopes(linked.link, pieces.start_outputs, pieces.end_outputs)
-    means = np.zeros(legs.changes.shape)
-    add_by_owner(means, pieces.paths, weights, gradients)
+    means = np.ascontiguousarray(weighted_gradients(graph.units, pieces, weights) @ graph.slopes)
+    # The graph's own gradient shares the credit evenly along a kink, and can be had anywhere in a piece that bends.
+    if (is_irregular := pieces.runs_along_kink | pieces.is_cut_short).any():
+        chosen = is_irregular[pieces.paths]
+        middles = points_on_legs(graph, legs, pieces.paths[chosen], (pieces.starts + pieces.ends)[chosen, None] / 2)
+        (gradients,) = linked.sum.run(middles, "gradient", dtype=np.float64)
+        means[is_irregular] = 0
+        add_by_owner(means, pieces.paths[chosen], weights[chosen], gradients)
     return LegIntegrals(
         values=means * legs.changes,
         errors=np.zeros(means.shape),

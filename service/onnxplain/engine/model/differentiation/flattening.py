@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from onnxplain.engine.model.differentiation.derivatives import RULES
+from onnxplain.engine.model.differentiation.hinges import as_hinges
 from onnxplain.engine.model.form.algebra import Algebra, Unreadable
 from onnxplain.engine.model.form.bodies import Network
 from onnxplain.engine.model.form.circuit import AffineMap, Circuit, Step
@@ -103,8 +104,7 @@ def straight_layers(network: Network, columns: int) -> list[Step]:
     is_straight = np.arange(network.output.weights.shape[1]) < columns
     layers = []
     for layer in network.layers:
-        is_hinge = layer.name in PIECEWISE_LINEAR and not (layer.name == "LeakyRelu" and layer.arguments[1].weights.nnz)
-        if is_hinge and all(is_straight[one.weights.indices].all() for one in layer.arguments):
+        if as_hinges(layer) and all(is_straight[one.weights.indices].all() for one in layer.arguments):
             is_straight[layer.variables] = True
             layers.append(layer)
     return layers

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from onnxplain.engine.arrays import Bools, Columns, Floats, Ints, Rows
 from onnxplain.engine.model.differentiation.backpropagation import Backpropagation, Quantity
 from onnxplain.engine.model.differentiation.flattening import as_sum_and_link, straight_layers
-from onnxplain.engine.model.differentiation.kinks import ReluUnits, relu_units
+from onnxplain.engine.model.differentiation.relu_units import ReluUnits, relu_units
 from onnxplain.engine.model.form.bodies import Network
 
 _FAR_OFF = 2.0**60
@@ -50,6 +50,7 @@ class LinkedSum(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class GraphGradient:
     columns: AffineColumns
+    slopes: csr_array  # (columns, features): each column's derivative by its feature
     network: Backpropagation
     units: ReluUnits  # the straight layers; their output is the linked sum, if there is one
     linked_sum: LinkedSum | None
@@ -62,12 +63,12 @@ class GraphGradient:
         whole = Backpropagation(network, slopes, dtype)
         straight = straight_layers(network, width)
         if len(straight) == len(network.layers):
-            return cls(columns, whole, relu_units(straight, network.output, width), LinkedSum(whole, None))
+            return cls(columns, slopes, whole, relu_units(straight, network.output, width), LinkedSum(whole, None))
         split = as_sum_and_link(network, width)
         if split is None:
-            return cls(columns, whole, relu_units(straight, network.output, width), None)
+            return cls(columns, slopes, whole, relu_units(straight, network.output, width), None)
         linked = LinkedSum(Backpropagation(split.sum, slopes, dtype), lambda sums: split.link.predict(sums[:, None]))
-        return cls(columns, whole, relu_units(straight, split.sum.output, width), linked)
+        return cls(columns, slopes, whole, relu_units(straight, split.sum.output, width), linked)
 
     def followed_by(self, outer: Outer) -> GraphGradient:
         if self.linked_sum is None:

@@ -5,35 +5,18 @@ next kink is the nearest t at which one of these lines crosses zero. There the u
 slope is passed on to the units that read it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, vstack
 
 from onnxplain.engine.arrays import Bools, Floats, Ints
 from onnxplain.engine.jit import inline_kernel, kernel, lean_kernel
-from onnxplain.engine.model.differentiation.backpropagation import MAX_WEIGHTS
-from onnxplain.engine.model.differentiation.flattening import blocks_read
-from onnxplain.engine.model.form.algebra import Unreadable
-from onnxplain.engine.model.form.circuit import AffineMap, Step
+from onnxplain.engine.model.differentiation.relu_units import ReluUnits, add_row
 
 # A unit runs along its kink if its argument stays within this share of the terms that move in it.
 _ALONG = 1e-6
 # A unit's number takes the place of its crossing's last bits. Crossings are ordered to one part in 10⁹ all the same.
 _UNIT_BITS = (1 << 22) - 1
-
-
-class ReluUnits(NamedTuple):
-    """The sources are the columns and then the units. The targets are the units' arguments, and last the output.
-
-    A source's weights are `weights[starts[source] : starts[source + 1]]`, on the targets from `firsts[source]` on.
-    """
-
-    weights: Floats
-    starts: Ints
-    firsts: Ints
-    offsets: Floats  # by target
 
 
 class Pieces(NamedTuple):
@@ -46,6 +29,9 @@ class Pieces(NamedTuple):
     end_outputs: Floats
     is_cut_short: Bools  # by path: it has more pieces than were allowed, so its last one is not straight
     runs_along_kink: Bools  # by path
+    is_on_at_start: Bools  # (paths, targets)
+    switched: Ints  # the units, in the order in which they are switched
+    switches_before: Ints  # by piece: how many of those came before it
 
 
 class _Lines(NamedTuple):
@@ -58,68 +44,6 @@ class _Lines(NamedTuple):
     scratch: Floats  # zero between uses
 
 
-class _Rewriter:
-    """Writes layers' variables as affine maps of the columns, the Relu units so far, and last a constant 1."""
-
-    def __init__(self, columns: int, units: int) -> None:
-        self.size = columns + units + 1
-        self.arguments: list[csr_array] = []
-        self._next = columns
-        self._blocks = {range(columns): eye_array(columns, self.size, format="csr")}
-
-    def rewrite(self, affine: AffineMap) -> csr_array:
-        total = csr_array(affine.offsets[:, None]) @ eye_array(1, self.size, k=self.size - 1, format="csr")
-        for block, weights in blocks_read(affine, list(self._blocks)):
-            total = total + weights @ self._blocks[block]
-        return total
-
-    def add(self, layer: Step) -> None:
-        # Where the order is free, a term that varies comes first: a huge constant there would swallow the others.
-        is_symmetric = layer.name in ("Max", "Min")
-        ordered = sorted(layer.arguments, key=lambda one: is_symmetric and not one.weights.nnz)
-        value, *others = map(self.rewrite, ordered)
-        match layer.name:
-            case "Relu":
-                value = self._relu(value)
-            case "Abs":
-                value = 2 * self._relu(value) - value
-            case "LeakyRelu":
-                slopes = layer.arguments[1].offsets[:, None]
-                value = csr_array(value * slopes + self._relu(value) * (1 - slopes))
-            case _:
-                names = ["Max", "Min"] if layer.name == "Clip" else [layer.name] * len(others)
-                for other, name in zip(others, names, strict=True):
-                    value = value + self._relu(other - value) if name == "Max" else value - self._relu(value - other)
-        self._blocks[layer.variables] = value
-
-    def _relu(self, argument: csr_array) -> csr_array:
-        self.arguments.append(argument)
-        units = eye_array(argument.shape[0], self.size, k=self._next, format="csr")
-        self._next += argument.shape[0]
-        return units
-
-
-def relu_units(layers: Sequence[Step], output: AffineMap, columns: int) -> ReluUnits:
-    """Write piecewise-linear layers with Relu alone. `output` counts only where it reads them or the columns."""
-    hinges = (len(one.variables) * (1 if one.name in ("Abs", "Relu") else len(one.arguments) - 1) for one in layers)
-    rewriter = _Rewriter(columns, sum(hinges))
-    for layer in layers:
-        rewriter.add(layer)
-    by_source = csr_array(vstack([*rewriter.arguments, rewriter.rewrite(output)]).T)
-    by_source.sort_indices()
-    offsets = by_source[[-1]].toarray()[0]
-    by_source = by_source[:-1]
-    counts = np.diff(by_source.indptr)
-    targets = np.append(by_source.indices, 0).astype(np.int64)
-    firsts = np.where(counts > 0, targets[by_source.indptr[:-1]], 0)
-    starts = np.cumsum([0, *np.where(counts > 0, targets[by_source.indptr[1:] - 1] + 1 - firsts, 0)])
-    if starts[-1] > MAX_WEIGHTS:
-        raise Unreadable(f"A network of more than {MAX_WEIGHTS:,} weights")
-    weights = np.zeros(starts[-1])
-    weights[np.repeat(starts[:-1] - firsts, counts) + by_source.indices] = by_source.data
-    return ReluUnits(weights, starts, firsts, offsets)
-
-
 @kernel
 def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces: int) -> Pieces:
     """A path is the columns `origins + t * moves`."""
@@ -128,10 +52,14 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
     bits = lines.crossings.view(np.int64)
     paths = []
     stretches = []
+    switched: list[int] = []
+    switches_before = []
+    is_on_at_start = np.empty((len(origins), size), np.bool_)
     is_cut_short = np.zeros(len(origins), np.bool_)
     runs_along_kink = np.zeros(len(origins), np.bool_)
     for path in range(len(origins)):
         _begin(units, origins[path], moves[path], lines)
+        is_on_at_start[path] = lines.is_on
         may_be_level = True
         start = 0.0
         pieces = 0
@@ -143,25 +71,29 @@ def split_at_kinks(units: ReluUnits, origins: Floats, moves: Floats, max_pieces:
                 end = 1.0
             if end > start:
                 paths.append(path)
+                switches_before.append(len(switched))
                 intercept = lines.intercepts[-1]
                 stretches.append((start, end, intercept + lines.slopes[-1] * start, intercept + lines.slopes[-1] * end))
                 pieces += 1
                 runs_along_kink[path] |= may_be_level and _runs_along_kink(units, moves[path], lines)
                 may_be_level = False
             if end < 1:
+                switched.append(unit)
                 may_be_level |= _switch(units, unit, end, lines)
             start = end
     table = np.array(stretches).T.copy()
-    return Pieces(np.array(paths), table[0], table[1], table[2], table[3], is_cut_short, runs_along_kink)
-
-
-@inline_kernel
-def _pass_on(units: ReluUnits, source: int, amount: float, targets: Floats) -> None:
-    """Unsigned indices spare the check for negative ones, so that the loop is vectorised."""
-    start = np.uint64(units.starts[source])
-    first = np.uint64(units.firsts[source])
-    for at in range(np.uint64(units.starts[source + 1]) - start):
-        targets[first + at] += amount * units.weights[start + at]
+    return Pieces(
+        paths=np.array(paths),
+        starts=table[0],
+        ends=table[1],
+        start_outputs=table[2],
+        end_outputs=table[3],
+        is_cut_short=is_cut_short,
+        runs_along_kink=runs_along_kink,
+        is_on_at_start=is_on_at_start,
+        switched=np.array(switched),
+        switches_before=np.array(switches_before),
+    )
 
 
 @inline_kernel
@@ -190,30 +122,30 @@ def _begin(units: ReluUnits, origin: Floats, move: Floats, lines: _Lines) -> Non
         lines.intercepts[target] = units.offsets[target]
         lines.slopes[target] = 0
     for column in range(len(origin)):
-        _pass_on(units, column, origin[column], lines.intercepts)
-        _pass_on(units, column, move[column], lines.slopes)
+        add_row(units.by_source, column, origin[column], lines.intercepts)
+        add_row(units.by_source, column, move[column], lines.slopes)
     for unit in range(len(units.offsets) - 1):
         lines.is_on[unit] = lines.intercepts[unit] > 0
         lines.crossings[unit] = _crossing(lines.intercepts[unit], lines.slopes[unit], lines.is_on[unit])
         if lines.is_on[unit]:
-            _pass_on(units, len(origin) + unit, lines.intercepts[unit], lines.intercepts)
-            _pass_on(units, len(origin) + unit, lines.slopes[unit], lines.slopes)
+            add_row(units.by_source, len(origin) + unit, lines.intercepts[unit], lines.intercepts)
+            add_row(units.by_source, len(origin) + unit, lines.slopes[unit], lines.slopes)
 
 
 @lean_kernel
 def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> bool:
     """Every line keeps its value at t, and changes its slope. Return whether that leaves any of them level."""
     size = len(units.offsets)
-    columns = len(units.firsts) - (size - 1)
+    columns = len(units.by_source.firsts) - (size - 1)
     lines.is_on[switched] = not lines.is_on[switched]
     lines.crossings[switched] = np.inf
     gain = lines.slopes[switched] if lines.is_on[switched] else -lines.slopes[switched]
     changes = lines.scratch
-    _pass_on(units, columns + switched, gain, changes)
-    first = np.uint64(max(units.firsts[columns + switched], switched + 1))
+    add_row(units.by_source, columns + switched, gain, changes)
+    first = np.uint64(max(units.by_source.firsts[columns + switched], switched + 1))
     for unit in range(first, np.uint64(size - 1)):
         if lines.is_on[unit] & (changes[unit] != 0):
-            _pass_on(units, columns + int(unit), changes[unit], changes)
+            add_row(units.by_source, columns + int(unit), changes[unit], changes)
     level = 0
     for target in range(first, np.uint64(size)):
         slope = lines.slopes[target] + changes[target]
@@ -231,13 +163,15 @@ def _switch(units: ReluUnits, switched: int, t: float, lines: _Lines) -> bool:
 def _runs_along_kink(units: ReluUnits, move: Floats, lines: _Lines) -> bool:
     """Does some unit's argument stay at zero, although terms of it move? There the gradient does not exist."""
     size = len(units.offsets)
-    for source in range(len(units.firsts)):
+    for source in range(len(units.by_source.firsts)):
         unit = source - len(move)
         speed = move[source] if unit < 0 else lines.slopes[unit] * lines.is_on[unit]
-        start = np.uint64(units.starts[source])
-        first = np.uint64(units.firsts[source])
-        for at in range(np.uint64(units.starts[source + 1]) - start if speed else np.uint64(0)):
-            lines.scratch[first + at] += abs(speed * units.weights[start + at])
+        if unit >= 0 and lines.is_on[unit] and abs(speed) < _ALONG * lines.scratch[unit]:
+            speed = lines.scratch[unit]  # It stands still only because its own terms cancel.
+        start = np.uint64(units.by_source.starts[source])
+        first = np.uint64(units.by_source.firsts[source])
+        for at in range(np.uint64(units.by_source.starts[source + 1]) - start if speed else np.uint64(0)):
+            lines.scratch[first + at] += abs(speed * units.by_source.weights[start + at])
     found = False
     for target in range(size):
         extent = abs(lines.intercepts[target]) + abs(lines.slopes[target])
