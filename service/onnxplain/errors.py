@@ -1,7 +1,8 @@
 """The errors that users see. Each has a stable code, and a message that names the cause and the fix."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Self
 
@@ -154,6 +155,21 @@ class Damaged(OnnxplainError):
 
 class Unavailable(OnnxplainError):
     status, code = 503, "unavailable"
+
+
+@contextmanager
+def naming_dictionary_rows(features: Container[str]) -> Iterator[None]:
+    """Point to the dictionary's row where a model refuses the entry of one of these features."""
+    try:
+        yield
+    except InvalidSpec as error:
+        faults = [
+            replace(fault, message=f"{fault.message} See the dictionary's row {fault.feature!r}.")
+            if fault.feature is not None and fault.feature in features
+            else fault
+            for fault in error.faults
+        ]
+        raise error.with_faults(faults) from None
 
 
 def listing(names: Iterable[object], most: int = 60) -> str:

@@ -20,6 +20,7 @@ def audit(
     records: arguments.RecordsFile,
     background: arguments.BackgroundFile = None,
     spec: arguments.SpecFile = None,
+    dictionary: arguments.DictionaryFile = None,
     check: arguments.CheckFile = None,
     shuffled_label_model: Annotated[
         Path | None, Option(help="A twin trained on shuffled labels.", **arguments.FILE)
@@ -44,12 +45,12 @@ def audit(
 
     asked = arguments.parse_request(request, task="audit", label=label, decimal_mark=decimal_mark, by=by, skip=skip)
     assert isinstance(asked.options, AuditOptions)
-    arguments.check_output(output, asked, [model, records, background, spec, check, shuffled_label_model])
-    explainer = Explainer(model, background, spec, check=check)
+    arguments.check_output(output, asked, [model, records, background, spec, dictionary, check, shuffled_label_model])
+    explainer = Explainer(model, background, spec, dictionary=dictionary, check=check)
     options = asked.options
     other_models = {}
     if shuffled_label_model:
-        twin = Explainer(shuffled_label_model, background, spec)
+        twin = Explainer(shuffled_label_model, background, spec, dictionary=dictionary)
         options = options.replace(shuffled_label_model=twin.info.id)
         other_models["shuffled_label_model"] = twin
     notes = Console(stderr=True)

@@ -15,6 +15,7 @@ def explain(
     records: arguments.RecordsFile,
     background: arguments.BackgroundFile = None,
     spec: arguments.SpecFile = None,
+    dictionary: arguments.DictionaryFile = None,
     check: arguments.CheckFile = None,
     reference: Annotated[
         Path | None, Option(help="For drift: earlier records, in place of the background.", **arguments.FILE)
@@ -36,8 +37,8 @@ def explain(
     if asked.options.task == "audit":
         raise InvalidRequest("Use `onnxplain audit`, whose exit status gives the verdict.")
     asked.options.check_reference(is_sent=reference is not None)
-    arguments.check_output(output, asked, [model, records, reference, background, spec, check])
-    explainer = Explainer(model, background, spec, check=check)
+    arguments.check_output(output, asked, [model, records, reference, background, spec, dictionary, check])
+    explainer = Explainer(model, background, spec, dictionary=dictionary, check=check)
     if asked.options.task in REPORTS:
         report_on_file(explainer, asked, records, output, reference=reference)
     elif explain_file(explainer, asked, records, output):

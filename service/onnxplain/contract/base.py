@@ -55,8 +55,12 @@ class _Wordings(dict[Locale, str]):
     """A text by language. Its type tells it from a spec's other mappings."""
 
 
+def is_language_tag(text: str) -> bool:
+    return _TAG.fullmatch(text) is not None
+
+
 def _check_tags(wordings: dict[Locale, str]) -> dict[Locale, str]:
-    if wrong := [tag for tag in wordings if not _TAG.fullmatch(tag)]:
+    if wrong := [tag for tag in wordings if not is_language_tag(tag)]:
         raise ValueError(f"Name each language by its BCP 47 tag, such as 'fr' or 'pt-BR', and not {listing(wrong)}.")
     return _Wordings(wordings)
 

@@ -7,6 +7,7 @@ from onnxplain.contract.checks import Accepted, Refused
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
+from onnxplain.contract.spec import Spec
 from onnxplain.contract.stored_jobs import Manifest
 
 
@@ -33,6 +34,28 @@ class WarmUp(Message[Done]):
 
 class BuildDemo(Message[Content]):
     """Train the demo model, and reply with its archive."""
+
+
+class ComposedSpec(Packet):
+    spec: str  # as JSON
+    spec_alone: str  # as it would be without any dictionary
+    rows: list[str]  # the features that the dictionary has
+
+
+class ComposeSpec(Message[ComposedSpec]):
+    """Make one spec of an upload's spec and dictionary, and of what a revision keeps."""
+
+    parts: list[str]  # what each file is: spec, dictionary, old_spec or old_spec_alone
+    files: list[bytes]
+    revises: Spec | None  # filled in
+    has_new_background: bool
+
+
+class WriteDictionary(Message[Content]):
+    """Reply with a filled-in spec's dictionary, as CSV."""
+
+    spec: Spec
+    bom: bool
 
 
 class Inspection(Packet):

@@ -6,6 +6,7 @@ from typing import Any, Never, Self
 
 import numpy as np
 import onnx
+import polars as pl
 
 from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.counterfactuals import CounterfactualOptions
@@ -29,7 +30,7 @@ from onnxplain.engine.offers.task import find_offers
 from onnxplain.engine.prediction import predict
 from onnxplain.engine.sources import Sources, as_background, snapshot
 from onnxplain.engine.task import Batch
-from onnxplain.errors import Fault, InvalidRecords
+from onnxplain.errors import Fault, InvalidRecords, naming_dictionary_rows
 from onnxplain.python import inputs
 from onnxplain.python.calls import Calls
 from onnxplain.python.display import model_summary
@@ -37,6 +38,7 @@ from onnxplain.python.files import UploadFiles, model_files
 from onnxplain.python.frames import index_of
 from onnxplain.python.inputs import File, Records
 from onnxplain.tables import DecimalMark, few_records, read_table
+from onnxplain.tables.dictionary import dictionary_of, read_dictionary, with_dictionary
 
 # Each task is a function of a model, the task's resolved options, valid rows and their context.
 _TASKS: dict[str, Callable[[Model, Any, Rows, Context], Batch[Any, Any]]] = {
@@ -61,6 +63,8 @@ class Explainer(Calls[Never]):
         Rows like those that the model is used on. Baselines, costs and "outside the data" come from it.
     spec : path, bytes, JSON text or dict, optional
         What the graph does not say: labels, the threshold, and what an applicant can change.
+    dictionary : table, optional
+        A row for each feature, as `dictionary()` gives. Its cells, even empty ones, take the place of the spec's.
     weights : dict of bytes, optional
         External data files by name. For a model given as a path, they are read from beside it.
     check : table of shape (n_rows, n_features + 1), optional
@@ -87,14 +91,19 @@ class Explainer(Calls[Never]):
         background: Records | None = None,
         spec: File | Mapping[str, Any] | Spec | None = None,
         *,
+        dictionary: Records | None = None,
         weights: Mapping[str, bytes] | None = None,
         check: Records | None = None,
     ) -> None:
         file, weights = model_files(model, weights)
         parsed = inputs.as_spec(spec)
+        table = None if dictionary is None else read_dictionary(inputs.as_named_table(dictionary, "dictionary"))
+        if table is not None:
+            parsed = with_dictionary(parsed, table)
         background_table = as_background(background, file, weights, parsed)
         check_table = None if check is None else inputs.as_named_table(check, "check file")
-        self.model = load_model(file, weights, parsed, background_table, check_table)
+        with naming_dictionary_rows(table.rows if table else ()):
+            self.model = load_model(file, weights, parsed, background_table, check_table)
         self.model.info.warnings += unworded_sides(self.model)
         self.info = self.model.info
         self._sources = Sources(
@@ -104,6 +113,17 @@ class Explainer(Calls[Never]):
             background=snapshot(background_table, "background"),
             check=snapshot(check_table, "check file"),
         )
+
+    def dictionary(self) -> pl.DataFrame:
+        """Return the spec's features and groups as a table of text, to fill in and give back as `dictionary`.
+
+        Examples
+        --------
+        >>> from onnxplain import Explainer, demo
+        >>> Explainer(*demo.build()).dictionary().select("feature", "label.en", "action.step").row(0)
+        ('income', 'Yearly income', '1000')
+        """
+        return dictionary_of(self.info.spec)
 
     @classmethod
     def of(cls, model: Model) -> Self:

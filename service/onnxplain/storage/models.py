@@ -12,7 +12,7 @@ from onnxplain.contract.versions import ENGINE
 from onnxplain.errors import Damaged, NotFound, Unavailable
 from onnxplain.storage.store import PIECE_BYTES, Store
 
-_PARTS = ("model", "background", "spec", "check")
+_PARTS = ("model", "background", "spec", "check", "spec_alone")
 _FILE_COUNT_FROM_END = -12  # two bytes, in the record that ends an archive with no comment
 
 
@@ -23,6 +23,8 @@ class _Files[File]:
     spec: File | None = None
     check: File | None = None
     weights: Mapping[str, File] = field(default_factory=dict)
+    # `spec` as it would be without any dictionary. By it, a revision knows what dictionaries have changed.
+    spec_alone: File | None = None
 
     def _entries(self) -> dict[str, File]:
         parts = {part: file for part in _PARTS if (file := getattr(self, part)) is not None}
@@ -41,6 +43,10 @@ class OpenFiles(_Files[IO[bytes]]):
     @property
     def size(self) -> int:
         return sum(file.seek(0, io.SEEK_END) for file in self._entries().values())
+
+    def with_parts(self, **parts: IO[bytes] | None) -> Self:
+        """Return these files, with each part that is given in place of its own."""
+        return self._of_entries(self._entries() | {part: file for part, file in parts.items() if file is not None})
 
     def pack_into(self, target: IO[bytes]) -> None:
         with zipfile.ZipFile(target, "w") as archive:
@@ -104,6 +110,15 @@ def has_sound_archive(store: Store, model_id: str) -> bool:
     """Say whether `read_archive` would succeed, without holding the archive in memory."""
     packed = store.open(archive_path(model_id))
     return packed is not None and _is_sound(packed)
+
+
+def open_archive(store: Store, model_id: str) -> OpenFiles | None:
+    """Return a model's files to be read in pieces, or None if its archive is absent or damaged."""
+    packed = store.open(archive_path(model_id))
+    if packed is None or not _is_sound(packed):
+        return None
+    archive = zipfile.ZipFile(packed)
+    return OpenFiles._of_entries({name: archive.open(name) for name in archive.namelist()})
 
 
 def _is_sound(packed: IO[bytes]) -> bool:

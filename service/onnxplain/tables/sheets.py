@@ -7,6 +7,7 @@ import polars as pl
 from onnxplain.errors import InvalidTable, listing
 from onnxplain.tables.table import BROKEN, Table, fold, has_header
 
+SEEMS_TOTALS = "so it seems to hold totals"
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|合计|总计)\s*[:：]?\s*$"
 
 
@@ -59,7 +60,7 @@ def _with_totals_marked(piece: pl.DataFrame) -> pl.DataFrame:
         if not piece.height or cells[-1] is None:
             continue
         if cells.str.contains(_TOTAL).arg_true().to_list() == [piece.height - 1]:
-            cause = f"The last row starts with {cells[-1].strip()!r}, so it seems to hold totals. Remove or rename it."
+            cause = f"The last row starts with {cells[-1].strip()!r}, {SEEMS_TOTALS}. Remove or rename it."
             causes = piece.get_column(BROKEN, default=cells.clear(piece.height).rename(BROKEN))
             return piece.with_columns(causes.scatter(piece.height - 1, cause))
         if has_header(name):  # Only the row's first cell counts, but for those of an unnamed index.

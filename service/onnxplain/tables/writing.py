@@ -9,7 +9,7 @@ from typing import Literal
 import polars as pl
 
 # A spreadsheet would run a cell that starts so. A plain negative number is left as it is.
-_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _NUMBER = r"^[+-]?\d+([.,]\d+)*([eE][+-]?\d+)?$"
 
 
@@ -36,7 +36,7 @@ def write_table(table: pl.LazyFrame, path: Path, kind: Literal["csv", "tsv", "pa
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
-    is_formula = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
+    is_formula = cells.str.contains(FORMULA) & ~cells.str.contains(_NUMBER)
     return pl.when(is_formula).then("'" + cells).otherwise(cells)
 
 

@@ -1,12 +1,14 @@
 """The function that answers each message."""
 
 from onnxplain.contract import messages
-from onnxplain.worker import requests, warm_up
+from onnxplain.worker import requests, specs, warm_up
 from onnxplain.worker.jobs import intake, steps
 
 HANDLERS = [
     messages.WarmUp.handled_by(warm_up.warm_up),
     messages.BuildDemo.handled_by(requests.build_demo),
+    messages.ComposeSpec.handled_by(specs.compose_spec),
+    messages.WriteDictionary.handled_by(specs.write_dictionary),
     messages.InspectUpload.handled_by(requests.inspect_upload),
     messages.DescribeStored.handled_by(requests.describe_stored),
     messages.CheckRecords.handled_by(requests.check_records),

@@ -27,10 +27,10 @@ def compose_spec(models: WarmModels, message: messages.ComposeSpec) -> messages.
     shown = message.revises
     if shown is not None:
         spec = _with_columns_named(spec, shown if message.has_new_background else old)
-    rows = {}
+    rows = []
     if table is not None:
         dictionary = read_dictionary(table)
-        rows = dictionary.places
+        rows = list(dictionary.rows)
         if shown and "spec" not in specs and EVERY_FEATURE in spec.features and EVERY_FEATURE not in rows:
             # The table shows each default of "*" as the feature's own, so emptying that cell must remove it.
             spec = spec.replace(features=parse(Spec, shown.model_dump(exclude_defaults=True)).features)

@@ -43,8 +43,9 @@ def test_each_calls_example_runs_against_the_demo(server, tmp_path):
         }
         bodies = call.get("requestBody", {}).get("content", {})
         body = {"json": bodies["application/json"]["examples"]["demo"]["value"]} if "application/json" in bodies else {}
+        parts = {"spec": files["spec"]} if path.endswith("/revisions") else files
         response = server.client.request(
-            method, path.format(**required), **body or {"files": files if bodies else None}
+            method, path.format(**required), **body or {"files": parts if bodies else None}
         )
         assert response.is_success, f"{method} {path}: {response.text}"
     assert server.upload("demo", **files).status_code == 201

@@ -3,17 +3,29 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from cachetools import LRUCache
 
+from onnxplain.contract import limits
 from onnxplain.contract.calls import MODEL_ID_HEADER, Models, StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
-from onnxplain.contract.messages import DescribeStored, InspectUpload
+from onnxplain.contract.messages import ComposeSpec, DescribeStored, InspectUpload, WriteDictionary
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.records import Name
-from onnxplain.errors import Conflict, Damaged, InvalidModel, NotFound, OnnxplainError, TooLarge
+from onnxplain.errors import (
+    Conflict,
+    Damaged,
+    InvalidModel,
+    InvalidRequest,
+    NotFound,
+    OnnxplainError,
+    TooLarge,
+    naming_dictionary_rows,
+)
 from onnxplain.server.auth import Principal
 from onnxplain.server.names import Names, check_name, is_name
 from onnxplain.server.pool.pool import Pool, task_of
@@ -29,6 +41,7 @@ from onnxplain.storage.models import (
     description_path,
     has_sound_archive,
     no_such_model,
+    open_archive,
 )
 from onnxplain.storage.sealed import get_sealed, put_sealed
 from onnxplain.storage.store import Store
@@ -47,6 +60,25 @@ _ADVICE = "Export it again, and check that its background and check files are no
 class Upload:
     model: StoredModel
     is_new: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """The parts that a revision sends."""
+
+    spec: IO[bytes] | None = None
+    dictionary: IO[bytes] | None = None
+    background: IO[bytes] | None = None
+    check: IO[bytes] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Revised:
+    """The model that an upload revises."""
+
+    info: ModelInfo
+    names: list[str]  # those under which its failed checks hold for the caller
+    keeps_check: bool
 
 
 class ModelRegistry:
@@ -110,14 +142,46 @@ class ModelRegistry:
             models.append(_with_names(principal, info, held))
         return Models(models=sorted(models, key=lambda model: (not model.names, model.names)), damaged=damaged)
 
-    async def upload(self, principal: Principal, files: OpenFiles, name: str | None) -> Upload:
+    async def upload(
+        self, principal: Principal, files: OpenFiles, name: str | None, dictionary: IO[bytes] | None = None
+    ) -> Upload:
         """Check a model in a worker, store it, and point a name at it."""
-        principal.require_names(name)
-        if files.size > self._max_mb << 20:
-            raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
-        if name is not None:
-            check_name(name)
-        return await self._add(principal, files, name)
+        _check_naming(principal, name)
+        self._check_size(files)
+        rows: list[str] = []
+        if dictionary is not None:
+            files, rows = await self._with_one_spec(files, {"spec": files.spec, "dictionary": dictionary})
+        with naming_dictionary_rows(rows):
+            return await self._add(principal, files, name)
+
+    async def revise(self, principal: Principal, model: str, changes: Changes, name: str | None) -> Upload:
+        """Upload a model again with some parts changed. No name moves but `name`."""
+        _check_naming(principal, name)
+        info = await self._latest_info(await self._find(principal, model))
+        if changes == Changes():
+            raise InvalidRequest("A revision needs a new `spec`, `dictionary`, `background` or `check`. Send one.")
+        old = await on_store(open_archive, self._store, info.id)
+        if old is None:
+            raise await self.absence(info.id)
+        files = old.with_parts(background=changes.background, check=changes.check)
+        await on_store(self._check_size, files)
+        specs = {
+            "spec": changes.spec,
+            "dictionary": changes.dictionary,
+            "old_spec": old.spec,
+            "old_spec_alone": old.spec_alone,
+        }
+        files, rows = await self._with_one_spec(files, specs, info, has_new_background=changes.background is not None)
+        names = _visible_names(principal, info, await self._held(info.id))
+        revised = _Revised(info=info, names=names, keeps_check=changes.check is None)
+        with naming_dictionary_rows(rows):
+            return await self._add(principal, files, name, revised)
+
+    async def dictionary(self, principal: Principal, model: str, *, bom: bool = False) -> bytes:
+        """Return a model's dictionary as CSV."""
+        info = await self.get(principal, model)
+        async with self._pool.admitted(task_of("uploads")):
+            return (await self._pool.run(WriteDictionary(spec=info.spec, bom=bom))).data
 
     async def add_demo(self, principal: Principal, archive: bytes) -> None:
         """Store the demo model, to which the limit on uploads does not apply."""
@@ -189,17 +253,49 @@ class ModelRegistry:
         info = await on_store(self._with_failed_check, principal, info, held)
         return _with_names(principal, info, held, asked_as)
 
-    async def _add(self, principal: Principal, files: OpenFiles, name: str | None) -> Upload:
+    def _check_size(self, files: OpenFiles) -> None:
+        if files.size > self._max_mb << 20:
+            raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
+
+    async def _with_one_spec(
+        self,
+        files: OpenFiles,
+        parts: dict[str, IO[bytes] | None],
+        revises: ModelInfo | None = None,
+        *,
+        has_new_background: bool = False,
+    ) -> tuple[OpenFiles, list[str]]:
+        """Return the files with the spec that these parts make together, and the features in the dictionary.
+
+        It is stored as JSON, so a model never depends on how a later version reads a table.
+        """
+        contents = {part: await on_store(_read_part, part, file) for part, file in parts.items() if file is not None}
+        message = ComposeSpec(
+            parts=list(contents),
+            files=list(contents.values()),
+            revises=revises.spec if revises else None,
+            has_new_background=has_new_background,
+        )
+        async with self._pool.admitted(task_of("uploads")):
+            composed = await self._pool.run(message)
+        spec = BytesIO(composed.spec.encode())
+        return files.with_parts(spec=spec, spec_alone=BytesIO(composed.spec_alone.encode())), composed.rows
+
+    async def _add(
+        self, principal: Principal, files: OpenFiles, name: str | None, revised: _Revised | None = None
+    ) -> Upload:
         with self._store.scratch_file() as archive:
             await on_store(files.pack_into, archive)
-            return await self._add_archive(principal, Path(archive.name), name)
+            return await self._add_archive(principal, Path(archive.name), name, revised)
 
-    async def _add_archive(self, principal: Principal, archive: Path, name: str | None) -> Upload:
+    async def _add_archive(
+        self, principal: Principal, archive: Path, name: str | None, revised: _Revised | None
+    ) -> Upload:
         limit = principal.limit
         async with self._pool.admitted(task_of("uploads")):
             inspection = (await self._load(InspectUpload(path=str(archive)))).outcome
         if isinstance(inspection, Refused):
-            for subject in inspection.subjects:
+            for subject in _blamed(inspection, revised):
                 await on_store(self._failed_checks.add, subject, inspection.failure, name, limit)
             raise InvalidModel(inspection.failure.detail, inspection.faults, code=CheckFailed.code)
         info = inspection.info
@@ -207,8 +303,10 @@ class ModelRegistry:
         if not is_new and not await principal.may_use(info.id):
             # A limited key may go back to a model of its own by sending its files again.
             principal.require_names(*((await self._held(info.id)).ever or [None]))
-        await on_store(self._apply_failed_checks, inspection, name, limit)
-        if is_new or info.export_check == "passed" or not await on_store(has_sound_archive, self._store, info.id):
+        await on_store(self._apply_failed_checks, inspection, name, limit, revised)
+        is_unchanged = revised is not None and revised.keeps_check and revised.info.id == info.id
+        has_new_check = info.export_check == "passed" and not is_unchanged
+        if is_new or has_new_check or not await on_store(has_sound_archive, self._store, info.id):
             await on_store(self._store.put_file, archive_path(info.id), archive)
             await self._keep_info(info)
         else:
@@ -218,18 +316,23 @@ class ModelRegistry:
             await self._names.tell_replicas()
         return Upload(await self._stored(principal, info, name), is_new)
 
-    def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit) -> None:
-        """Refuse an upload of a graph that failed a check, unless its own check outweighs that one."""
+    def _apply_failed_checks(self, upload: Accepted, name: str | None, limit: Limit, revised: _Revised | None) -> None:
+        """Refuse an upload of a graph that failed a check, unless its own check outweighs that one.
+
+        A check file that a revision only keeps was there before the failure, and is no answer to it.
+        """
+        coverage = None if revised and revised.keeps_check else upload.coverage
+        names = ([name] if name else []) + (revised.names if revised else [])
         checked = subjects(upload.info.graph_hash, upload.info.spec)
-        for failure in self._failed_checks.standing(checked, [name] if name else [], limit):
-            if upload.coverage is None or not upload.coverage.reaches(failure.needed):
-                raise failure.refusal(upload.coverage, [feature.name for feature in upload.info.features])
-        if upload.coverage is not None:
+        for failure in self._failed_checks.standing(checked, names, limit):
+            if coverage is None or not coverage.reaches(failure.needed):
+                raise failure.refusal(coverage, [feature.name for feature in upload.info.features])
+        if coverage is not None:
             for subject in checked:
-                self._failed_checks.clear(subject, upload.coverage, limit)
+                self._failed_checks.clear(subject, coverage, limit)
 
     def _with_failed_check(self, principal: Principal, info: ModelInfo, held: Held) -> ModelInfo:
-        visible = list(filter(principal.owns, [info.id, *held.ever]))
+        visible = _visible_names(principal, info, held)
         failures = self._failed_checks.standing(subjects(info.graph_hash, info.spec), visible, principal.limit)
         return info.with_failed_check(failures[0].detail) if failures else info
 
@@ -265,6 +368,34 @@ class ModelRegistry:
     async def _keep_info(self, info: ModelInfo) -> None:
         await on_store(put_sealed, self._store, description_path(info.id), info.model_dump_json().encode())
         self._infos[info.id] = info
+
+
+def _check_naming(principal: Principal, name: str | None) -> None:
+    principal.require_names(name)
+    if name is not None:
+        check_name(name)
+
+
+def _read_part(part: str, file: IO[bytes]) -> bytes:
+    file.seek(0)
+    if part != "dictionary":  # A spec has been measured already.
+        return file.read()
+    content = file.read(limits.SPEC_BYTES + 1)
+    if len(content) > limits.SPEC_BYTES:
+        raise TooLarge(f"A dictionary may take {limits.SPEC_BYTES >> 20} MB.")
+    return content
+
+
+def _blamed(refusal: Refused, revised: _Revised | None) -> list[str]:
+    """Return what a failed check counts against. A model that passed this very file is not what went wrong."""
+    if revised and revised.keeps_check and revised.info.export_check == "passed":
+        sound = subjects(revised.info.graph_hash, revised.info.spec)
+        return [subject for subject in refusal.subjects if subject not in sound]
+    return refusal.subjects
+
+
+def _visible_names(principal: Principal, info: ModelInfo, held: Held) -> list[str]:
+    return list(filter(principal.owns, [info.id, *held.ever]))
 
 
 def _with_names(principal: Principal, info: ModelInfo, held: Held, asked_as: str | None = None) -> StoredModel:

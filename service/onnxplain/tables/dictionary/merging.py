@@ -52,7 +52,7 @@ def _features(spec: Spec, dictionary: Dictionary, shown: Spec | None, faults: li
             exact = flatten(shown.features[name].model_dump(mode="json"), FEATURE_SHAPE)
             cells |= {path: exact[path] for path, value in cells.items() if _is_rounding_of(value, exact.get(path))}
         faults += [cell_fault(name, *fault) for fault in _two_english_texts(cells, name)]
-        entries[name] = columns.laid_over(entries.get(name, {}), cells, name)
+        entries[name] = columns.laid_over(entries.get(name, {}), cells)
         faults += [cell_fault(name, *fault) for fault in _invalid(FeatureSpec, entries[name])]
     return entries
 
@@ -73,7 +73,7 @@ def _groups(spec: Spec, dictionary: Dictionary, faults: list[Fault]) -> dict[str
             groups[name] = entry | {"features": features}
             continue
         cells = _agreed_cells(name, rows, faults)
-        groups[name] = columns.laid_over(entry, cells, name) | {"features": features}
+        groups[name] = columns.laid_over(entry, cells) | {"features": features}
         found = [*_two_english_texts(cells, name), *_invalid(Group, groups[name])]
         faults += [cell_fault(next(iter(rows)), f"{GROUP}.{column}", cause) for column, cause in found]
     return groups
@@ -123,9 +123,9 @@ class _Columns:
         # A column such as `special` speaks for all its parts, unless they have columns too.
         self._whole = self._paths.difference(above for path in paths for above in _prefixes(path))
 
-    def laid_over(self, entry: dict[str, Any], cells: Leaves, name: str) -> dict[str, Any]:
+    def laid_over(self, entry: dict[str, Any], cells: Leaves) -> dict[str, Any]:
         kept = {}
-        emptied = set()
+        emptied = set[Path]()
         for path, leaf in flatten(entry, self._shape).items():
             is_replaced = any(above in cells for above in (*_prefixes(path), path))
             is_covered = path in self._paths or not self._whole.isdisjoint(_prefixes(path))

@@ -1,7 +1,5 @@
 """A dictionary's cells, read as the values of fields."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,10 +25,6 @@ class Dictionary:
     columns: frozenset[Path]
     rows: dict[str, Leaves]  # each feature's filled cells, in the table's order
 
-    @property
-    def places(self) -> dict[str, int]:
-        return {feature: place for place, feature in enumerate(self.rows)}
-
 
 def cell_fault(feature: str, column: str | None, cause: str) -> Fault:
     """A row is named by its feature, which stays true under a title and after sorting."""
@@ -43,22 +37,6 @@ def refuse(faults: list[Fault]) -> None:
         refusal = InvalidSpec("Some of the dictionary's cells cannot be used.", faults[:_MAX_FAULTS])
         refusal.left_out = len(faults) - len(refusal.faults)
         raise refusal
-
-
-@contextmanager
-def naming_rows(features: Mapping[str, int] | None) -> Iterator[None]:
-    """Point to the dictionary's row where a model refuses the entry of one of these features."""
-    try:
-        yield
-    except InvalidSpec as error:
-        rows = features or {}
-        faults = [
-            replace(fault, message=f"{fault.message} See the dictionary's row {fault.feature!r}.")
-            if fault.feature in rows
-            else fault
-            for fault in error.faults
-        ]
-        raise error.with_faults(faults) from None
 
 
 def read_dictionary(source: Source) -> Dictionary:
