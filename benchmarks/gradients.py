@@ -25,7 +25,7 @@ JUDGED = 40
 SAMPLES = 100
 # The records in a batch, and the sizes of the calls that Captum is tried with.
 BATCHES = {
-    "gradient": (20_000, [500, 2_000, 5_000, 20_000]),
+    "gradient": (20_000, [200, 500, 1_000, 2_000, 5_000]),
     "smoothgrad": (400, [5, 20, 80, 400]),
     "integrated_gradients": (600, [10, 40, 150, 600]),
 }
@@ -176,7 +176,7 @@ def main(folder, shrink=1):
     page.text(
         "On one core, before any sigmoid, with every feature taken as a number. Ours is the whole "
         "`Explainer.attribute` call with its defaults, from an array to an array. Captum has the same network in "
-        f"PyTorch, {SAMPLES} samples for SmoothGrad and its default 50 steps, and is given its best of four batch "
+        f"PyTorch, {SAMPLES} samples for SmoothGrad and its default 50 steps, and is given its best of several batch "
         f"sizes. Integrated gradients start from one background row. A time is for one record, the least of {ROUNDS} "
         f"rounds. An error is the mean relative L2 distance, over {JUDGED} records, from Captum in float64 with 5,000 "
         "samples or 10,000 steps. That reference is itself good to about 1e-4 for integrated gradients with ReLU."

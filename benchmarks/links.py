@@ -22,6 +22,7 @@ FIRST_RELEASE = "cd12933"
 RECORDS, TIMED_RECORDS, APPLICANTS = 3, 9, 20
 SIZES = (100, 2_000)
 REFERENCE_SEEDS = 12
+DEFAULT_BUDGET, SMALL_BUDGET, ENUMERATING_BUDGET = 100_000, 40_000, 10_000_000
 ZOO = {"taiwan_xgb": "probability", "taiwan_calibrated_sigmoid": "probability", "lending_multiclass_lgbm": "logit"}
 
 
@@ -32,10 +33,10 @@ def load(folder, rows):
     return Explainer(folder / "model.onnx", background.head(rows), folder / "spec.json"), records.to_dicts()
 
 
-def explain(explainer, records, scale):
+def explain(explainer, records, scale, budget=DEFAULT_BUDGET):
     """Return the median time of a record and each one's values, after a record that pays for the set-up."""
     explainer.attribute(records[-1:], scale=scale, method={"budget": 5_000})
-    runs = [timed(explainer.attribute, [record], scale=scale) for record in records[:-1]]
+    runs = [timed(explainer.attribute, [record], scale=scale, method={"budget": budget}) for record in records[:-1]]
     return statistics.median(seconds for seconds, _ in runs), [batch.values[0].tolist() for _, batch in runs]
 
 
@@ -96,21 +97,31 @@ def over_http(server, files, task, records, **options):
     return median_seconds(post, records[:-1])
 
 
-def attribution_row(server, folder, scale, rows, earlier):
+def reference_values(explainer, records, scale):
+    """A series does not depend on the seed, so it is held against enumeration."""
+    if explainer.attribute(records, scale=scale).estimate.algorithms[0] == "link_series":
+        enumerated = explainer.attribute(records, scale=scale, method={"budget": ENUMERATING_BUDGET})
+        assert enumerated.exact.all()
+        return enumerated.values
+    return np.mean([explainer.attribute(records, scale=scale, seed=1 + at).values for at in range(REFERENCE_SEEDS)], 0)
+
+
+def attribution_rows(server, folder, scale, rows, earlier):
     explainer, records = load(folder, rows)
     records = records[: TIMED_RECORDS + 1]
-    seconds, values = explain(explainer, records, scale)
-    others = [explainer.attribute(records[:RECORDS], scale=scale, seed=1 + at) for at in range(REFERENCE_SEEDS)]
-    truth = np.mean([batch.values for batch in others], axis=0)
+    budgets = [DEFAULT_BUDGET] if rows == SIZES[0] else [DEFAULT_BUDGET, SMALL_BUDGET]
+    runs = [explain(explainer, records, scale, budget) for budget in budgets]
+    truth = reference_values(explainer, records[:RECORDS], scale)
 
     def error(found):
-        return f"{np.mean(np.linalg.norm(found[:RECORDS] - truth, axis=1) / np.linalg.norm(truth, axis=1)):.4f}"
+        return f"{np.mean(np.linalg.norm(found[:RECORDS] - truth, axis=1) / np.linalg.norm(truth, axis=1)):.2g}"
 
     background = pl.read_csv(folder / "background.csv", infer_schema=False).head(rows).write_csv().encode()
     files = {"model": folder / "model.onnx", "spec": folder / "spec.json", "background": background}
-    http = over_http(server, files, "attributions", records, scale=scale)
-    times = [duration(earlier[0]), duration(seconds), f"{earlier[0] / seconds:.3g}×", duration(http)]
-    return [folder.name, scale, f"{rows:,}", *times, error(earlier[1]), error(values)]
+    for budget, (seconds, values) in zip(budgets, runs, strict=True):
+        http = over_http(server, files, "attributions", records, scale=scale, method={"budget": budget})
+        times = [duration(earlier[0]), duration(seconds), f"{earlier[0] / seconds:.3g}×", duration(http)]
+        yield [folder.name, scale, f"{rows:,}", f"{budget:,}", *times, error(earlier[1]), error(values)]
 
 
 def decision_rows(server, folder):
@@ -146,10 +157,10 @@ def main():
 
     page = Page("links", "Shapley values through a link", ["shapiq", "dice-ml"])
     page.text(
-        "One record at a time, with the default budget, on one core. Times are medians, after a first call. "
-        f"The error is the mean relative L2 distance, over {RECORDS} records, from the mean of {REFERENCE_SEEDS} "
-        "estimates through the link with other seeds, whose own error it includes. The last four models are trained "
-        "by this script."
+        f"One record at a time, on one core. 0.1.0 always has the default budget of {DEFAULT_BUDGET:,}. Times are "
+        f"medians, after a first call. The error is the mean relative L2 distance, over {RECORDS} records, from the "
+        f"mean of {REFERENCE_SEEDS} estimates through the link with other seeds, whose own error it includes. For the "
+        "logistic regression it is from enumeration. The last four models are trained by this script."
     )
     with harness.one_core(), tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
@@ -158,8 +169,9 @@ def main():
         cases += [(folder, scale, SIZES[0]) for folder, scale in fresh_models(root)]
         earlier = first_release(root, cases)
         with serve(root) as server:
-            rows = [attribution_row(server, *case, before) for case, before in zip(cases, earlier, strict=True)]
-            header = ["Model", "Scale", "Background rows", "0.1.0", "Python", "Speed-up", "HTTP"]
+            pairs = zip(cases, earlier, strict=True)
+            rows = [row for case, before in pairs for row in attribution_rows(server, *case, before)]
+            header = ["Model", "Scale", "Background rows", "Budget", "0.1.0", "Python", "Speed-up", "HTTP"]
             page.table([*header, "Error of 0.1.0", "Error"], rows)
             page.text(f"Decisions for {APPLICANTS} declined applicants on [the grid's](grid.md) multiclass model:")
             header = ["Call", "Python", "HTTP", "shapiq and DiCE", "Speed-up in Python"]

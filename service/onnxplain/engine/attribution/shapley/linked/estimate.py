@@ -1,6 +1,6 @@
 """A record's values: play its games, average them, and hold their ends against onnxruntime."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -17,6 +17,7 @@ from onnxplain.engine.attribution.shapley.linked.control import GameValues, esti
 from onnxplain.engine.attribution.shapley.linked.games import Played, play
 from onnxplain.engine.attribution.shapley.linked.schedule import certain_games, draw_blocks, draw_schedule
 from onnxplain.engine.attribution.shapley.linked.series import Series
+from onnxplain.engine.attribution.shapley.linked.strata import STRATA, Strata
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
 from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Linked
 from onnxplain.engine.model.form.link import Link
@@ -166,20 +167,24 @@ class _Record:
             games.variances[heavy] = replays.variances.reshape(len(heavy), _REPLAYS, -1).mean(axis=1) / _REPLAYS
 
     def _mean_of_sampled_rows(self, games: GameValues) -> Values:
-        """The sums' exact values against the whole baseline are a control variate for the choice of rows too."""
+        """The sums' exact values against each stratum are a control variate for the choice of rows too."""
         game = self.game
-        slopes = self.slopes.mean(axis=1)
-        known = np.zeros(len(game.players))
-        for slope, one, alone in zip(slopes, self.sums, game.cached(_Alone, lambda: _Alone.of(game)), strict=True):
-            known += slope * exact.SHAPLEY[type(one.body)].compute(alone, one.body, self.columns[None])[0]
-        rest = games.values - np.einsum("k,kgp->gp", slopes, self.played.exact)
+        strata = game.cached(Strata, lambda: Strata.of(game))
+        own_strata = strata.of_row[self.played.rows]
+        slopes = np.array([self.slopes[:, own_strata == stratum].mean(axis=1) for stratum in range(STRATA)])
+        known = np.einsum("sk,skp->p", slopes, strata.exact_values(game, self.columns))
+        rest = games.values - np.einsum("gk,kgp->gp", slopes[own_strata], self.played.exact)
         certain = certain_games(len(rest))
         known += rest[:certain].sum(axis=0) / len(game.baseline)
         share = 1 - certain / len(game.baseline)  # of the rows that the other games stand for
         total = (self.output - game.baseline_value - known.sum()) / share
         mean = black_box.mean_of_sample(rest[certain:], rest[certain:].sum(axis=1), total)
         of_certain = games.variances[:certain].sum(axis=0) / len(game.baseline) ** 2
-        return Values(known + share * mean.values, of_certain + share**2 * mean.variances)
+        # The larger the share of the rows that is played, the more of the spread is the coalitions' alone.
+        played = (len(rest) - certain) / (len(game.baseline) - certain)
+        of_coalitions = games.variances[certain:].mean(axis=0) / (len(rest) - certain)
+        of_sampled = (1 - played) * mean.variances + played * of_coalitions
+        return Values(known + share * mean.values, of_certain + share**2 * of_sampled)
 
     def _unseen_errors(self) -> Floats:
         """No spread shows float32's rounding, nor a step that no draw happened to cross. So allow for one of each."""
@@ -193,16 +198,3 @@ class _Record:
 def _most_unusual_first(game: Game) -> Ints:
     """Order the baseline's rows by how far their outputs are from the median."""
     return np.argsort(-np.abs(game.baseline_outputs - np.median(game.baseline_outputs)), kind="stable")
-
-
-class _Alone(list[Game]):
-    """A game for each sum, to keep what its exact algorithm works out."""
-
-    @classmethod
-    def of(cls, game: Game) -> _Alone:
-        assert game.function.linked
-        return cls(replace(game, kept={}) for _ in game.function.linked.sums)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(game.nbytes for game in self)
