@@ -4,6 +4,8 @@ import hashlib
 import json
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from onnxplain.contract.base import Output
@@ -13,6 +15,17 @@ from onnxplain.errors import Fault, InvalidModel
 
 Trait = Literal["missing", "zero", "large"]
 TRAIT_WORDS: dict[Trait, str] = {"missing": "missing", "zero": "zero", "large": "above 2^24"}
+# Relative to a row's size. Rounding to float32 stays well under it; a wrong branch does not.
+_TOLERANCE = 1e-4
+
+
+def check_tolerance(predictions: NDArray[np.float64], *, is_score: bool) -> NDArray[np.float64]:
+    """A row near zero may be the difference of large terms, so none counts as smaller than the typical row, or 1."""
+    sizes = np.abs(predictions)
+    least = max(1.0, float(np.median(sizes)))
+    if is_score and sizes.any():  # A score may be in any unit, and beside 1 a tiny one could never fail.
+        least = min(least, 10 * float(sizes.max()))
+    return np.asarray(_TOLERANCE * np.maximum(sizes, least))
 
 
 class TraitCount(Output):

@@ -28,6 +28,8 @@ class Column:
     dtype: np.dtype[Any] = field(default=np.dtype(np.float64))  # of the numbers, as the fitted model is handed them
     # A category's values, as the frame has them and in its order. The tensor then holds a value's place among them.
     categories: tuple[Hashable, ...] | None = None
+    blank: Any = np.nan  # how the frame writes a missing value: scikit-learn tells None from NaN
+    feature: str | None = None  # the frame's column whose own values it holds, but for imputed ones
 
 
 class Graph:
@@ -36,6 +38,8 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self.log_odds: dict[str, str] = {}  # the margin behind two classes' probabilities, where a sigmoid gave them
+        self.enumerated: set[str | None] = set()  # the features whose values are looked up in a list
 
     def add(self, operator: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
         """Add a node with one output. An input that is no name is a constant, and an array attribute is a tensor."""
@@ -74,21 +78,30 @@ class Graph:
     def look_up(self, column: Column, table: ArrayLike, missing: ArrayLike, unseen: ArrayLike) -> str:
         """Give each of a column's categories its entry of `table`, which is a number or a row of numbers."""
         assert column.categories is not None
-        count = len(column.categories)
         rows = np.concatenate([np.asarray(part, np.float64).reshape(-1) for part in (table, missing, unseen)])
-        place = self.add(
+        count = len(column.categories)
+        return self.add("Gather", rows.reshape(count + 2, -1), self.place(column, np.arange(count)), axis=0)
+
+    def place(self, column: Column, numbers: ArrayLike) -> str:
+        """Find a value's place among `numbers`, of shape (rows,). Then comes a missing value, and then any other."""
+        keys = np.append(np.asarray(numbers, np.float64), np.nan)
+        self.enumerated.add(column.feature)
+        return self.add(
             "LabelEncoder",
             self.add("Gather", column.tensor, column.index, axis=1),
             domain=ML,
-            keys_tensor=np.append(np.arange(count), np.nan),
-            values_tensor=np.arange(count + 1, dtype=np.int64),
-            default_tensor=np.array([count + 1], np.int64),
+            keys_tensor=keys,
+            values_tensor=np.arange(len(keys), dtype=np.int64),
+            default_tensor=np.array([len(keys)], np.int64),
         )
-        return self.add("Gather", rows.reshape(count + 2, -1), place, axis=0)
 
     def both_classes(self, probability: str) -> str:
         """Turn the second class's probability, of shape (rows, 1), into both classes'."""
-        return self.join([self.add("Sub", 1.0, probability), probability])
+        producer = next(node for node in reversed(self.nodes) if probability in node.output)
+        probabilities = self.join([self.add("Sub", 1.0, probability), probability])
+        if producer.op_type == "Sigmoid":
+            self.log_odds[probabilities] = producer.input[0]
+        return probabilities
 
     def logistic(self, margin: str) -> str:
         """Turn the second class's log-odds, of shape (rows, 1), into both classes' probabilities."""

@@ -1,7 +1,9 @@
 """The one Python entry point, used by workers, the command line and notebooks."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Never, Self
 
 import numpy as np
@@ -34,7 +36,7 @@ from onnxplain.errors import Fault, InvalidRecords, naming_dictionary_rows
 from onnxplain.python import inputs
 from onnxplain.python.calls import Calls
 from onnxplain.python.display import model_summary
-from onnxplain.python.files import UploadFiles, model_files
+from onnxplain.python.files import FILE_NAMES, UploadFiles, model_files
 from onnxplain.python.frames import index_of
 from onnxplain.python.inputs import File, Records
 from onnxplain.tables import DecimalMark, few_records, read_table
@@ -124,6 +126,54 @@ class Explainer(Calls[Never]):
         ('income', 'Yearly income', '1000')
         """
         return dictionary_of(self.info.spec)
+
+    @classmethod
+    def from_model(cls, fitted: Any, X: Any, spec: File | Mapping[str, Any] | Spec | None = None) -> Self:
+        """Convert a fitted model to ONNX, and explain that. It needs the extra `convert`.
+
+        The conversion is held against the fitted model, on training rows and on rows that probe its splits, missing
+        values and categories. If they differ, it is refused with the cause.
+
+        Parameters
+        ----------
+        fitted : estimator, pipeline, booster, scorecard or torch.nn.Module
+            docs/exporting.md lists what converts. It is not changed.
+        X : pandas or polars frame, or array of shape (n_rows, n_features)
+            What the model was trained on, with the same types. It gives the features' names, types and categories,
+            and up to 10,000 rows of it are the background.
+        spec : path, bytes, JSON text or dict, optional
+            What the model does not say: labels, the threshold, and what an applicant can change.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X = np.array([[1.0, 5.0], [2.0, 3.0], [3.0, 4.0], [4.0, 1.0]])
+        >>> Explainer.from_model(LogisticRegression().fit(X, [0, 0, 1, 1]), X).info.structure
+        'additive'
+        """
+        try:
+            from onnxplain.convert.conversion import convert
+
+            converted = convert(fitted, X, inputs.as_spec(spec))
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"Explainer.from_model needs {error.name}. Install the extra: pip install 'onnxplain[convert]'.",
+                name=error.name,
+            ) from error
+        return cls(converted.model, converted.background, converted.spec, check=converted.check)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the files of an upload: model.onnx, spec.json, background.parquet and check.parquet, where it has each.
+
+        The folder is made if need be, and those files in it are replaced.
+        """
+        files = self.files.by_name()
+        for name in FILE_NAMES.values():  # Another model's check file must not stay beside this graph.
+            Path(folder, name).unlink(missing_ok=True)
+        for name, content in files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
 
     @classmethod
     def of(cls, model: Model) -> Self:

@@ -40,7 +40,7 @@ def model_files(model: Any, weights: Mapping[str, bytes] | None) -> tuple[bytes,
     if isinstance(model, onnx.ModelProto):
         return model.SerializeToString(), weights or {}
     if not is_file(model):
-        fix = "Export it to ONNX first: see docs/exporting.md. " if hasattr(model, "predict") else ""
+        fix = "Explainer.from_model(model, X) converts it: see docs/exporting.md. " if hasattr(model, "predict") else ""
         raise InvalidModel(
             f"A {type(model).__name__} is not an ONNX model. {fix}Give its path, its bytes or an onnx.ModelProto."
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxplain.contract.checks import TRAIT_WORDS, CheckFailed, Coverage, Failure, TraitCount
+from onnxplain.contract.checks import TRAIT_WORDS, CheckFailed, Coverage, Failure, TraitCount, check_tolerance
 from onnxplain.contract.models import match_class
 from onnxplain.engine.arrays import Floats, Rows
 from onnxplain.engine.model.check.causes import find_cause
@@ -12,8 +12,6 @@ from onnxplain.engine.model.model import Model
 from onnxplain.errors import Fault, InvalidTable
 from onnxplain.tables import Table
 
-# Relative to a row's size. Rounding to float32 stays well under it; a wrong branch does not.
-_TOLERANCE = 1e-4
 _WORST_ROWS = 10
 # The rows that a later check needs, if the failed one had as many: in all, and with each kind of value that failed.
 _MIN_ROWS = 100
@@ -35,7 +33,7 @@ def _compare(model: Model, table: Table, rows: Rows) -> Comparison:
     # For a network that ends before its sigmoid, the library may give the logit or the probability.
     if model.head.kind == "logit" and ((theirs >= 0) & (theirs <= 1)).all():
         readings.append(model.head.reading("probability", label))
-    tolerance = _tolerance(theirs, is_score=model.head.kind == "score")
+    tolerance = check_tolerance(theirs, is_score=model.head.kind == "score")
     comparisons = [
         Comparison(model, table.columns, rows, predict, predict_or_nan(predict, rows), theirs, tolerance)
         for predict in map(model.engine.predictor, readings)
@@ -52,15 +50,6 @@ def _read_predictions(table: Table) -> Floats:
         faults = [Fault("`prediction` is not a number.", row) for row in unread[:_WORST_ROWS]]
         raise InvalidTable(f"The check file has no number in `prediction` on {len(unread):,} of its rows.", faults)
     return predictions
-
-
-def _tolerance(predictions: Floats, *, is_score: bool) -> Floats:
-    """A row near zero may be the difference of large terms, so none counts as smaller than the typical row, or 1."""
-    sizes = np.abs(predictions)
-    least = max(1.0, float(np.median(sizes)))
-    if is_score and sizes.any():  # A score may be in any unit, and beside 1 a tiny one could never fail.
-        least = min(least, 10 * float(sizes.max()))
-    return np.asarray(_TOLERANCE * np.maximum(sizes, least))
 
 
 def _coverage(rows: Rows) -> Coverage:

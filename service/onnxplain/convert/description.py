@@ -1,0 +1,91 @@
+"""Fill in what the spec can learn from the fitted model and its training frame."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxplain.contract.base import Label
+from onnxplain.contract.spec import EVERY_FEATURE, FeatureSpec, OutputSpec, Spec, Special
+from onnxplain.convert import assembly
+from onnxplain.convert.builder import Builder
+from onnxplain.convert.frames import Feature
+from onnxplain.convert.graph import Scores
+from onnxplain.errors import InvalidSpec, listing
+
+
+def describe(
+    spec: Spec,
+    graph: Builder,
+    scores: Scores,
+    features: Sequence[Feature],
+    read: Sequence[int],
+    labels: Sequence[Label],
+) -> Spec:
+    """`read` lists the features that the graph reads, and `labels` names the output's columns."""
+    entries = dict(spec.features)
+    for feature in (features[at] for at in sorted({*read, *features_in_spec(spec, features)})):
+        if feature.name not in spec.context:
+            entries[feature.name] = _entry(entries.get(feature.name, FeatureSpec()), feature, graph)
+    inputs = {assembly.INPUT: [features[at].name for at in read]}
+    inputs |= {assembly.unread_input(at): [feature.name] for at, feature in enumerate(features) if at not in read}
+    return spec.replace(inputs=inputs, features=entries, output=_output(spec, scores, labels))
+
+
+def features_in_spec(spec: Spec, features: Sequence[Feature]) -> list[int]:
+    """Return the features that the spec names or that its formulas read. It may need one that the model does not."""
+    named = {*spec.features, *spec.context, *spec.derived}
+    named.update(name for group in spec.groups.values() for name in group.features)
+    formulas = " ".join([*spec.rules, *spec.derived.values(), *(knockout.when for knockout in spec.policy.knockouts)])
+    return [
+        at
+        for at, feature in enumerate(features)
+        if feature.kind != "other"
+        and (feature.name in named or re.search(rf"(?<!\w){re.escape(feature.name)}(?!\w)", formulas))
+    ]
+
+
+def takes_unseen(spec: Spec, features: Sequence[Feature]) -> set[str]:
+    """Return the features that the spec may let hold a category that the frame does not have."""
+    lenient = {name for name, entry in spec.features.items() if entry.unknown == "missing"}
+    return {feature.name for feature in features} if EVERY_FEATURE in lenient else lenient
+
+
+def class_labels(classes: NDArray[Any]) -> list[int | str]:
+    """ONNX has whole numbers and text as labels, so False and True become 0 and 1."""
+    labels = np.asarray(classes).tolist()
+    if all(isinstance(label, int | float) and label == int(label) for label in labels):
+        return [int(label) for label in labels]
+    return [str(label) for label in labels]
+
+
+def _entry(entry: FeatureSpec, feature: Feature, graph: Builder) -> FeatureSpec:
+    if codes := feature.codes:
+        if entry.categories or entry.codes not in (None, codes) or entry.type not in (None, "category"):
+            raise InvalidSpec(
+                f"{feature.name} has the categories of the training frame: {listing(codes)}. Take its `type`, "
+                "`codes` and `categories` out of the spec. `labels` gives them other names."
+            )
+        return entry.replace(codes=codes)
+    # Where the graph looks a number up, the engine reads the categories from there.
+    if feature.kind == "integer" and not (entry.type or entry.codes or feature.name in graph.enumerated):
+        entry = entry.replace(type="integer")
+    if entry.special is None and feature.name in graph.special:
+        entry = entry.replace(special={f"{code:.15g}": Special() for code in graph.special[feature.name]})
+    return entry
+
+
+def _output(spec: Spec, scores: Scores, labels: Sequence[Label]) -> OutputSpec:
+    output = spec.output.replace(name=assembly.OUTPUT)
+    if scores.classes is not None and output.kind is None:
+        output = output.replace(kind="probability" if scores.output else "score")
+    if output.class_ is None and len(labels) > 1:
+        if spec.decision is not None and list(labels) != [0, 1]:
+            raise InvalidSpec(
+                f"Say which of the classes {listing(labels)} the threshold is on, as in "
+                f'"output": {{"class": {labels[-1]!r}}}.'
+            )
+        output = output.replace(class_=labels[-1])
+    return output
