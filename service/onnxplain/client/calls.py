@@ -14,8 +14,11 @@ from onnxplain.client.records import Rows, Sendable
 from onnxplain.contract import limits
 from onnxplain.contract.calls import MODEL_ID_HEADER
 from onnxplain.contract.options import Options
-from onnxplain.errors import Fault, OnnxplainError
+from onnxplain.errors import Fault, OnnxplainError, TooLarge
 from onnxplain.python.batches.received import split
+
+# The least that a service can be set to take, and nginx's default. A refusal of more may arrive as a broken connection.
+_BODY_BYTES = 2**20
 
 
 class OtherModel(Exception):
@@ -38,6 +41,7 @@ class Question:
     references: list[str | None] | None
     progress: bool
     rows_per_call: int = field(default=limits.RECORDS, init=False)
+    is_rehearsed: bool = field(default=False, init=False)
 
     def answer(self) -> list[bytes]:
         """Return each record's result as JSON, or raise the faults of all the records."""
@@ -54,14 +58,19 @@ class Question:
 
     def retain(self, idempotency_key: str) -> list[bytes]:
         """Return what `answer` does, and have each result retained once."""
-        if len(self.records) > self.rows_per_call:
-            self.answer()  # A bad record anywhere refuses them all, before any is retained.
+        self._rehearse()
         bodies = []
         for outcome in self._outcomes(idempotency_key):
             if isinstance(outcome, OnnxplainError):
                 raise outcome
             bodies += outcome
         return bodies
+
+    def _rehearse(self) -> None:
+        """Before several calls retain anything, find a bad record in any of them. The service caches the work."""
+        if len(self.records) > self.rows_per_call and not self.is_rehearsed:
+            self.answer()
+            self.is_rehearsed = True
 
     def _outcomes(self, idempotency_key: str | None) -> Iterator[list[bytes] | OnnxplainError]:
         """Yield each call's results, or the faults of its records. Any other error is raised."""
@@ -75,8 +84,8 @@ class Question:
                 except OnnxplainError as error:
                     if _is_too_large(error) and len(rows) > 1:
                         self.rows_per_call = len(rows) // 2
-                        if idempotency_key is not None and not start:
-                            self.answer()
+                        if idempotency_key is not None:
+                            self._rehearse()
                         continue
                     if not (error.faults and all(fault.record is not None for fault in error.faults)):
                         raise
@@ -95,8 +104,9 @@ class Question:
             body["retain"] = True
             # The first row alone tells the calls apart, so that other records under the same key are refused.
             headers["Idempotency-Key"] = hashlib.sha256(to_json([idempotency_key, rows.start])).hexdigest()
-        # An infinity goes as it is, to be refused. As null it would pass for a missing value.
-        content = to_json(body, inf_nan_mode="constants", fallback=lambda value: [repr(value)])
+        content = _json(body)
+        if len(content) > _BODY_BYTES and len(rows) > 1 and 2 * len(_json(body["records"])) > len(content):
+            raise TooLarge("Fewer records would make this body much smaller.")
         answer = self.connection.send("POST", "models", self.model, self.options.task, content=content, headers=headers)
         results = orjson.loads(answer)["results"]
         if results and (model_id := results[0]["provenance"]["model_id"]) != self.model_id:
@@ -114,6 +124,11 @@ class Question:
     def _in_whole(self, fault: Fault, start: int) -> Fault:
         fault = replace(fault, record=start + (fault.record or 0))
         return self.records.reworded(fault) if isinstance(self.records, Rows) else fault
+
+
+def _json(value: object) -> bytes:
+    """An infinity goes as it is, to be refused. As null it would pass for a missing value."""
+    return to_json(value, inf_nan_mode="constants", fallback=lambda other: [repr(other)])
 
 
 def _is_too_large(error: OnnxplainError) -> bool:

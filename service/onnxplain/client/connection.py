@@ -54,7 +54,8 @@ class Connection:
                 error: OnnxplainError = self._unreachable(failure)
                 asked_wait = 0.0
             else:
-                if response.is_success:
+                # A proxy's page, such as one for signing in, may come with 200.
+                if response.is_success and not response.headers.get("content-type", "").startswith("text/html"):
                     return response.content
                 error = self._error_of(response)
                 asked_wait = _retry_after(response)

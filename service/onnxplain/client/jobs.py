@@ -38,7 +38,9 @@ _POLL_SHARE = 0.1  # of the time waited so far, so that polling adds at most thi
 
 
 class RemoteJob:
-    """A job on a service. Whatever reads its results first waits for it.
+    """A job on a service. Whatever reads its results first waits until it is done.
+
+    With `partial=True`, they give the rows that are finished now, even if the job is running, failed or cancelled.
 
     Attributes
     ----------
@@ -91,19 +93,20 @@ class RemoteJob:
         with suppress(NotFound):  # An attempt whose answer was lost has removed it.
             self._connection.send("DELETE", "jobs", self.id)
 
-    def to_polars(self) -> pl.DataFrame:
+    def to_polars(self, *, partial: bool = False) -> pl.DataFrame:
         """Return the flat table, with an `error` for each row that failed. A pandas index is its first column."""
-        table = self._table()
+        table = self._table(partial)
         return frames.with_index_columns(table, self._index_of(table))
 
-    def to_pandas(self) -> pd.DataFrame:
+    def to_pandas(self, *, partial: bool = False) -> pd.DataFrame:
         """Return the flat table, with an `error` for each row that failed, and the records' index."""
-        table = self._table()
+        table = self._table(partial)
         return frames.to_pandas(table, self._index_of(table))
 
-    def results(self) -> Iterator[Result | OnnxplainError]:
+    def results(self, *, partial: bool = False) -> Iterator[Result | OnnxplainError]:
         """Yield each row's result or, in its place, its error. A report has only the rows that it left out."""
-        self.wait()
+        if not partial:
+            self.wait()
         offset: int | None = 0
         while offset is not None:
             query = {"offset": offset, "limit": limits.RECORDS}
@@ -113,7 +116,7 @@ class RemoteJob:
                     yield ProblemDetails.model_validate(row[ERROR]).as_error()
                 else:
                     yield TASKS[self.status.task].result.model_validate(row)
-            offset = page.next
+            offset = page.next if page.results else None
 
     def summary(self, *, by: str | None = None, label: str | None = None) -> Any:
         """Return a report's result, or the `Summary` of any other task. `by` names a column to slice it by."""
@@ -136,8 +139,9 @@ class RemoteJob:
                     raise TimeoutError(f"The job is still {job.state}, with {job.done:,} of {job.total:,} rows done.")
                 time.sleep(min(max(_POLL_SHARE * waited, _FIRST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
 
-    def _table(self) -> pl.DataFrame:
-        self.wait()
+    def _table(self, partial: bool) -> pl.DataFrame:
+        if not partial:
+            self.wait()
         body = self._connection.send("GET", "jobs", self.id, "results", params={"format": "parquet"})
         return pl.read_parquet(io.BytesIO(body))
 

@@ -31,7 +31,7 @@ class AttributionOptions(Options):
     task = "attributions"
     per_record = ("labels",)
 
-    method: Method = Shapley()
+    method: Method = Field(Shapley(), description="By default Shapley values.")
     scale: Scale | None = Field(None, description="By default the first of the model's `scales`.")
     class_: Label | None = Field(None, alias="class")
     labels: list[Label | float] | None = Field(

@@ -34,6 +34,10 @@ class _Count(int):
         return f"<{int(self):,}>"
 
 
+def _code(item: Any) -> Any:
+    return getattr(item, "code", item)
+
+
 def _brief(value: Any) -> Any:
     """Return a few characters' worth of a field, or None."""
     match value:
@@ -43,8 +47,8 @@ def _brief(value: Any) -> Any:
             return value
         case str() if len(value) <= _LONGEST_TEXT:
             return value
-        case [_, *_] if len(value) <= _MOST_CODES and all(hasattr(item, "code") for item in value):
-            return [item.code for item in value]
+        case [_, *_] if len(value) <= _MOST_CODES and all(isinstance(code, str) for code in map(_code, value)):
+            return [_brief(_code(item)) for item in value]
         case [_, *_]:
             return _Count(len(value))
         case Output() if "scale" in type(value).model_fields:

@@ -83,5 +83,5 @@ def routes_app(**options: Any) -> FastAPI:
         app.include_router(router)
     check_direct_routes(app)
     generate = app.openapi
-    app.openapi = lambda: openapi.with_problem_type(generate())  # type: ignore[method-assign]
+    app.openapi = lambda: openapi.corrected(generate())  # type: ignore[method-assign]
     return app

@@ -3,10 +3,10 @@
 from asyncio import to_thread
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import orjson
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from onnxplain.contract import limits
@@ -36,11 +36,21 @@ class SummaryView(View):
     label: str | None = Field(None, description="As for the summary.")
 
 
-router = APIRouter(tags=["Charts"], default_response_class=Svg)
+# Generators of clients know no SVG, and read the answer as text once it has this type too.
+_XML = "text/xml"
+_ALSO_XML: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": f"SVG, typed {_XML} if only that is accepted",
+        "content": {_XML: {"schema": {"type": "string"}}},
+    }
+}
+router = APIRouter(tags=["Charts"], default_response_class=Svg, responses=_ALSO_XML)
 
 
 @router.get("/v1/explanations/{id}/chart.svg")
-async def chart_explanation(service: Serving, principal: CanRead, id: str, view: Annotated[View, Query()]) -> Svg:
+async def chart_explanation(
+    service: Serving, principal: CanRead, request: Request, id: str, view: Annotated[View, Query()]
+) -> Svg:
     """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
     fields = orjson.loads(await service.results.get(principal, id))
     if fields["provenance"]["task"] not in TASKS:
@@ -48,23 +58,27 @@ async def chart_explanation(service: Serving, principal: CanRead, id: str, view:
     result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
     model = await service.models.info(result.provenance.model_id)
     words = language(result.provenance.request["locale"])
-    return await to_thread(_draw, partial(result_charts, result, model.spec), words, view)
+    return await to_thread(_draw, partial(result_charts, result, model.spec), words, view, request)
 
 
 @router.get("/v1/jobs/{job_id}/chart.svg")
 async def chart_summary(
-    service: Serving, principal: CanRead, job: KnownJob, view: Annotated[SummaryView, Query()]
+    service: Serving, principal: CanRead, request: Request, job: KnownJob, view: Annotated[SummaryView, Query()]
 ) -> Svg:
     """Draw a job's summary slice by slice, or an audit's `deletion` or `insertion` curves."""
     report = cast(Report, await service.jobs.report(principal, job.id, view.by or None, view.label or None))
-    return await to_thread(_draw, partial(report_charts, report), language(job.request["locale"]), view)
+    return await to_thread(_draw, partial(report_charts, report), language(job.request["locale"]), view, request)
 
 
-def _draw(charts_of: Callable[[Language, int], dict[str, Chart]], words: Language, view: View) -> Svg:
+def _draw(charts_of: Callable[[Language, int], dict[str, Chart]], words: Language, view: View, request: Request) -> Svg:
     charts = charts_of(words, view.top)
     part = view.part or next(iter(charts), "")
     if part not in charts:
         there = f"Set `part` to one of {listing(charts)}." if charts else "Nothing has been measured to draw."
         raise NotFound(f"There is no such chart. {there}", code="chart_not_found")
     policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
-    return Svg(draw(charts[part], words, view.width, view.min, view.max), headers=policy)
+    return Svg(
+        draw(charts[part], words, view.width, view.min, view.max),
+        headers=policy,
+        media_type=_XML if request.headers.get("accept") == _XML else None,
+    )

@@ -16,13 +16,17 @@ from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.server.api.job_bodies import read_job
 from onnxplain.server.api.parameters import KnownJob, ModelPath, PinnedModel
+from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import JOB, BoundedRequest, BoundedRoute, takes
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
 from onnxplain.server.locales import preferred_locale
+from onnxplain.server.state import Service
 
 router = APIRouter(tags=["Jobs"], route_class=BoundedRoute)
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+ByteOrderMark = Annotated[bool, Query(description="For `csv`: start with a byte-order mark, which Excel needs.")]
 _SUMMARIES: Any = reduce(or_, [Summary, *(report.result for report in REPORTS.values())])
 _REQUEST = (
     "`task`, that task's options and, for a file with labels, `label`: the name of their column. "
@@ -124,7 +128,7 @@ async def read_results(
     format: Literal["json"] | FileFormat = "json",
     offset: Annotated[int, Query(ge=0, description="For `json`: the first row.")] = 0,
     limit: Annotated[int, Query(ge=1, le=limits.RECORDS, description="For `json`.")] = 100,
-    bom: Annotated[bool, Query(description="For `csv`: start with a byte-order mark, which Excel needs.")] = False,
+    bom: ByteOrderMark = False,
 ) -> Response:
     """The rows that are finished, in order. They can be read while the job runs.
 
@@ -132,11 +136,15 @@ async def read_results(
     """
     if format == "json":
         return Response(await service.jobs.page(principal, job.id, offset, limit), media_type="application/json")
-    if format == "jsonl":
-        pieces = service.jobs.lines(principal, job.id)
-    else:
-        pieces = _pieces(await service.jobs.export(principal, job.id, format, bom=bom))
-    return await _download(job, format, pieces)
+    return await _download(job, format, await _file(service, principal, job, format, bom=bom), _MEDIA_TYPES[format])
+
+
+@router.get("/v1/jobs/{job_id}/download", response_class=Response, responses={200: {"content": _BYTES}})
+async def download_results(
+    service: Serving, principal: CanRead, job: KnownJob, format: FileFormat = "parquet", bom: ByteOrderMark = False
+) -> Response:
+    """The files that `results` gives, as plain bytes. This is for generated clients, which read one type of answer."""
+    return await _download(job, format, await _file(service, principal, job, format, bom=bom), *_BYTES)
 
 
 @router.get("/v1/jobs/{job_id}/summary", response_model=_SUMMARIES)
@@ -152,7 +160,15 @@ async def read_summary(
     return Response(summary, media_type="application/json")
 
 
-async def _download(job: Job, kind: FileFormat, pieces: AsyncIterator[bytes]) -> Response:
+async def _file(
+    service: Service, principal: Principal, job: Job, kind: FileFormat, *, bom: bool
+) -> AsyncIterator[bytes]:
+    if kind == "jsonl":
+        return service.jobs.lines(principal, job.id)
+    return _pieces(await service.jobs.export(principal, job.id, kind, bom=bom))
+
+
+async def _download(job: Job, kind: FileFormat, pieces: AsyncIterator[bytes], media_type: str) -> Response:
     """Stream a job's rows as a file. The first piece is made before the headers, so an error has its status."""
     first = [await anext(pieces, b"")]
 
@@ -163,7 +179,7 @@ async def _download(job: Job, kind: FileFormat, pieces: AsyncIterator[bytes]) ->
 
     name = f"{job.task}-{job.id[:8]}{'' if job.state == 'done' else '-partial'}.{kind}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Job-State": job.state}
-    return StreamingResponse(body(), headers=headers, media_type=_MEDIA_TYPES[kind])
+    return StreamingResponse(body(), headers=headers, media_type=media_type)
 
 
 async def _pieces(file: IO[bytes]) -> AsyncIterator[bytes]:

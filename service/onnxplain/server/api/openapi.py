@@ -21,13 +21,42 @@ from onnxplain.server.state import Service
 Document = dict[str, Any]
 
 
-def with_problem_type(document: Document) -> Document:
+def corrected(document: Document) -> Document:
+    """Mend, in place, what FastAPI writes that is untrue or that stops a generator of clients."""
+    _set_problem_type(document)
+    _drop_object_defaults(document)
+    _drop_unsendable_nulls(document)
+    return document
+
+
+def _set_problem_type(document: Document) -> None:
     """FastAPI files a response's schema under its route's media type, which is wrong for errors."""
     content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
     for operation in _operations(document):
         for status in ("4XX", "5XX"):
             operation["responses"][status]["content"] = content
-    return document
+
+
+def _drop_object_defaults(document: Document) -> None:
+    """Generators leave out a whole call if an object has a default. Each of its own fields has one all the same."""
+    for schema in document["components"]["schemas"].values():
+        for field in schema.get("properties", {}).values():
+            if isinstance(field.get("default"), dict) and field["default"]:
+                del field["default"]
+
+
+def _drop_unsendable_nulls(document: Document) -> None:
+    """A form, a query and a header have no null. A generated client would send the text "None" for one."""
+    for operation in _operations(document):
+        fields = [parameter["schema"] for parameter in operation.get("parameters", [])]
+        if form := operation.get("requestBody", {}).get("content", {}).get("multipart/form-data"):
+            name = form["schema"].get("$ref", "").rpartition("/")[2]
+            fields += document["components"]["schemas"].get(name, form["schema"])["properties"].values()
+        for field in fields:
+            if {"type": "null"} in field.get("anyOf", []):
+                field["anyOf"].remove({"type": "null"})
+                if len(field["anyOf"]) == 1:
+                    field |= field.pop("anyOf")[0]
 
 
 async def with_live_examples(request: Request) -> Response:

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import or_
+from typing import Any
 
 from fastapi import APIRouter, Response
 
@@ -12,8 +13,11 @@ from onnxplain.server.dependencies import CanExplain, CanManage, CanRead, Servin
 
 router = APIRouter(tags=["Results"], route_class=BoundedRoute)
 
+# A generated client takes the first that fits, and every result has the fields that a prediction must have.
+_RESULTS: Any = reduce(or_, (task.result for task in reversed(TASKS.values())))
 
-@router.get("/v1/explanations/{id}", response_model=reduce(or_, (task.result for task in TASKS.values())))
+
+@router.get("/v1/explanations/{id}", response_model=_RESULTS)
 async def read_explanation(service: Serving, principal: CanRead, id: str) -> Response:
     """Return a result by its `id`, while it is cached, or by its `retained_id`."""
     return Response(await service.results.get(principal, id), media_type="application/json")
