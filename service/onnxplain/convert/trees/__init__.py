@@ -35,6 +35,9 @@ def category_columns(model: Any) -> list[int]:
 
 CONVERTERS: dict[str, Converter] = {
     "catboost.CatBoost": _converter("catboost:read_catboost", _deferred("catboost:predict_catboost")),
+    "catboost.CatBoostClassifier": _converter("catboost:read_catboost"),
+    "catboost.CatBoostRanker": _converter("catboost:read_catboost"),
+    "catboost.CatBoostRegressor": _converter("catboost:read_catboost"),
     "lightgbm.Booster": _converter("lightgbm:read_lightgbm", lambda booster, records: booster.predict(records)),
     "lightgbm.LGBMModel": _converter("lightgbm:read_lightgbm"),
     "sklearn.BaseDecisionTree": _converter("sklearn:read_forest"),

@@ -75,7 +75,7 @@ def read_catboost(model: catboost.CatBoost, columns: Sequence[Column]) -> Ensemb
 
 
 def predict_catboost(model: catboost.CatBoost, records: Any) -> NDArray[Any]:
-    """Name the kind of prediction, since the plain class that `catboost.train` returns gives margins by default."""
+    """Predict with the plain class that `catboost.train` returns, which gives margins unless it is told otherwise."""
     link = _link_of(model, len(np.atleast_1d(model.get_scale_and_bias()[1])))
     kind = {Link.IDENTITY: "RawFormulaVal", Link.EXP: "Exponent"}.get(link, "Probability")
     return np.asarray(model.predict(records, prediction_type=kind))

@@ -48,8 +48,6 @@ def read_lightgbm(model: lightgbm.LGBMModel | lightgbm.Booster, columns: Sequenc
     missing = dict.fromkeys(_columns_with_zero_missing(sections), Interval(-_ZERO, _ZERO))
     slopes: dict[Slope, int] = {}
     if any(section.get("is_linear") == "1" for section in sections):
-        if missing:
-            raise NotConvertible("LightGBM's `linear_tree` cannot be converted with `zero_as_missing`. Drop either.")
         pairs = zip(trees, sections, strict=True)
         trees = [part for tree, section in pairs for part in _with_linear_leaves(tree, section, slopes, margins)]
     return Ensemble(
