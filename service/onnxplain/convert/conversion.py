@@ -140,7 +140,16 @@ def _cause(error: Exception) -> str:
 def _columns(graph: Builder, features: Sequence[Feature]) -> list[Column]:
     """A record's number is rounded as the training frame would hold it."""
     columns = [
-        Column(feature.name, assembly.INPUT, at, feature.dtype, feature.categories, feature.blank, feature.name)
+        Column(
+            feature.name,
+            assembly.INPUT,
+            at,
+            feature.dtype,
+            feature.categories,
+            feature.blank,
+            feature.name,
+            feature.distinct,
+        )
         for at, feature in enumerate(features)
     ]
     if singles := [column for column in columns if column.dtype == np.float32]:

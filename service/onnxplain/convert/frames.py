@@ -59,6 +59,9 @@ class Feature:
         places = pd.Index(self.categories, dtype=object).get_indexer(column.astype(object))
         return np.where(places < 0, np.nan, places)
 
+    def distinct(self) -> Floats:
+        return np.unique(self.numbers(self.original.dropna()))
+
     def restore(self, numbers: Floats) -> Any:
         """Return a pandas column. The place after the last category stands for one that the frame does not have."""
         dtype = self.original.dtype

@@ -4,7 +4,7 @@ Every tensor that passes between converters is float64 and has a row for each re
 float32, as its library does, casts down and back.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -30,6 +30,8 @@ class Column:
     categories: tuple[Hashable, ...] | None = None
     blank: Any = np.nan  # how the frame writes a missing value: scikit-learn tells None from NaN
     feature: str | None = None  # the frame's column whose own values it holds, but for imputed ones
+    # Lists that feature's distinct numbers in the training frame. They are the column's while its tensor is the input.
+    distinct: Callable[[], NDArray[np.float64]] | None = None
 
 
 class Graph:

@@ -84,7 +84,7 @@ def filled_categories(X):
 
 
 def coded_categories(X):
-    return X[NUMBERS].assign(region=X.region.cat.codes.astype("int64") * 3)
+    return X[NUMBERS].assign(region=X.region.cat.codes.astype("int64") * 3, car=X.purpose == "car")
 
 
 def _data(target, columns):
@@ -206,6 +206,7 @@ MODELS: dict[str, Callable[[], Fitted]] = {
     "catboost lossguide": partial(_catboost, "score", filled_categories, grow_policy="Lossguide"),
     "catboost one-hot": partial(_catboost, "binary", filled_categories, one_hot_max_size=64),
     "catboost target statistics": partial(_catboost, "binary", filled_categories, max_ctr_complexity=1),
+    "catboost numbered categories": partial(_catboost, "binary", coded_categories, cat_features=["region", "car"]),
     "catboost combinations": partial(
         _catboost, "binary", filled_categories, iterations=200, max_ctr_complexity=4, one_hot_max_size=3, eta=0.1
     ),
@@ -222,6 +223,13 @@ MODELS: dict[str, Callable[[], Fitted]] = {
     "sklearn boosting multiclass": partial(_boosting, ensemble.GradientBoostingClassifier, "classes"),
     "sklearn boosting huber": partial(_boosting, ensemble.GradientBoostingRegressor, "score", loss="huber"),
     "sklearn histogram": partial(_histogram, ensemble.HistGradientBoostingClassifier, "binary"),
+    "sklearn histogram numbered categories": partial(
+        _histogram,
+        ensemble.HistGradientBoostingClassifier,
+        "binary",
+        columns=coded_categories,
+        categorical_features=["region"],
+    ),
     "sklearn histogram multiclass": partial(_histogram, ensemble.HistGradientBoostingClassifier, "classes"),
     "sklearn histogram poisson": partial(_histogram, ensemble.HistGradientBoostingRegressor, "amount", loss="poisson"),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxplain.convert.converter import Converter, class_names, predict_as_scikit_learn
+from onnxplain.convert.converter import Converter, predict_as_scikit_learn
 from onnxplain.convert.graph import Column, Graph, Scores
 from onnxplain.convert.trees.ensemble import Ensemble
 from onnxplain.convert.trees.writing import write_ensemble
@@ -26,11 +26,6 @@ def _converter(reader: str, predict: Callable[..., Any] = predict_as_scikit_lear
         return write_ensemble(graph, ensemble, columns)
 
     return Converter(convert, predict)
-
-
-def category_columns(model: Any) -> list[int]:
-    """Return the places of the columns that must be categories, even if they hold numbers."""
-    return list(model.get_cat_feature_indices()) if "catboost.CatBoost" in class_names(model) else []
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -30,7 +30,7 @@ from onnxplain.convert.trees.conditions import (
     condition_of,
     trees_of,
 )
-from onnxplain.convert.trees.ensemble import Ensemble, Link, at_most_in_float32, numbered_classes
+from onnxplain.convert.trees.ensemble import Ensemble, Link, at_most_in_float32, numbered_classes, numbers_in_training
 
 type _Json = dict[str, Any]
 
@@ -87,12 +87,15 @@ def _classes(model: catboost.CatBoost, margins: int) -> NDArray[Any]:
 
 
 def _categories(column: Column) -> Sequence[Any]:
-    if column.categories is None:
+    if column.categories is not None:
+        return column.categories
+    numbers = numbers_in_training(column)
+    if numbers is None:
         raise NotConvertible(
-            f"CatBoost takes {column.name!r} as a category, and keeps only the hashes of its values. "
-            "Give X that column with the dtype category."
+            f"CatBoost takes {column.name} as a category, and keeps only the hashes of the numbers that an earlier "
+            "step made. Hand it the column as X has it: CatBoost needs no encoder."
         )
-    return column.categories
+    return list(numbers)
 
 
 def _as_text(category: Any) -> str:

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from onnxplain.convert.assembly import INPUT
+from onnxplain.convert.graph import Column
+
 type Bools = NDArray[np.bool_]
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.integer[Any]]
@@ -69,6 +72,11 @@ class Ensemble:
 class Slope(NamedTuple):
     column: int
     margin: int
+
+
+def numbers_in_training(column: Column) -> Floats | None:
+    """List a column's distinct numbers, if it comes straight from the training frame."""
+    return column.distinct() if column.distinct and column.tensor == INPUT else None
 
 
 def numbered_classes(margins: int) -> Ints:

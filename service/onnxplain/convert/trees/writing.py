@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from onnxplain.convert.converter import NotConvertible
 from onnxplain.convert.graph import ML, Column, Graph, Scores
-from onnxplain.convert.trees.ensemble import Ensemble, Interval, Link
+from onnxplain.convert.trees.ensemble import Ensemble, Floats, Interval, Link, numbers_in_training
 from onnxplain.convert.trees.tree_operator import tree_attributes
 
 
@@ -25,9 +25,11 @@ def write_ensemble(graph: Graph, ensemble: Ensemble, columns: Sequence[Column]) 
             "The classifier's objective gives no probabilities. Train it with a logistic one, or convert its Booster."
         )
     margins = _margins(graph, ensemble, _prepared(graph, ensemble, columns))
-    output = _linked(graph, ensemble.link, margins if ensemble.gain == 1 else graph.add("Mul", margins, ensemble.gain))
-    if classes is not None and count == 1:
-        output = graph.both_classes(output)
+    scaled = margins if ensemble.gain == 1 else graph.add("Mul", margins, ensemble.gain)
+    if classes is not None and len(classes) == 2 and count == 1:
+        output = graph.logistic(scaled) if ensemble.link is Link.SIGMOID else graph.both_classes(scaled)
+    else:
+        output = _linked(graph, ensemble.link, scaled)
     return Scores(output, None if ensemble.link is Link.SHARES else margins, classes)
 
 
@@ -39,9 +41,9 @@ def _prepared(graph: Graph, ensemble: Ensemble, columns: Sequence[Column]) -> st
         if place in ensemble.categories:
             tensor = _codes(graph, column, ensemble.categories[place], ensemble.codes_others)
         elif column.categories is not None:
-            tensor = graph.look_up(column, _as_numbers(column), missing=np.nan, unseen=np.nan)
-        elif place in in_sets and column.dtype.kind == "f":  # The libraries drop a code's fraction.
-            tensor = graph.add("Floor", graph.matrix([column]))
+            tensor = graph.look_up(column, _as_numbers(column.name, column.categories), np.nan, np.nan)
+        elif place in in_sets:
+            tensor = _own_codes(graph, column)
         else:
             prepared.append(column)
             continue
@@ -57,26 +59,34 @@ def _prepared(graph: Graph, ensemble: Ensemble, columns: Sequence[Column]) -> st
 
 def _codes(graph: Graph, column: Column, categories: Sequence[Any], codes_others: bool) -> str:
     other = len(categories) if codes_others else np.nan
-    if column.categories is not None:
-        codes = {category: code for code, category in enumerate(categories)}
-        return graph.look_up(column, [codes.get(value, other) for value in column.categories], other, other)
-    return graph.add(
-        "LabelEncoder",
-        graph.matrix([column]),
-        domain=ML,
-        keys_tensor=_as_numbers(replace(column, categories=tuple(categories))),
-        values_tensor=np.arange(len(categories), dtype=np.float64),
-        default_tensor=np.array([other], np.float64),
-    )
+    if column.categories is None:
+        return _look_up(graph, column, _as_numbers(column.name, categories), np.arange(len(categories)), other)
+    codes = {category: code for code, category in enumerate(categories)}
+    return graph.look_up(column, [codes.get(value, other) for value in column.categories], other, other)
 
 
-def _as_numbers(column: Column) -> NDArray[np.float64]:
+def _own_codes(graph: Graph, column: Column) -> str:
+    """The libraries take a number for its own code, less any fraction.
+
+    Looking it up in a list tells the engine that it is a category, so that advice names no code that does not exist.
+    """
+    numbers = numbers_in_training(column)
+    if numbers is None:
+        return graph.add("Floor", graph.matrix([column]))
+    return _look_up(graph, column, numbers, np.floor(numbers), np.nan)
+
+
+def _look_up(graph: Graph, column: Column, numbers: Floats, codes: NDArray[Any], other: float) -> str:
+    table = np.concatenate([codes, [other, other]], dtype=np.float64)
+    return graph.add("Gather", table[:, None], graph.place(column, numbers), axis=0)
+
+
+def _as_numbers(name: str, categories: Sequence[Any]) -> Floats:
     try:
-        return np.array(column.categories, np.float64)
+        return np.array(categories, np.float64)
     except TypeError, ValueError:
         raise NotConvertible(
-            f"{column.name!r} holds text in X and numbers in training, or the reverse. "
-            "Give X the types that it had in training."
+            f"{name} holds text in X and numbers in training, or the reverse. Give X the types that it had in training."
         ) from None
 
 
