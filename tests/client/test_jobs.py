@@ -3,9 +3,10 @@
 import numpy as np
 import onnx
 import pandas as pd
+import polars as pl
 import pytest
 
-from onnxplain import Client
+from onnxplain import Client, Explainer
 from onnxplain.aggregate.importance import importance
 from onnxplain.client import progress
 from onnxplain.contract.results import PER_CALL_FIELDS
@@ -23,8 +24,7 @@ def test_an_explainer_its_folder_and_its_files_are_one_model(client, tmp_path):
     local = scorer(7.0)
     name = new_name()
     assert client.upload(local, name=name).info.id == client.model(name).info.id == local.info.id
-    for file, content in local.files.by_name().items():
-        (tmp_path / file).write_bytes(content)
+    local.save(tmp_path)
     assert client.upload(tmp_path).info.id == local.info.id
     check = GRID.assign(prediction=7 * GRID["x1"] - GRID["x2"])
     graph = onnx.load_from_string(local.files.model)
@@ -33,6 +33,19 @@ def test_an_explainer_its_folder_and_its_files_are_one_model(client, tmp_path):
     assert name in next(model.names for model in client.models() if model.id == local.info.id)
     with pytest.raises(InvalidRequest, match="brings all its files"):
         client.upload(local, spec={})
+
+
+def test_a_dictionary_goes_out_and_comes_back_as_a_revision(client):
+    local = scorer(9.0)
+    remote = client.upload(local, name=new_name())
+    assert remote.dictionary().equals(local.dictionary())
+    table = remote.dictionary().with_columns(label=pl.Series(["=Debt, 1.234", "Savings"]))
+    expected = Explainer(local.files.model, GRID, local.files.spec, dictionary=table).info.id
+    assert remote.revise(dictionary=table.to_pandas()).info.id == expected != remote.refresh().id
+    assert client.upload(local.files.model, GRID, local.files.spec, dictionary=table).info.id == expected
+    remote.revise(dictionary=table, name=remote.name)
+    assert remote.attribute({"x1": 9, "x2": 14})[0].attributions[0].label == "=Debt, 1.234"
+    assert remote.revise(background=GRID.head(120)).info.background.rows == 120
 
 
 def test_weights_are_sent_from_beside_the_model(client, tmp_path):

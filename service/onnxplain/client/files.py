@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from onnxplain.python import inputs
 from onnxplain.tables import read_pieces
 from onnxplain.tables.numbers import Notation
 from onnxplain.tables.writing import as_parquet
@@ -23,6 +24,16 @@ def table_file(table: Any) -> Iterator[IO[bytes]]:
             yield file
     else:
         yield io.BytesIO(table if isinstance(table, bytes) else _parquet(table))
+
+
+def upload_parts(*, spec: Any, background: Any, dictionary: Any, check: Any) -> dict[str, bytes]:
+    """Return those of a model's further files that are given, by the name of their part in a form."""
+    parts = {} if spec is None else {"spec": inputs.as_spec(spec).as_file()}
+    for part, table in {"background": background, "dictionary": dictionary, "check": check}.items():
+        if table is not None:
+            with table_file(inputs.as_named_table(table, f"{part} file")) as file:
+                parts[part] = file.read()
+    return parts
 
 
 def _parquet(table: Any) -> bytes:

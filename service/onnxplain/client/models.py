@@ -1,18 +1,22 @@
 """A model that a service holds."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import polars as pl
+
 from onnxplain.client.calls import OtherModel, Question
 from onnxplain.client.connection import Connection
+from onnxplain.client.files import upload_parts
 from onnxplain.client.jobs import RemoteJob, submit
 from onnxplain.client.records import sendable
 from onnxplain.contract.base import Input, Record, parse
 from onnxplain.contract.calls import StoredModel
 from onnxplain.contract.options import Options
 from onnxplain.contract.records import Reference
+from onnxplain.contract.spec import Spec
 from onnxplain.contract.tasks import REPORTS
 from onnxplain.errors import Conflict, InvalidRequest, OnnxplainError, listing, suggestion
 from onnxplain.python import inputs
@@ -21,8 +25,9 @@ from onnxplain.python.batches.received import received
 from onnxplain.python.calls import Calls
 from onnxplain.python.display import model_summary
 from onnxplain.python.frames import index_of
-from onnxplain.python.inputs import Records
+from onnxplain.python.inputs import File, Records
 from onnxplain.tables import DecimalMark
+from onnxplain.tables.dictionary import dictionary_of
 
 # The statuses of errors that another model might not have given.
 _ABOUT_THE_MODEL = {403, 404, 409, 422}
@@ -64,6 +69,27 @@ class RemoteModel(Calls[Any]):
         """Read `info` again, and return it."""
         self.info = describe(self._connection, self.name)
         return self.info
+
+    def dictionary(self) -> pl.DataFrame:
+        """Return the spec's features and groups as a table of text, to fill in and give to `revise`."""
+        return dictionary_of(self.refresh().spec)
+
+    def revise(
+        self,
+        *,
+        spec: File | Mapping[str, Any] | Spec | None = None,
+        dictionary: Records | None = None,
+        background: Records | None = None,
+        check: Records | None = None,
+        name: str | None = None,
+    ) -> RemoteModel:
+        """Make a new model from this one's graph, the parts that are given, and its own for the rest.
+
+        No name moves to it, unless you give that `name`.
+        """
+        parts = upload_parts(spec=spec, background=background, dictionary=dictionary, check=check)
+        path = ["models", self.refresh().id, "revisions"]  # By name, a repeat could revise the revision.
+        return send_model(self._connection, path, parts, {}, name, progress=self._progress)
 
     def submit(self, task: str, records: Records, **options: Any) -> RemoteJob:
         """Start a job, and return at once. The same records and options give the same job.
@@ -150,6 +176,24 @@ class RemoteModel(Calls[Any]):
 
 def describe(connection: Connection, model: str) -> StoredModel:
     return StoredModel.model_validate_json(connection.send("GET", "models", model))
+
+
+def send_model(
+    connection: Connection,
+    path: list[str],
+    parts: Mapping[str, bytes],
+    weights: Mapping[str, bytes],
+    name: str | None,
+    *,
+    progress: bool,
+) -> RemoteModel:
+    """Send an upload or a revision. The same files give the same model, so a repeat stores no other."""
+    form: list[tuple[str, tuple[str | None, bytes]]] = [(part, (part, file)) for part, file in parts.items()]
+    form += [("weights", named_file) for named_file in weights.items()]
+    if name is not None:
+        form.append(("name", (None, name.encode())))
+    info = StoredModel.model_validate_json(connection.send("POST", *path, files=form))
+    return RemoteModel(connection, name or info.id, info, progress=progress)
 
 
 def _by_one_model(ask: Callable[[StoredModel, bool], Batch[Any, Any]], info: StoredModel) -> Batch[Any, Any]:

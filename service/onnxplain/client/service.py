@@ -3,22 +3,21 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from onnxplain.client.connection import Connection
-from onnxplain.client.files import table_file
+from onnxplain.client.files import upload_parts
 from onnxplain.client.jobs import RemoteJob
-from onnxplain.client.models import RemoteModel, describe
+from onnxplain.client.models import RemoteModel, describe, send_model
 from onnxplain.contract.calls import Models, StoredModel
 from onnxplain.contract.jobs import Job
 from onnxplain.contract.spec import Spec
 from onnxplain.errors import InvalidRequest
-from onnxplain.python import inputs
-from onnxplain.python.calls import Calls
 from onnxplain.python.files import FILE_NAMES, UploadFiles, model_files
 from onnxplain.python.inputs import File, Records
 
 
+@runtime_checkable
 class HasFiles(Protocol):
     """An `Explainer`."""
 
@@ -78,6 +77,7 @@ class Client:
         spec: File | Mapping[str, Any] | Spec | None = None,
         *,
         name: str | None = None,
+        dictionary: Records | None = None,
         weights: Mapping[str, bytes] | None = None,
         check: Records | None = None,
     ) -> RemoteModel:
@@ -85,13 +85,20 @@ class Client:
 
         `model` is an `Explainer`, or a folder that one was saved to. Otherwise the arguments are `Explainer`'s own.
         """
-        others = {"background": background, "spec": spec, "weights": weights, "check": check}
-        files = _upload_files(model, {part: given for part, given in others.items() if given is not None})
-        parts = [(part, (part, file)) for part, file in files.parts().items()]
-        parts += [("weights", weights_file) for weights_file in files.weights.items()]
-        body = self._connection.send("POST", "models", files=parts, data={} if name is None else {"name": name})
-        info = StoredModel.model_validate_json(body)
-        return self._remote(name or info.id, info)
+        given = {"spec": spec, "background": background, "dictionary": dictionary, "check": check}
+        if isinstance(model, HasFiles):
+            if any(part is not None for part in [*given.values(), weights]):
+                raise InvalidRequest("An explainer brings all its files, so give it with a `name` alone.")
+            parts = model.files.parts()
+            weights = model.files.weights
+        else:
+            if isinstance(model, str | os.PathLike) and Path(model).is_dir():
+                saved = {part: Path(model, file) for part, file in FILE_NAMES.items()}
+                model = saved.pop("model")
+                given |= {part: path for part, path in saved.items() if given[part] is None and path.exists()}
+            graph, weights = model_files(model, weights)
+            parts = {"model": graph} | upload_parts(**given)
+        return send_model(self._connection, ["models"], parts, weights, name, progress=self._progress)
 
     def model(self, name: str) -> RemoteModel:
         """Return the model that has this name or id."""
@@ -114,32 +121,3 @@ class Client:
 
     def _remote(self, name: str, info: StoredModel) -> RemoteModel:
         return RemoteModel(self._connection, name, info, progress=self._progress)
-
-
-def _upload_files(model: Any, others: dict[str, Any]) -> UploadFiles:
-    if isinstance(model, RemoteModel):
-        raise InvalidRequest("This model is on a service already. To give it another name, use `promote`.")
-    if isinstance(model, Calls):
-        if others:
-            raise InvalidRequest("An explainer brings all its files, so give it with a `name` alone.")
-        files: UploadFiles = model.files  # type: ignore[attr-defined]
-        return files
-    if isinstance(model, str | os.PathLike) and Path(model).is_dir():
-        saved = {part: path for part, name in FILE_NAMES.items() if (path := Path(model, name)).exists()}
-        others = saved | others
-        model = Path(model, FILE_NAMES["model"])
-    file, weights = model_files(model, others.get("weights"))
-    return UploadFiles(
-        model=file,
-        weights=weights,
-        spec=inputs.as_spec(others["spec"]).as_file() if "spec" in others else None,
-        background=_table_bytes(others.get("background"), "background"),
-        check=_table_bytes(others.get("check"), "check file"),
-    )
-
-
-def _table_bytes(table: Any, role: str) -> bytes | None:
-    if table is None:
-        return None
-    with table_file(inputs.as_named_table(table, role)) as file:
-        return file.read()
