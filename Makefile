@@ -4,7 +4,7 @@ LOWEST := .venv/lowest
 # Between them, these reach every dependency.
 QUICK_TESTS := tests/engine/model tests/tables tests/storage tests/cli tests/engine/test_python_inputs.py \
 	tests/present/test_language.py tests/engine/counterfactual/test_examples.py tests/engine/counterfactual/test_highs.py \
-	tests/server/api/test_models.py tests/server/api/test_explanations.py tests/server/api/test_jobs.py tests/server/console/test_keys.py \
+	tests/client/test_jobs.py tests/server/api/test_models.py tests/server/api/test_explanations.py tests/server/api/test_jobs.py tests/server/console/test_keys.py \
 	tests/server/api/test_document.py::test_the_docs_page_loads_nothing_from_elsewhere \
 	tests/server/jobs/test_faults.py::test_a_job_survives_its_celery_worker_being_killed
 

@@ -89,8 +89,10 @@ def test_a_pages_commands_run_and_give_the_answers_shown(name, demo_server, demo
             assert b"about:blank" not in run.stdout  # every error's type
 
 
-def test_the_python_examples_run(capsys):
-    exec("\n".join(code for code, _ in blocks("python", "python")), {})
+def test_the_python_examples_run(demo_server, capsys):
+    script = "\n".join(code for code, _ in blocks("python", "python"))
+    exec(script.replace("http://127.0.0.1:8000", demo_server.url), {})
+    demo_server.client.delete("/v1/names/notebook").raise_for_status()
     assert capsys.readouterr().out.startswith("decline ['Credit card balances")
 
 

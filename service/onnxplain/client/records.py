@@ -17,10 +17,11 @@ from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.spec import FeatureType
 from onnxplain.errors import Fault
 from onnxplain.python import inputs
-from onnxplain.tables import DecimalMark, Table, read_table
+from onnxplain.tables import DecimalMark, Table, few_records, read_table
 from onnxplain.tables.categories import match_category, numbered_names
 from onnxplain.tables.columns import find_columns, refuse_texts
 from onnxplain.tables.marks import Numeric, settle_without_values, stated_notation
+from onnxplain.tables.table import fold
 
 
 class Field(NamedTuple):
@@ -32,6 +33,12 @@ class Field(NamedTuple):
     codes: Sequence[float] = ()  # of a category that the graph takes as a number
     takes_unseen: bool = False
     largest: float | None = None  # the greatest magnitude in the background
+
+    def is_exact(self, cell: object) -> bool:
+        """Would a table's reader leave this cell as it is?"""
+        if self.type == "category":
+            return cell is None or (isinstance(cell, str) and cell != "" and cell in self.names)
+        return cell is None or type(cell) in (int, float)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,8 @@ def sendable(table: Any, info: ModelInfo, decimal_mark: DecimalMark | None, *, w
         inputs.refuse_other_than_records(table)
         return table
     required = [each.name for each in fields if each.name not in info.spec.derived]
+    if decimal_mark is None and (few := _as_they_are(few_records(table), fields, required)):
+        return few
     return _from_table(read_table(table, expected=required), fields, required, decimal_mark)
 
 
@@ -94,6 +103,19 @@ def _features(info: ModelInfo) -> list[Field]:
 
 def _context(info: ModelInfo) -> list[Field]:
     return [Field(name, own.type, own.categories or ()) for name, own in info.spec.context.items()]
+
+
+def _as_they_are(records: list[Record] | None, fields: list[Field], required: list[str]) -> list[Record] | None:
+    """A short cut, for a short frame whose names and types are exactly right, and which needs no reading."""
+    if not records:
+        return None
+    present = [each for each in fields if each.name in records[0]]
+    absent = {each.name for each in fields if each.name not in records[0]}
+    if not absent.isdisjoint(required) or not set(map(fold, absent)).isdisjoint(map(fold, map(str, records[0]))):
+        return None
+    if not all(each.is_exact(record[each.name]) for each in present for record in records):
+        return None
+    return [{each.name: record[each.name] for each in present} for record in records]
 
 
 def _from_array(array: NDArray[Any], fields: list[Field]) -> Rows:

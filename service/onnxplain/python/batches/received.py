@@ -41,6 +41,11 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 _TEXT_DIAGNOSTICS = ("conditional_model", "neighbourhood")
+# Short fields, which are all read in one pass over the results.
+_SHORT_FIELDS = (
+    *("output", "warnings", "decision", "outcome", "tier", "needs_review", "review"),
+    *("status", "exact", "baseline", "completeness_residual"),
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -57,17 +62,24 @@ class _Received[AnyOptions: Options, AnyResult: Result](Batch[AnyOptions, AnyRes
         return cast(AnyResult, TASKS[self.options.task].result.model_validate_json(self.bodies[index]))
 
     def warning_column(self) -> list[str]:
-        return self._each(lambda result: " ".join(dict.fromkeys(notice["code"] for notice in result["warnings"])))
+        return [" ".join(dict.fromkeys(notice["code"] for notice in own)) for own in self._field("warnings")]
 
     @cached_property
     def outputs(self) -> Floats:
-        return _floats(self._each(lambda result: result["output"]["value"]))
+        return _floats([output["value"] for output in self._field("output")])
 
     def _each[Part](self, read: Callable[[Json], Part]) -> list[Part]:
         return [read(orjson.loads(body)) for body in self.bodies]
 
     def _field(self, name: str) -> list[Any]:
+        if name in _SHORT_FIELDS:
+            place = _SHORT_FIELDS.index(name)
+            return [fields[place] for fields in self._short_fields]
         return self._each(lambda result: result[name])
+
+    @cached_property
+    def _short_fields(self) -> list[tuple[Any, ...]]:
+        return self._each(lambda result: tuple(map(result.get, _SHORT_FIELDS)))
 
 
 class _Predictions(_Received[PredictionOptions, Prediction], Predictions):
@@ -266,8 +278,10 @@ class _Decisions(_Received[DecisionOptions, Decision], Decisions):
         reasons = self._field("reasons")
 
         def at(place: int) -> ReasonColumns:
+            of_rank = [own[place] if place < len(own) else None for own in reasons]
+
             def column(name: str, dtype: type[pl.DataType]) -> pl.Series:
-                return pl.Series([own[place][name] if place < len(own) else None for own in reasons], dtype=dtype)
+                return pl.Series([reason and reason[name] for reason in of_rank], dtype=dtype)
 
             return ReasonColumns(
                 code=column("code", pl.String),
