@@ -6,6 +6,8 @@ from onnxplain.contract.attributions import Attribution, AttributionOptions
 from onnxplain.contract.audit import AuditOptions, AuditReport
 from onnxplain.contract.counterfactuals import Counterfactual, CounterfactualOptions
 from onnxplain.contract.decisions import Decision, DecisionOptions
+from onnxplain.contract.drift import DriftOptions, DriftReport
+from onnxplain.contract.fairness import FairnessOptions, FairnessReport
 from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
 from onnxplain.contract.offers import OfferOptions, OfferSet
 from onnxplain.contract.options import Options
@@ -38,6 +40,8 @@ TASKS: dict[str, Task[Options, Result]] = _by_name(
 REPORTS: dict[str, Task[ReportOptions, ReportResult]] = _by_name(
     Task(ImportanceOptions, ImportanceReport),
     Task(AuditOptions, AuditReport),
+    Task(DriftOptions, DriftReport),
+    Task(FairnessOptions, FairnessReport),
 )
 
 # The options of everything that a job can do.

@@ -1,1 +1,6 @@
-"""Tasks whose result is one report on a whole file: one folder each."""
+"""Tasks whose result is one report on a whole file. These functions run them in this process."""
+
+from onnxplain.reports.populations.drift import drift
+from onnxplain.reports.populations.fairness import fairness
+
+__all__ = ["drift", "fairness"]

@@ -59,6 +59,12 @@ class Report[AnyOptions: ReportOptions, AnyResult: ReportResult](ABC):
         """Return, as JSON, what is worked out once for all the chunks."""
         return {}
 
+    def screen(self) -> None:
+        """Do all that can refuse a request before its chunks are run."""
+        _ = self.sample  # Drawing it refuses a file with too few usable rows.
+        self.check()
+        _ = self.chunks
+
     def check(self) -> None:
         """Refuse a request that cannot work, before any chunk is run."""
         for name in self.options.other_models:
@@ -106,7 +112,6 @@ def run_report[AnyOptions: ReportOptions, AnyResult: ReportResult](
     with about_reference():
         reference_file = None if reference is None else opened(reference, "reference")
     report = kind(explainer, options, Files(opened(records, "table"), reference_file), other_models or {})
-    _ = report.sample  # Drawing it refuses a file with too few usable rows.
-    report.check()
+    report.screen()
     result = report.combine((report.run(chunk) for chunk in track(report.chunks)), options.by)
     return drawable_report(result, options.locale)

@@ -16,10 +16,10 @@ from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.results import Notice
 from onnxplain.engine.arrays import Ints, Rows
 from onnxplain.engine.model.features.context import Context
-from onnxplain.engine.model.features.encoder import Encoder
+from onnxplain.engine.model.features.encoder import Encoded, Encoder
 from onnxplain.engine.screening import NO_OUTPUT, gives_output
 from onnxplain.engine.table_run import encode_table, row_of
-from onnxplain.errors import Fault
+from onnxplain.errors import Fault, InvalidTable
 from onnxplain.reports.base import Report
 from onnxplain.reports.files import PiecedFile
 from onnxplain.reports.sampling import MAX_LISTED_FAULTS, label_faults, left_out_warning
@@ -43,8 +43,16 @@ class Piece:
     table: Table
     rows: Rows
     context: Context | None  # None if the file lacks a context field
+    known_context: Context  # the same, but with every field missing if the file lacks one
     numbers: Ints  # each one's row in its file
     slices: list[Ints]  # all the rows, and then those of each slice, which may be none
+
+
+class UnusableRows(Exception):
+    """Raise this from `tally`, with faults by their rows in the piece. It is called again without those rows."""
+
+    def __init__(self, faults: list[Fault]) -> None:
+        self.faults = faults
 
 
 @dataclass(kw_only=True)
@@ -59,6 +67,10 @@ class FileTotals:
     @property
     def left_out(self) -> int:
         return self.total - self.usable
+
+    def require_rows(self, least: int, name: str = "file") -> None:
+        if self.usable < least:
+            raise InvalidTable(f"The {name} needs at least {least:,} usable rows, and has {self.usable:,}.")
 
     def warnings(self) -> list[Notice]:
         return left_out_warning(self.left_out, self.total, self.faults)
@@ -114,12 +126,26 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
         has_context = all(table.find(name) is not None for name in self.model.spec.context)
         return self.model.encoder if has_context else self.model.encoder.for_reference(table)
 
+    def encoded_faults(self, encoded: Encoded) -> list[Fault]:
+        """Return the faults that show in the rows as the model reads them."""
+        return encoded.faults
+
     def further_faults(self, table: Table, role: Role) -> list[Fault]:
         """Return the faults of rows that the model can read, but the report cannot use."""
         return label_faults(self.model, self.options.label, table) if role == "records" else []
 
     def faults(self, table: Table, role: Role = "records") -> list[Fault]:
-        return self._with_further(encode_table(self.encoder(table), table).faults, table, role)
+        return self._with_further(encode_table(self.encoder(table), table), table, role)
+
+    def screen(self) -> None:
+        """The plan may time the rows, so it is left to the workers that will run them."""
+        _ = self.sample
+        self.check()
+        _ = self.preparation
+
+    def try_rows(self, rows: range) -> None:
+        """Tally some rows of the file's first piece, to time them."""
+        self._tally_chunk(_RowChunk("records", rows.start, rows.stop), None)
 
     def prepare(self) -> dict[str, Any]:
         slicer = self._fit_slicer(self.options.by)
@@ -128,7 +154,7 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
     def plan(self) -> list[JsonValue]:
         size = max(1, self.rows_per_chunk())
         chunks: list[JsonValue] = []
-        for role, file in self._files_by_role.items():
+        for role, file in self.files_by_role.items():
             for piece in file.pieces:
                 chunks += [[role, start, min(start + size, piece.stop)] for start in piece[::size]]
         return chunks + [{"further": chunk} for chunk in self.further_chunks()]
@@ -156,7 +182,7 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
         return self.conclude(Totals(**files, by=by, slices=slicer.names if slicer else [], further=further))
 
     @property
-    def _files_by_role(self) -> dict[Role, PiecedFile]:
+    def files_by_role(self) -> dict[Role, PiecedFile]:
         records, reference = self.files
         return {"records": records, "reference": reference} if reference else {"records": records}
 
@@ -174,37 +200,45 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
         )
         return fit_slicer(self.model, self.sample.table, usable, by, self.options.label)
 
-    def _with_further(self, faults: list[Fault], table: Table, role: Role) -> list[Fault]:
+    def _with_further(self, encoded: Encoded, table: Table, role: Role) -> list[Fault]:
         broken = table.broken
         further = [fault for fault in self.further_faults(table, role) if fault.record not in broken]
-        return sorted(faults + further, key=row_of)
+        return sorted(self.encoded_faults(encoded) + further, key=row_of)
 
     def _tally_chunk(self, chunk: _RowChunk, slicer: Slicer | None) -> Sums:
-        table = self._files_by_role[chunk.role].rows(range(chunk.start, chunk.stop))
+        table = self.files_by_role[chunk.role].rows(range(chunk.start, chunk.stop))
         encoder = self.encoder(table)
         encoded = encode_table(encoder, table)
-        faults = self._with_further(encoded.faults, table, chunk.role)
+        faults = self._with_further(encoded, table, chunk.role)
         readable = np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in faults])
         is_scored = gives_output(self.model, encoded.rows[readable]) if len(readable) else np.zeros(0, bool)
         faults += [Fault(NO_OUTPUT, row) for row in readable[~is_scored].tolist()]
-        faults = [replace(fault, record=chunk.start + row_of(fault)) for fault in sorted(faults, key=row_of)]
         usable = readable[is_scored]
-        sums: Sums = {
-            _OWN_FAULTS: np.frombuffer(_FAULTS.dump_json(faults[:MAX_LISTED_FAULTS]), np.uint8),
-            _OWN_COUNT: np.array(len(usable)),
-        }
-        if not len(usable):
-            return sums
-        table = table.take(usable)
-        piece = Piece(
-            role=chunk.role,
-            table=table,
-            rows=encoded.rows[usable],
-            context=encoded.context[usable] if encoder is self.model.encoder else None,
-            numbers=chunk.start + usable,
-            slices=[np.arange(len(usable)), *(slicer.split(self.model, table) if slicer else [])],
-        )
-        return sums | self.tally(piece)
+        context = encoded.context
+        has_context = encoder is self.model.encoder
+        if not has_context:
+            context = replace(Context.missing(len(table), len(self.model.spec.context)), written=context.written)
+        sums: Sums = {}
+        while len(usable):
+            own = table.take(usable)
+            piece = Piece(
+                role=chunk.role,
+                table=own,
+                rows=encoded.rows[usable],
+                context=context[usable] if has_context else None,
+                known_context=context[usable],
+                numbers=chunk.start + usable,
+                slices=[np.arange(len(usable)), *(slicer.split(self.model, own) if slicer else [])],
+            )
+            try:
+                sums = self.tally(piece)
+                break
+            except UnusableRows as unusable:
+                faults += [replace(fault, record=int(usable[row_of(fault)])) for fault in unusable.faults]
+                usable = np.delete(usable, [row_of(fault) for fault in unusable.faults])
+        first = sorted(faults, key=row_of)[:MAX_LISTED_FAULTS]
+        listed = _FAULTS.dump_json([replace(fault, record=chunk.start + row_of(fault)) for fault in first])
+        return sums | {_OWN_FAULTS: np.frombuffer(listed, np.uint8), _OWN_COUNT: np.array(len(usable))}
 
 
 def _add(totals: FileTotals, sums: Sums, rows: int) -> None:

@@ -31,19 +31,17 @@ class Slicer(Output):
     by: str
     label: str | None
     names: list[str]
-    edges: list[float] | None  # of the bands, if numbers fall into bands
+    edges: list[float] | None  # between the bands, if numbers fall into bands
 
     def split(self, model: Model, table: Table) -> list[Ints]:
         """Return the rows of each slice. A table that lacks what it is sliced by has none in any."""
         needed = self.label if self.by == "error_type" else None if self.by in MODEL_SLICES else self.by
         if table.find(self.by) is None and needed is not None and table.find(needed) is None:
             return [np.zeros(0, np.int64) for _ in self.names]
-        column = Table(_keys(model, table, self.by, self.label).to_frame("key"), table.notation)
+        column = Table(_keys(model, table, self.by, self.label, checks_labels=False).to_frame("key"), table.notation)
         keys = column.texts("key")
         if self.edges:
-            numbers, _ = column.numbers("key")
-            is_within = (self.edges[0] <= numbers) & (numbers <= self.edges[-1])
-            keys = _bands(np.where(is_within, numbers, np.nan), self.edges).fill_null(keys)
+            keys = _open_bands(column.numbers("key")[0], self.edges).fill_null(keys)
         other = self.names.index(OTHER) if OTHER in self.names else -1
         known = {name: place for place, name in enumerate(self.names)}
         places = keys.fill_null(MISSING).replace_strict(known, default=other, return_dtype=pl.Int64).to_numpy()
@@ -51,21 +49,22 @@ class Slicer(Output):
 
 
 def fit_slicer(model: Model, sample: Table, tables: Iterable[Table], by: str, label: str | None) -> Slicer:
-    """Choose a file's slices in flat memory: as for its sample, with the rare and extreme values that this lacks."""
+    """Choose a file's slices in flat memory: as for its sample, with the rare values that this lacks."""
     drawn = _keys(model, sample, by, label).cast(pl.String)
-    seen = drawn.clear()
-    ends = drawn.clear()
+    first = drawn.clear()
+    no_numbers = drawn.clear()
     for table in filter(len, tables):
-        keys = _keys(model, table, by, label).cast(pl.String).unique(maintain_order=True)
-        seen = pl.concat([seen, keys]).unique(maintain_order=True).head(_MAX_SLICES + 1)
+        keys = _keys(model, table, by, label, checks_labels=False).cast(pl.String).unique(maintain_order=True)
+        first = pl.concat([first, keys]).unique(maintain_order=True).head(_MAX_SLICES + 1)
         numbers, unread = Table(keys.to_frame("key"), table.notation).numbers("key")
-        known = np.flatnonzero(np.isfinite(numbers))
-        extremes = known[[numbers[known].argmin(), numbers[known].argmax()]].tolist() if len(known) else []
-        ends = pl.concat([ends, keys.gather([*extremes, *list(unread)[:1]]), keys.filter(keys.is_null())])
-    rare = pl.concat([ends, seen]).unique(maintain_order=True)
+        no_numbers = pl.concat([no_numbers, keys.gather([*np.flatnonzero(np.isnan(numbers))[:1], *list(unread)[:1]])])
+    rare = pl.concat([first, no_numbers]).unique(maintain_order=True)
     rare = rare.filter(~rare.is_in(drawn.implode(), nulls_equal=True))
     column = Table(pl.concat([drawn, rare]).to_frame("key"), sample.notation)
-    return Slicer(by=by, label=label, names=list(slices_of(column)), edges=_band_edges(column))
+    if edges := _band_edges(column):
+        edges = edges[1:-1] or edges[1:]
+        return Slicer(by=by, label=label, names=[*_open_band_names(edges), MISSING], edges=edges)
+    return Slicer(by=by, label=label, names=list(slices_of(column)), edges=None)
 
 
 def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None) -> dict[str, Ints]:
@@ -94,8 +93,10 @@ def slices_of(table: Table) -> dict[str, Ints]:
     return found
 
 
-def _keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
+def _keys(model: Model, table: Table, by: str, label: str | None, *, checks_labels: bool = True) -> pl.Series:
     if by in MODEL_SLICES and table.find(by) is None:
+        if by == "error_type" and label is not None and checks_labels:
+            _check_labels(model, table, label)
         return _model_keys(model, table, by, label)
     return column_keys(model, table, column_for(table, by, "by", MODEL_SLICES))
 
@@ -123,6 +124,17 @@ def _bands(numbers: Floats, edges: list[float]) -> pl.Series:
     return _named(names, np.where(np.isfinite(numbers), np.searchsorted(edges[1:-1], numbers, "right"), np.nan))
 
 
+def _open_band_names(edges: list[float]) -> list[str]:
+    """The outer bands are open, so they suit another file too, and name nobody's highest or lowest value."""
+    inner = (f"[{low:.12g}, {high:.12g})" for low, high in pairwise(edges))
+    return [f"< {edges[0]:.12g}", *inner, f"≥ {edges[-1]:.12g}"]
+
+
+def _open_bands(numbers: Floats, edges: list[float]) -> pl.Series:
+    places = np.where(np.isnan(numbers), np.nan, np.searchsorted(edges, numbers, "right"))
+    return _named(_open_band_names(edges), places)
+
+
 def _named(names: list[str], places: Floats | Ints) -> pl.Series:
     return pl.Series(names).gather(pl.Series(places, dtype=pl.Float64).fill_nan(None).cast(pl.UInt32))
 
@@ -144,14 +156,13 @@ def _clearance(probability: Floats, threshold: float) -> Floats:
     return 0.5 + 0.5 * np.divide(np.abs(probability - threshold), room, out=np.zeros(len(room)), where=room > 0)
 
 
-def _true_values(model: Model, table: Table, label: str) -> Floats:
-    """Read the labels, with NaN for a few that are missing or mistyped."""
+def _check_labels(model: Model, table: Table, label: str) -> None:
+    """A few may be missing or mistyped."""
     truth, faults = read_labels(model.info, table, label)
     is_given = table.texts(column_for(table, label, "label")).is_not_null().to_numpy()
     is_unread = is_given & np.isnan(truth)
     if is_unread.sum() > is_given.sum() * _MAX_UNREAD_LABELS:
         raise InvalidRequest(f"Many of the labels in {label!r} cannot be read. {faults[int(is_unread.argmax())]}")
-    return truth
 
 
 def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Series:
@@ -161,7 +172,7 @@ def _model_keys(model: Model, table: Table, by: str, label: str | None) -> pl.Se
     if by == "error_type":
         if label is None:
             raise InvalidRequest("Slicing by error type needs the true labels. Set `label` to their column.")
-        truth = _true_values(model, table, label)
+        truth, _ = read_labels(model.info, table, label)
         if not classes:
             scores = model.function("score", info.class_for(None)).outputs(rows)
             return _named(["under", "exact", "over"], np.sign(scores - truth) + 1)

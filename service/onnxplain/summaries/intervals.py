@@ -10,9 +10,9 @@ from onnxplain.contract.summaries import Interval
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 
-_Z = 1.959964
+Z_95 = 1.959964
 # With fewer, the spread itself is too uncertain for an interval to mean much.
-_MIN_DRAWS = 5
+MIN_DRAWS = 5
 
 
 def mean_interval(values: Floats, clusters: Ints | None = None) -> Interval:
@@ -21,26 +21,26 @@ def mean_interval(values: Floats, clusters: Ints | None = None) -> Interval:
     if clusters is not None:
         deviations = np.bincount(clusters, deviations)[np.bincount(clusters) > 0]
     draws = len(deviations)
-    if draws < _MIN_DRAWS:
+    if draws < MIN_DRAWS:
         return None
     half_width = _student(draws - 1) * np.sqrt(deviations @ deviations * draws / (draws - 1)) / len(values)
     return float(values.mean() - half_width), float(values.mean() + half_width)
 
 
-def share_interval(count: int, rows: int) -> Interval:
+def share_interval(count: float, rows: float, z: float = Z_95) -> Interval:
     """Return Wilson's interval, which holds up at shares near 0 and 1."""
     if not rows:
         return None
-    middle = count + _Z**2 / 2
-    half_width = _Z * float(np.sqrt(count * (rows - count) / rows + _Z**2 / 4))
+    middle = count + z**2 / 2
+    half_width = z * float(np.sqrt(count * (rows - count) / rows + z**2 / 4))
     # At none and at all, an end is exactly 0 or 1, which rounding would miss.
-    low = (middle - half_width) / (rows + _Z**2) if count else 0.0
-    high = (middle + half_width) / (rows + _Z**2) if count < rows else 1.0
+    low = (middle - half_width) / (rows + z**2) if count else 0.0
+    high = (middle + half_width) / (rows + z**2) if count < rows else 1.0
     return low, high
 
 
 def _student(freedom: int) -> float:
     """The 97.5% point of Student's t, by its expansion in 1 / freedom: within 0.2% from 4 degrees on."""
-    terms = (_Z, (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96)
-    last = (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384
+    terms = (Z_95, (Z_95**3 + Z_95) / 4, (5 * Z_95**5 + 16 * Z_95**3 + 3 * Z_95) / 96)
+    last = (3 * Z_95**7 + 19 * Z_95**5 + 17 * Z_95**3 - 15 * Z_95) / 384
     return float(sum(term / freedom**power for power, term in enumerate((*terms, last))))

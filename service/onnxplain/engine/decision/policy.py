@@ -91,13 +91,17 @@ def tiers_of(spec: Spec, outputs: Floats, approved: Bools) -> list[str | None]:
 
 
 def refuse_blank(model: Model, rows: Rows, context: Context) -> None:
+    if faults := blank_faults(model, rows, context):
+        raise InvalidRecords(faults)
+
+
+def blank_faults(model: Model, rows: Rows, context: Context) -> list[Fault]:
     """A model that takes missing values scores an empty record too, but there is nobody to decide on."""
     given = model.encoder.is_required[: len(model.features)]  # the others are derived
     is_lacking = np.isnan(rows) & ~context.unseen(model.features)
     blank = np.flatnonzero(is_lacking[:, given].all(axis=1)).tolist()
-    if blank and given.any():
-        message = "Every feature is missing, so there is nothing to decide on. Give the applicant's values."
-        raise InvalidRecords([Fault(message, index) for index in blank])
+    message = "Every feature is missing, so there is nothing to decide on. Give the applicant's values."
+    return [Fault(message, index) for index in blank] if given.any() else []
 
 
 def _unusual_values(model: Model, rows: Rows, context: Context) -> dict[str, Bools]:

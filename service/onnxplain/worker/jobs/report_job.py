@@ -32,10 +32,8 @@ class ReportJob(StoredJob):
 
     def screen(self) -> None:
         report = self._report
-        left_out = report.sample.left_out
-        report.check()
-        report.plan()
-        self.contents.left_out = self._store_left_out() if left_out else {}
+        report.screen()
+        self.contents.left_out = self._store_left_out() if report.sample.left_out else {}
         if report.preparation:
             self.folder.put(PREPARATION, orjson.dumps(report.preparation))
             self.contents.is_prepared = True

@@ -1,0 +1,1 @@
+"""Drift and fairness. Each compares two populations, from sums over every row."""
