@@ -24,6 +24,7 @@ from onnxplain.engine.labels import column_for
 from onnxplain.engine.pacing import growing_chunks
 from onnxplain.engine.screening import refuse_if_all_fail
 from onnxplain.engine.table_run import TableResults, run_table, settled_pieces
+from onnxplain.present.language import language
 from onnxplain.reports.base import run_report
 from onnxplain.reports.catalogue import IMPLEMENTATIONS
 from onnxplain.tables.writing import scan_parts, write_table
@@ -146,16 +147,12 @@ def _results_grid(chunks: Iterable[TableResults]) -> Grid:
     return grid
 
 
-def _report_grids(report: ReportResult, locale: Locale) -> Group | Text:
+def _report_grids(report: ReportResult, locale: Locale) -> Group:
     """Lay out a report's tables, with its notes and warnings under the last."""
     notes = [in_locale(note, locale) for note in report.notes()]
-    caption = Text("\n".join([*notes, *(warning.message for warning in report.warnings)]))
     tables = report.tables()
-    if not tables:
-        return caption
     grids = [_grid(table, locale, is_titled=len(tables) > 1) for table in tables]
-    grids[-1].caption = caption
-    return Group(*grids)
+    return Group(*grids, Text("\n".join([*notes, *(warning.message for warning in report.warnings)])))
 
 
 def _grid(table: ResultTable, locale: Locale, *, is_titled: bool) -> Grid:
@@ -164,14 +161,15 @@ def _grid(table: ResultTable, locale: Locale, *, is_titled: bool) -> Grid:
         grid.add_column(Text(in_locale(column, locale)))
     for section in table.sections:
         for row in section:
-            grid.add_row(Text(row.label), *(Text(_cell_text(cell)) for cell in row.cells))
+            grid.add_row(Text(row.label), *(Text(_cell_text(cell, locale)) for cell in row.cells))
         grid.add_section()
     return grid
 
 
-def _cell_text(cell: str | int | float | Interval) -> str:
+def _cell_text(cell: str | int | float | Interval, locale: Locale) -> str:
     if isinstance(cell, tuple):
-        return " to ".join(map(_cell_text, cell))
+        low, high = (_cell_text(end, locale) for end in cell)
+        return language(locale).say("text.range", low=low, high=high)
     if isinstance(cell, float):
         return f"{cell:.4g}"
     return "" if cell is None else str(cell)

@@ -79,7 +79,7 @@ JOB = BodyKind(
 JOB_FORM = BodyKind(
     max_multipart_bytes=_upload_bytes,
     multipart_memory=lambda size: min(size, 8 * _MB),
-    form=FormLimits(max_files=1, max_fields=100, max_part_size=2**16),
+    form=FormLimits(max_files=2, max_fields=100, max_part_size=2**16),
     advice="Send the file in parts.",
 )
 MODEL_FILES = BodyKind(

@@ -14,7 +14,7 @@ from tests.reports.populations.cases import WEIGHTS, by_feature, codes, is_finit
 
 def grouped(rows, seed, proxy="x1", shift=1.5):
     is_b = np.random.default_rng(seed + 1).random(rows) < 0.3
-    return normal(rows, seed).with_columns(pl.col(proxy) + shift * pl.Series(is_b), g=np.where(is_b, "b", "a"))
+    return normal(rows, seed).with_columns(pl.col(proxy) + pl.Series(shift * is_b), g=np.where(is_b, "b", "a"))
 
 
 def either_way(truth, values, weights=None):

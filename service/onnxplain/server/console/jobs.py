@@ -5,13 +5,13 @@ from fastapi.responses import RedirectResponse
 from pydantic import NonNegativeInt
 
 from onnxplain.contract.summaries import MODEL_SLICES
-from onnxplain.contract.tasks import REPORTS
+from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import OnnxplainError
 from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import JOB_FORM, takes
-from onnxplain.server.console.forms import required_file
+from onnxplain.server.console.forms import chosen_files, required_file
 from onnxplain.server.console.pages import PageRoute, locale_of, render
-from onnxplain.server.console.questions import ABOUT_A_FILE, asked
+from onnxplain.server.console.questions import ABOUT_A_FILE, REFERENCE_FILE, asked
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
 from onnxplain.server.state import Service
 
@@ -32,7 +32,10 @@ async def send_file(service: Serving, principal: CanExplain, request: Request, m
             options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
             options["decimal_mark"] = form.get("decimal_mark") or None
             options["retain"] = "retain" in form
-            submission = await service.jobs.submit(principal, model, required_file(form, "records").file, options)
+            records = required_file(form, "records").file
+            references = chosen_files(form, REFERENCE_FILE) if OPTIONS[task].takes_reference else []
+            reference = references[0].file if references else None
+            submission = await service.jobs.submit(principal, model, records, options, reference)
         except OnnxplainError as error:
             return await _file_form(service, principal, request, model, error)
     return RedirectResponse(f"/console/jobs/{submission.job.id}", 303)

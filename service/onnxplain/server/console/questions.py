@@ -12,7 +12,8 @@ from onnxplain.errors import InvalidRequest, listing
 
 ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "predictions")
 ABOUT_A_FILE = (*ABOUT_A_RECORD, *REPORTS)
-_FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model"}
+_FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model", "group", "reference"}
+REFERENCE_FILE = "reference_file"
 
 
 def report_messages(locale: Locale) -> dict[str, str]:
@@ -34,7 +35,7 @@ def offered_tasks(model: ModelInfo, tasks: tuple[str, ...]) -> dict[str, set[str
         "counterfactuals": has_threshold and has_actions(model),
         "audit": has_methods,
     }
-    return {task: _FIELDS - _taken(task) for task in tasks if is_possible.get(task, True)}
+    return {task: _unused(task) for task in tasks if is_possible.get(task, True)}
 
 
 def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
@@ -57,6 +58,10 @@ def asked(form: Mapping[str, Any], tasks: tuple[str, ...]) -> tuple[str, dict[st
     if "method" in options:
         options["method"] = {"name": options["method"]}
     return task, options
+
+
+def _unused(task: str) -> set[str]:
+    return _FIELDS - _taken(task) | (set() if OPTIONS[task].takes_reference else {REFERENCE_FILE})
 
 
 def _taken(task: str) -> set[str]:

@@ -11,7 +11,7 @@ function offer() {
   const without = (select) => select?.selectedOptions[0].dataset.without.split(" ") ?? [];
   const unused = without(task);
   if (!unused.includes("method")) unused.push(...without(document.getElementById("method")));
-  for (const control of task.form.querySelectorAll("select, [type=checkbox]")) {
+  for (const control of task.form.querySelectorAll("select, [type=checkbox], #reference_file, #group, #reference")) {
     control.disabled = control.parentElement.hidden = unused.includes(control.name);
   }
 }
