@@ -3,12 +3,14 @@
 import os
 import platform
 import statistics
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -66,6 +68,25 @@ def one_core():
         yield
     finally:
         pin(cores)
+
+
+@contextmanager
+def peak_memory(server):
+    """Yield a list of the summed resident sizes of a server's processes, which grows until the block ends."""
+    api, sizes, ended = psutil.Process(server.process.pid), [], threading.Event()
+    processes = [api, *api.children()]
+
+    def watch():
+        while not ended.wait(0.05):
+            with suppress(psutil.NoSuchProcess):
+                sizes.append(sum((memory := each.memory_info()).rss - memory.shared for each in processes))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield sizes
+    finally:
+        ended.set()
+        watcher.join()
 
 
 def duration(seconds):

@@ -9,9 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,13 @@ import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
-import psutil
 import xgboost
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.inspection import permutation_importance
 from woodelf import WoodelfExplainer
 
 from benchmarks import harness
-from benchmarks.harness import Page, duration, timed, verdict
+from benchmarks.harness import Page, duration, peak_memory, timed, verdict
 from onnxplain.aggregate.importance import importance as by_us
 from tests.server.jobs.client import Worker, poll, start
 from tests.servers import ONNXPLAIN, redis_server, serve
@@ -66,25 +64,6 @@ def predict_preprocessed(server, path):
 def there_and_back(server, file):
     path = predict_preprocessed(server, start(server, MODEL, file, task="attributions"))
     return server.client.get(f"{path}/results?format=parquet").content
-
-
-@contextmanager
-def peak_memory(server):
-    """Yield a list of the summed resident sizes of a server's processes, which grows until the block ends."""
-    api, sizes, ended = psutil.Process(server.process.pid), [], threading.Event()
-    processes = [api, *api.children()]
-
-    def watch():
-        while not ended.wait(0.05):
-            with suppress(psutil.NoSuchProcess):
-                sizes.append(sum((memory := each.memory_info()).rss - memory.shared for each in processes))
-
-    (watcher := threading.Thread(target=watch)).start()
-    try:
-        yield sizes
-    finally:
-        ended.set()
-        watcher.join()
 
 
 def throughput(page, folder):

@@ -31,6 +31,7 @@ RUNNABLE = [
     "offers",
     "retention",
     "jobs",
+    "monitoring",
     "security",
 ]
 

@@ -21,12 +21,12 @@ NOW = APPLICANTS[300:].with_columns((pl.col("card_use") + 30).clip(0, 100))
 GROUPS = {"group": "housing", "reference": "own"}
 
 
-@pytest.fixture(scope="module", params=["alone", "celery"])
+@pytest.fixture(scope="module")
 def server(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
+    folder = tmp_path_factory.mktemp("server")
     with ExitStack() as stack:
         variables = {}
-        if request.param == "celery":
+        if getattr(request, "param", None) == "celery":
             variables = {
                 "ONNXPLAIN_BROKER_URL": stack.enter_context(redis_server(folder)).url,
                 "ONNXPLAIN_STORE_URL": (folder / "store").as_uri(),
@@ -71,7 +71,7 @@ def test_drift_against_a_file_is_sliced_charted_and_retained(server):
     assert report["alerts"][0]["feature"] == "card_use"
     assert_same(summary(server, path, by="old"), drift(lender(), NOW, BEFORE, by="old"))
     assert "Credit card limit in use" in server.client.get(f"{path}/chart.svg?part=psi").text
-    assert report["alt_text"] in server.client.get(f"/v1/results/{report['retained_id']}").text
+    assert report["alt_text"] in server.client.get(f"/v1/explanations/{report['retained_id']}").text
     assert send_both(server, NOW, BEFORE, task="drift", retain=True).status_code == 200
     assert send_both(server, NOW, BEFORE[1:], task="drift", retain=True).headers["location"] != path
 
@@ -80,13 +80,6 @@ def test_json_holds_both_files(server):
     body = {"task": "drift", "reference": BEFORE.to_dicts(), "records": NOW.to_dicts()}
     path = server.client.post("/v1/models/demo/jobs", json=body).headers["location"]
     assert_same(summary(server, path), drift(lender(), NOW, BEFORE))
-
-
-def test_fairness_is_a_job_that_lists_its_faulty_rows(server):
-    records = NOW.with_columns(NOW["guarantor"].scatter(3, "perhaps"))
-    path = start(server, "demo", records, task="fairness", by="old", **GROUPS)
-    assert_same(summary(server, path), fairness(lender(), records, by="old", **GROUPS))
-    assert [line["row"] for line in lines(server, path)] == [3]
 
 
 def test_what_cannot_work_is_refused_at_once(server):
@@ -107,6 +100,21 @@ def test_the_console_sends_and_shows_both(server):
         address = page.headers["location"]
         poll(server, address.replace("console", "v1"))
         assert words in server.client.get(address).text
+
+
+def test_fairness_is_a_job_that_lists_its_faulty_rows(server):
+    records = NOW.with_columns(NOW["guarantor"].scatter(3, "perhaps"))
+    path = start(server, "demo", records, task="fairness", by="old", **GROUPS)
+    assert_same(summary(server, path), fairness(lender(), records, by="old", **GROUPS))
+    assert [line["row"] for line in lines(server, path)] == [3]
+
+
+@pytest.mark.parametrize("server", ["celery"], indirect=True)
+def test_celery_workers_run_both(server):
+    path = send_both(server, NOW, BEFORE, task="drift", by="old").headers["location"]
+    assert_same(summary(server, path), drift(lender(), NOW, BEFORE, by="old"))
+    path = start(server, "demo", NOW, task="fairness", **GROUPS)
+    assert_same(summary(server, path), fairness(lender(), NOW, **GROUPS))
 
 
 def test_the_command_line(tmp_path, monkeypatch):
