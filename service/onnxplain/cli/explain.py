@@ -20,6 +20,9 @@ def explain(
     reference: Annotated[
         Path | None, Option(help="For drift: earlier records, in place of the background.", **arguments.FILE)
     ] = None,
+    against: Annotated[Path | None, Option(help="For a comparison: the other ONNX file.", **arguments.FILE)] = None,
+    against_background: Annotated[Path | None, Option(help="Its background, if it differs.", **arguments.FILE)] = None,
+    against_spec: Annotated[Path | None, Option(help="Its spec, if it differs.", **arguments.FILE)] = None,
     task: Annotated[str | None, Option(help="Any task of a job but the audit.", show_default="attributions")] = None,
     request: arguments.Request = "{}",
     label: arguments.LabelColumn = None,
@@ -33,13 +36,22 @@ def explain(
     from onnxplain.cli.run_file import explain_file, report_on_file
     from onnxplain.contract.tasks import REPORTS
 
-    asked = arguments.parse_request(request, task=task, label=label, decimal_mark=decimal_mark)
+    if not against and (against_background or against_spec):
+        raise InvalidRequest("--against-background and --against-spec describe the model of --against. Give that too.")
+    other = None
+    if against:
+        shared_dictionary = None if against_spec else dictionary
+        other = Explainer(against, against_background or background, against_spec or spec, dictionary=shared_dictionary)
+    asked = arguments.parse_request(
+        request, task=task, label=label, decimal_mark=decimal_mark, against=other and other.info.id
+    )
     if asked.options.task == "audit":
         raise InvalidRequest("Use `onnxplain audit`, whose exit status gives the verdict.")
     asked.options.check_reference(is_sent=reference is not None)
-    arguments.check_output(output, asked, [model, records, reference, background, spec, dictionary, check])
+    inputs = [model, records, reference, background, spec, dictionary, check]
+    arguments.check_output(output, asked, [*inputs, against, against_background, against_spec])
     explainer = Explainer(model, background, spec, dictionary=dictionary, check=check)
     if asked.options.task in REPORTS:
-        report_on_file(explainer, asked, records, output, reference=reference)
+        report_on_file(explainer, asked, records, output, reference=reference, against=other)
     elif explain_file(explainer, asked, records, output):
         raise typer.Exit(3)

@@ -40,7 +40,13 @@ class _Counts:
 
 
 def report_on_file(
-    explainer: Explainer, request: JobRequest, records: Path, output: Path | None, *, reference: Path | None
+    explainer: Explainer,
+    request: JobRequest,
+    records: Path,
+    output: Path | None,
+    *,
+    reference: Path | None,
+    against: Explainer | None,
 ) -> None:
     """Write a report as JSON, or print its tables and notes."""
     kind = IMPLEMENTATIONS[request.options.task]
@@ -52,6 +58,7 @@ def report_on_file(
             records,
             reference=reference,
             decimal_mark=request.decimal_mark,
+            other_models={"against": against} if against else None,
             track=progress.track,
         )
     if output:

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from onnxplain.contract.attributions import Attribution, AttributionOptions
 from onnxplain.contract.audit import AuditOptions, AuditReport
+from onnxplain.contract.comparison import ComparisonOptions, ComparisonReport
 from onnxplain.contract.counterfactuals import Counterfactual, CounterfactualOptions
 from onnxplain.contract.decisions import Decision, DecisionOptions
 from onnxplain.contract.drift import DriftOptions, DriftReport
+from onnxplain.contract.effects import EffectsOptions, EffectsReport
 from onnxplain.contract.fairness import FairnessOptions, FairnessReport
 from onnxplain.contract.importance import ImportanceOptions, ImportanceReport
 from onnxplain.contract.offers import OfferOptions, OfferSet
@@ -42,6 +44,8 @@ REPORTS: dict[str, Task[ReportOptions, ReportResult]] = _by_name(
     Task(AuditOptions, AuditReport),
     Task(DriftOptions, DriftReport),
     Task(FairnessOptions, FairnessReport),
+    Task(ComparisonOptions, ComparisonReport),
+    Task(EffectsOptions, EffectsReport),
 )
 
 # The options of everything that a job can do.

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.explainer import Explainer
+from onnxplain.engine.model.features.columns import numeric_names
 from onnxplain.engine.table_run import settled_pieces
 from onnxplain.errors import Fault, InvalidRequest
 from onnxplain.python.display import drawable_report
@@ -104,10 +105,11 @@ def run_report[AnyOptions: ReportOptions, AnyResult: ReportResult](
     """Do a report from start to end in this process."""
     options = options.localise(explainer.info).resolve(explainer.info)
     options.check_reference(is_sent=reference is not None)
+    numeric = options.numeric_columns + numeric_names(other.model.encoder for other in (other_models or {}).values())
 
     def opened(source: Source, role: str) -> StreamedFile:
         table = as_named_table(source, role)
-        return StreamedFile(settled_pieces(explainer.model, table, decimal_mark, options.numeric_columns))
+        return StreamedFile(settled_pieces(explainer.model, table, decimal_mark, numeric))
 
     with about_reference():
         reference_file = None if reference is None else opened(reference, "reference")

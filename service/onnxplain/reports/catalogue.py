@@ -4,6 +4,8 @@ from typing import Any
 
 from onnxplain.reports.audit.report import Audit
 from onnxplain.reports.base import Report
+from onnxplain.reports.comparison.report import Comparison
+from onnxplain.reports.effects.report import Effects
 from onnxplain.reports.importance.report import Importance
 from onnxplain.reports.populations.drift import Drift
 from onnxplain.reports.populations.fairness import Fairness
@@ -13,4 +15,6 @@ IMPLEMENTATIONS: dict[str, type[Report[Any, Any]]] = {
     "audit": Audit,
     "drift": Drift,
     "fairness": Fairness,
+    "comparison": Comparison,
+    "effects": Effects,
 }

@@ -116,6 +116,9 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
     def run_further(self, chunk: Any) -> bytes:
         raise NotImplementedError
 
+    def set_aside(self, sums: Sums) -> None:
+        """Take out of one chunk's sums, as they are combined, whatever does not add up."""
+
     @property
     def settled(self) -> Any:
         """What `settle` returned."""
@@ -178,6 +181,7 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
                 continue
             chunk = _RowChunk(*planned)
             sums = self._tally_chunk(chunk, slicer) if is_resliced else dict(np.load(io.BytesIO(result)))
+            self.set_aside(sums)
             _add(files[chunk.role], sums, chunk.stop - chunk.start)
         return self.conclude(Totals(**files, by=by, slices=slicer.names if slicer else [], further=further))
 

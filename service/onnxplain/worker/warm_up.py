@@ -16,6 +16,7 @@ from onnxplain.engine.attribution.shapley.linked.look_ups import look_up
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.form.operators import Polyline, Staircase
 from onnxplain.engine.trees.path_masks import SLOTS
+from onnxplain.reports.effects.report import effects
 from onnxplain.reports.importance.report import importance
 from onnxplain.worker.model_cache import WarmModels
 
@@ -58,6 +59,7 @@ def for_requests() -> None:
 
 def for_jobs() -> None:
     importance(_staircase(), _BACKGROUND.with_columns(label=1.0), label="label")
+    effects(_staircase(), _BACKGROUND, attributions=False)
 
 
 def _explain_a_logistic_regression() -> None:

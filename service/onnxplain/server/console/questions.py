@@ -12,7 +12,7 @@ from onnxplain.errors import InvalidRequest, listing
 
 ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "predictions")
 ABOUT_A_FILE = (*ABOUT_A_RECORD, *REPORTS)
-_FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model", "group", "reference"}
+_FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model", "against", "group", "reference"}
 REFERENCE_FILE = "reference_file"
 
 

@@ -11,7 +11,7 @@ from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.messages import TakeIn, TakenIn
 from onnxplain.contract.stored_jobs import Contents
 from onnxplain.engine.labels import column_for
-from onnxplain.engine.model.features.columns import settle_notation
+from onnxplain.engine.model.features.columns import numeric_names, settle_notation
 from onnxplain.errors import InvalidRequest
 from onnxplain.reports.files import about_reference
 from onnxplain.storage.jobs import JobFolder
@@ -41,9 +41,9 @@ def take_in(models: WarmModels, message: TakeIn) -> TakenIn:
 def _store(job: StoredJob, file: StoredFile, request: JobRequest, path: str) -> None:
     model = job.explainer.model
     tables = _store_blocks(job, file, request, path)
-    notation = settle_notation(
-        tables, model.encoder.fields, model.background, request.decimal_mark, request.numeric_columns
-    )
+    others = (job.load_model(other).model.encoder for other in request.options.named_models().values())
+    numeric = request.numeric_columns + numeric_names(others)
+    notation = settle_notation(tables, model.encoder.fields, model.background, request.decimal_mark, numeric)
     deque(tables, maxlen=0)  # A stated decimal mark is settled without reading, so store whatever is left.
     file.contents.notation = asdict(notation)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxplain.engine.arrays import Rows
+from onnxplain.engine.model.features.encoder import Encoder
 from onnxplain.engine.model.features.features import Features
 from onnxplain.errors import InvalidTable
 from onnxplain.tables import DecimalMark, Table
@@ -28,6 +29,11 @@ def settle_notation(
             values = None if background is None or feature.is_context else background[:, index]
             numeric[feature.name] = Numeric(is_whole=feature.type == "integer", values=values)
     return Survey(tables).settle(numeric)
+
+
+def numeric_names(encoders: Iterable[Encoder]) -> list[str]:
+    """Return the columns that further models read as numbers. They too say what a file's decimal mark is."""
+    return [field.name for encoder in encoders for field in encoder.fields if field.type != "category"]
 
 
 def settled(

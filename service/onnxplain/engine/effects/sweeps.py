@@ -1,0 +1,123 @@
+"""Individual conditional expectations: each row's output with one feature at a time set to each value of its grid.
+
+Their mean over the rows is the partial dependence (Friedman, 2001). They are read from the model's sums where it has
+them, and any other graph is run.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.effects.changes import Records, columns_at, followers
+from onnxplain.engine.effects.tree_sweep import TreeSweep
+from onnxplain.engine.model.form.bodies import Additive, Body, Linked, Sum, parts_of
+from onnxplain.engine.model.form.link import IDENTITY
+from onnxplain.engine.model.function import Function, predict_or_nan
+from onnxplain.engine.model.model import Model
+
+# A sum that lies on one of their edges could round to the other side in onnxruntime.
+_JUMPS = {"Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "IsNotZero", "Less", "LessOrEqual", "Nearest"}
+_JUMPS |= {"Round", "Trunc"}
+_BLOCK_CELLS = 1 << 17  # small enough to stay in the processor's cache
+_MIN_BLOCK_ROWS = 64
+
+
+class Sweep:
+    """`grids` holds the values of each feature that is swept. They are numbered through all the features, in order."""
+
+    def __init__(self, model: Model, function: Function, grids: Mapping[int, Floats]) -> None:
+        self._model = model
+        self._function = function
+        self._grids = grids
+        self._form = _readable_form(function)
+        is_read = {feature: bool(self._form) and not followers(model.formulas, feature) for feature in grids}
+        self._run = [feature for feature in grids if not is_read[feature]]
+        self.owners = np.repeat(list(grids), [len(values) for values in grids.values()])  # each value's feature
+        self._is_read = ~np.isin(self.owners, self._run)
+        self._sums: list[Callable[[Floats], Floats]] = []
+        if self._form and self._is_read.any():
+            read = {at: columns_at(model, function, at, values) for at, values in grids.items() if is_read[at]}
+            self._sums = [_sweep_of_sum(body, function.feature_of_column, read) for body in self._form.sums]
+
+    @property
+    def runs_per_row(self) -> int:
+        """The number of changed rows that the graph is run on."""
+        return int((~self._is_read).sum())
+
+    def blocks(self, rows: int) -> list[slice]:
+        """Cut some rows into the blocks to ask for at a time."""
+        size = max(_MIN_BLOCK_ROWS, _BLOCK_CELLS // max(1, len(self.owners)))
+        return [slice(start, start + size) for start in range(0, rows, size)]
+
+    def outputs(self, records: Records) -> Floats:
+        """Return (rows, values). An output is not finite where the model gives none."""
+        if self._sums and not self._run:
+            return self._read(records)
+        outputs = np.empty((len(records), len(self.owners)))
+        if self._sums:
+            outputs[:, self._is_read] = self._read(records)
+        for feature in self._run:
+            outputs[:, self.owners == feature] = self._by_running(records, feature)
+        return outputs
+
+    def _read(self, records: Records) -> Floats:
+        assert self._form
+        columns = np.ascontiguousarray(self._function.preprocess(records.rows), np.float64)
+        sums = [sweep(columns) for sweep in self._sums]
+        return sums[0] if self._form.link is IDENTITY else self._form.link.value(np.array(sums))
+
+    def _by_running(self, records: Records, feature: int) -> Floats:
+        values = self._grids[feature]
+        size = max(1, _BLOCK_CELLS // max(1, len(values) * records.rows.shape[1]))
+        parts = [records[start : start + size] for start in range(0, len(records), size)]
+        outputs = [outputs_with(self._model, self._function, part, feature, values) for part in parts]
+        return np.concatenate(outputs)
+
+
+def outputs_with(model: Model, function: Function, records: Records, feature: int, values: Floats) -> Floats:
+    """Run the graph on each row with each value: (rows, values). It is NaN where the model takes no such record."""
+    rows = records.with_values(model, feature, values)
+    if followers(model.formulas, feature):
+        is_valid = ~model.features.invalid(rows).any(axis=1)
+        outputs = np.full(len(rows), np.nan)
+        outputs[is_valid] = predict_or_nan(function.predict, rows[is_valid])
+    else:
+        outputs = predict_or_nan(function.predict, rows)
+    return outputs.reshape(len(records), len(values))
+
+
+def _readable_form(function: Function) -> Linked | None:
+    form = function.form
+    if form is None or not all(isinstance(body, Sum) for body in form.sums):
+        return None
+    return None if any(curve.name in _JUMPS for curve in form.link.curves) else form
+
+
+def _sweep_of_sum(body: Body, feature_of_column: Ints, grids: Mapping[int, Floats]) -> Callable[[Floats], Floats]:
+    """Return a function from rows of columns to (rows, values). `grids` holds each value's own columns."""
+    ensemble, additive = parts_of(body)
+    terms = additive and _sweep_of_terms(additive, feature_of_column, grids)
+    if ensemble is None:
+        assert terms
+        return terms
+    trees = TreeSweep(ensemble.trees, feature_of_column, grids)
+    return lambda columns: trees.sums(columns) + (ensemble.offset + (terms(columns) if terms else 0))
+
+
+def _sweep_of_terms(
+    additive: Additive, feature_of_column: Ints, grids: Mapping[int, Floats]
+) -> Callable[[Floats], Floats]:
+    is_own = feature_of_column[:, None] == list(grids)
+    parts = [
+        Additive(additive.weights[own], 0).predict(grid) for own, grid in zip(is_own.T, grids.values(), strict=True)
+    ]
+    return partial(_swap_terms, additive, 1.0 * ~is_own, [len(part) for part in parts], np.concatenate(parts))
+
+
+def _swap_terms(additive: Additive, is_other: Floats, sizes: list[int], at_values: Floats, columns: Floats) -> Floats:
+    """Add each value's own terms to those of the row's other features. `is_other` is (columns, swept features)."""
+    sums = (additive.terms(columns) @ is_other + additive.offset).repeat(sizes, axis=1)
+    sums += at_values
+    return sums

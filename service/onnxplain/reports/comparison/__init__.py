@@ -1,0 +1,1 @@
+"""Compare a model with another on the same rows."""

@@ -1,0 +1,1 @@
+"""Partial dependence, attributions by value, and monotonicity."""
