@@ -226,6 +226,14 @@ def test_a_mean_of_calibrated_folds_is_proved(method):
     assert check(explainer_of(graph, rows[:100]), rows[:5]).status == "proved"
 
 
+@pytest.mark.parametrize(("direction", "status"), [("increasing", "violated"), ("decreasing", "proved")])
+def test_numbered_categories_go_by_their_names_and_not_their_codes(direction, status):
+    records = pl.DataFrame({"x1": ["7", "8", "9"], "x2": [0.0, 1, 2]})
+    spec = graphs.spec(2, features={"x1": {"codes": {"7": 2, "8": 1, "9": 0}}})
+    explainer = Explainer(graphs.linear([1, 1]), records, spec)
+    assert effects(explainer, records, features=[], monotone={"x1": direction}).monotone[0].status == status
+
+
 def test_categories_are_ordered_by_their_numbers_and_words_have_no_order():
     random = np.random.default_rng(0)
     data = pl.DataFrame(

@@ -58,7 +58,9 @@ def cells_of(model: Model, label: Label | None, feature: int) -> Cells:
         return np.asarray((first == last).all(axis=1))
 
     try:
-        spans = NumberLine(model.features[feature]).refine(monotone_spans(model, feature), is_undivided, _MAX_CUTS)
+        spans = monotone_spans(model, feature)
+        if not model.features[feature].codes:  # A category's spans are single codes, in an order of their own.
+            spans = NumberLine(model.features[feature]).refine(spans, is_undivided, _MAX_CUTS)
         first, last = (columns_at(model, function, feature, end) for end in spans)
     except ModelFailed:
         raise NoProof("structure") from None

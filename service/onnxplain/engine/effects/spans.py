@@ -37,7 +37,7 @@ class NoProof(Exception):
 
 
 class Spans(NamedTuple):
-    """Closed ranges of a feature's values, in rising order."""
+    """Closed ranges of a feature's values, in the feature's order."""
 
     low: Floats
     high: Floats

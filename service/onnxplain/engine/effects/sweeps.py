@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxplain.engine.arrays import Floats, Ints
+from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.effects.changes import Records, columns_at, followers
 from onnxplain.engine.effects.tree_sweep import TreeSweep
 from onnxplain.engine.model.form.bodies import Additive, Body, Linked, Sum, parts_of
@@ -36,9 +36,10 @@ class Sweep:
         self._run = [feature for feature in grids if not is_read[feature]]
         self.owners = np.repeat(list(grids), [len(values) for values in grids.values()])  # each value's feature
         self._is_read = ~np.isin(self.owners, self._run)
+        self._columns = {feature: columns_at(model, function, feature, values) for feature, values in grids.items()}
         self._sums: list[Callable[[Floats], Floats]] = []
         if self._form and self._is_read.any():
-            read = {at: columns_at(model, function, at, values) for at, values in grids.items() if is_read[at]}
+            read = {feature: columns for feature, columns in self._columns.items() if is_read[feature]}
             self._sums = [_sweep_of_sum(body, function.feature_of_column, read) for body in self._form.sums]
 
     @property
@@ -53,27 +54,43 @@ class Sweep:
 
     def outputs(self, records: Records) -> Floats:
         """Return (rows, values). An output is not finite where the model gives none."""
+        columns = self._function.preprocess(records.rows)
         if self._sums and not self._run:
-            return self._read(records)
+            return self._read(columns)
         outputs = np.empty((len(records), len(self.owners)))
         if self._sums:
-            outputs[:, self._is_read] = self._read(records)
+            outputs[:, self._is_read] = self._read(columns)
         for feature in self._run:
-            outputs[:, self.owners == feature] = self._by_running(records, feature)
+            outputs[:, self.owners == feature] = self._by_running(records, columns, feature)
         return outputs
 
-    def _read(self, records: Records) -> Floats:
+    def _read(self, columns: Columns) -> Floats:
         assert self._form
-        columns = np.ascontiguousarray(self._function.preprocess(records.rows), np.float64)
+        columns = np.ascontiguousarray(columns, np.float64)
         sums = [sweep(columns) for sweep in self._sums]
         return sums[0] if self._form.link is IDENTITY else self._form.link.value(np.array(sums))
 
-    def _by_running(self, records: Records, feature: int) -> Floats:
+    def _by_running(self, records: Records, columns: Columns, feature: int) -> Floats:
         values = self._grids[feature]
+        if not followers(self._model.formulas, feature):
+            return self._by_mixing(columns, feature)
         size = max(1, _BLOCK_CELLS // max(1, len(values) * records.rows.shape[1]))
         parts = [records[start : start + size] for start in range(0, len(records), size)]
         outputs = [outputs_with(self._model, self._function, part, feature, values) for part in parts]
         return np.concatenate(outputs)
+
+    def _by_mixing(self, columns: Columns, feature: int) -> Floats:
+        """Run what follows the preprocessing, on copies of the rows' columns with the feature's own replaced."""
+        own = np.flatnonzero(self._function.feature_of_column == feature)
+        at_values = self._columns[feature]
+        size = max(1, _BLOCK_CELLS // columns.size)
+        outputs = []
+        for start in range(0, len(at_values), size):
+            chosen = at_values[start : start + size]
+            mixed = np.tile(columns, (len(chosen), 1, 1))
+            mixed[:, :, own] = chosen[:, None]
+            outputs.append(predict_or_nan(self._function.predict_preprocessed, mixed.reshape(-1, columns.shape[1])))
+        return np.concatenate(outputs).reshape(len(at_values), len(columns)).T
 
 
 def outputs_with(model: Model, function: Function, records: Records, feature: int, values: Floats) -> Floats:
