@@ -101,10 +101,20 @@ def test_the_export_examples_give_models_that_pass_their_check(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     table, defaulted = draw_applicants(300)
     names = {"X": pd.DataFrame(table.to_dict(as_series=False)), "y": defaulted.astype(int)}
-    pipeline, check_file, boosters, _ = (code for code, _ in blocks("exporting", "python"))
-    for export in (pipeline, boosters):
-        exec(export + check_file, names)
-        assert Explainer("model.onnx", "background.csv", check="check.csv").info.structure == "trees"
+    from_model, by_hand, check_file, _ = (code for code, _ in blocks("exporting", "python"))
+    exec(by_hand + check_file + from_model, names)
+    assert Explainer("model.onnx", "background.csv", check="check.csv").info.structure == "trees"
+    saved = Explainer("loans/model.onnx", "loans/background.parquet", "loans/spec.json", check="loans/check.parquet")
+    assert saved.info.structure == "trees"
+
+
+def test_the_tutorial_serves_a_decision_in_five_lines(demo_server, capsys):
+    training, serving = (code for code, _ in blocks("tutorial", "python"))
+    assert len(list(filter(None, serving.splitlines()))) == 5
+    names = {}
+    exec(training + serving.replace("http://127.0.0.1:8000", demo_server.url), names)
+    assert capsys.readouterr().out.startswith("decline ['")
+    assert names["decision"].output == pytest.approx(names["model"].predict_proba(names["applicant"])[0, 1])
 
 
 def prose(page):

@@ -17,7 +17,7 @@ from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
+from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
@@ -177,8 +177,9 @@ def numeric(make, target="binary", **options):
     return partial(fit, make, target, COMPLETE, **options)
 
 
-def calibrated(make, method, target="binary", **options):
-    return partial(fit, lambda: CalibratedClassifierCV(prepared(make()), method=method, cv=3, **options), target)
+def calibrated(make, method, target="binary", is_exact=True, **options):
+    wrapper = partial(CalibratedClassifierCV, method=method, cv=3, **options)
+    return partial(fit, lambda: wrapper(prepared(make())), target, is_exact=is_exact)
 
 
 def in_pipeline(make, target="binary", is_exact=True, **steps):
@@ -193,7 +194,9 @@ MODELS = {
     "logistic regression, classes in words": in_pipeline(LogisticRegression, "words"),
     "logistic regression, three classes": in_pipeline(LogisticRegression, "classes"),
     "logistic regression, imputed text": partial(fit, imputed_texts),
-    "logistic regression, TargetEncoder": in_pipeline(LogisticRegression, encoder=preprocessing.TargetEncoder()),
+    "logistic regression, TargetEncoder": in_pipeline(
+        LogisticRegression, encoder=preprocessing.TargetEncoder(cv=KFold())
+    ),
     "logistic regression, rare categories joined": in_pipeline(
         LogisticRegression, encoder=OneHotEncoder(min_frequency=0.1, handle_unknown="infrequent_if_exist")
     ),
@@ -221,7 +224,9 @@ MODELS = {
     "Gaussian naive Bayes": numeric(GaussianNB),
     "ridge regression": in_pipeline(linear_model.Ridge, "score"),
     "Poisson regression": in_pipeline(linear_model.PoissonRegressor, "amount"),
-    "SGD, modified Huber loss": in_pipeline(partial(linear_model.SGDClassifier, "modified_huber", alpha=0.1)),
+    "SGD, modified Huber loss": in_pipeline(
+        partial(linear_model.SGDClassifier, "modified_huber", alpha=0.1, random_state=0)
+    ),
     "linear SVC": in_pipeline(partial(svm.SVC, kernel="linear")),
     "SVC without probabilities": numeric(lambda: scaled(svm.SVC()), is_exact=False),
     "one versus rest": numeric(lambda: scaled(OneVsRestClassifier(LogisticRegression())), "classes"),
@@ -251,8 +256,10 @@ MODELS = {
     "LightGBM, sigmoid calibration": calibrated(lightgbm, "sigmoid"),
     "LightGBM, isotonic calibration": calibrated(lightgbm, "isotonic"),
     "LightGBM, temperature": calibrated(lightgbm, "temperature", ensemble=False),
-    "LightGBM, three classes, sigmoid calibration": calibrated(lightgbm, "sigmoid", "classes"),
-    "LightGBM, three classes, isotonic calibration": calibrated(lightgbm, "isotonic", "classes", ensemble=False),
+    # Calibrated apart, one class's share may rise or fall with another's score.
+    "LightGBM, three classes, sigmoid calibration": calibrated(lightgbm, "sigmoid", "classes", is_exact=False),
+    "LightGBM, three classes, isotonic calibration": calibrated(lightgbm, "isotonic", "classes", is_exact=False),
+    "LinearSVC, three classes, isotonic calibration": calibrated(svm.LinearSVC, "isotonic", "classes"),
     "LightGBM, frozen, sigmoid calibration": partial(fit, partial(frozen_and_calibrated, "sigmoid")),
     "LightGBM, frozen, isotonic calibration": partial(fit, partial(frozen_and_calibrated, "isotonic")),
     "XGBoost, sigmoid calibration": calibrated(xgboost, "sigmoid"),

@@ -51,6 +51,13 @@ class Agreement:
         if together is not None and together.any():
             raise self._refusal(together, f"rows that {probe.rows_that}.", "")
 
+    def refused_categories(self, at: int) -> frozenset[int]:
+        """Return those of a feature's categories that no training row has, and that the fitted model refuses."""
+        unused = np.setdiff1d(np.arange(len(self.frame.features[at].categories or ())), self.rows[:, at])
+        if not len(unused) or self._try({at: unused}, len(unused)) is not None:
+            return frozenset()
+        return frozenset(int(code) for code in unused if self._try({at: np.array([code])}, 1) is None)
+
     def _try(self, values: Mapping[int, Floats], count: int) -> Floats | None:
         """Return the gaps on training rows that are given these values, or None if the fitted model refuses them."""
         random = np.random.default_rng(0)

@@ -22,7 +22,7 @@ class Data(NamedTuple):
     """What one step of a model is handed: its columns in the graph, and a few real rows of it."""
 
     columns: list[Column]
-    sample: Any  # a pandas frame, an array or a sparse matrix
+    sample: Any  # a pandas or polars frame, an array or a sparse matrix
     holds_scores: bool = False  # of other models, as in a stack
 
     def select(self, indices: Sequence[int]) -> Data:
@@ -64,10 +64,9 @@ class Builder(Graph):
 
     def handed_on(self, columns: Sequence[Column], sample: Any) -> Data:
         """Give a step's columns the names and types that its real output has."""
-        sample = sample.to_pandas() if isinstance(sample, pl.DataFrame) else sample
-        if isinstance(sample, pd.DataFrame):
+        if isinstance(sample, pd.DataFrame | pl.DataFrame):
             names = list(map(str, sample.columns))
-            dtypes = list(sample.dtypes)
+            dtypes = list((sample.to_pandas() if isinstance(sample, pl.DataFrame) else sample).dtypes)
         else:
             names = [column.name for column in columns]
             dtypes = [sample.dtype] * sample.shape[1]

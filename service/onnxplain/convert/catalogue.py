@@ -17,11 +17,15 @@ from onnxplain.convert.scikit import calibration, encoders, estimators, others, 
 def _of_trees(name: str, converter: Converter) -> EstimatorConverter:
     def convert(graph: Builder, fitted: Any, data: Data) -> Scores:
         columns = data.columns
+        tensor = None
         if name.startswith("xgboost.") and hasattr(data.sample, "toarray"):
             # To XGBoost, the zeros that a sparse matrix leaves out are missing values.
             values = graph.matrix(columns)
-            stored = graph.add("Where", graph.add("Equal", values, 0.0), np.nan, values)
-            columns = [replace(column, tensor=stored, index=index) for index, column in enumerate(columns)]
+            tensor = graph.add("Where", graph.add("Equal", values, 0.0), np.nan, values)
+        if name.startswith("lightgbm.") and isinstance(data.sample, np.ndarray) and data.sample.dtype.kind in "iu":
+            tensor = graph.rounded(graph.matrix(columns), np.float32)  # as LightGBM reads an array of integers
+        if tensor:
+            columns = [replace(column, tensor=tensor, index=index) for index, column in enumerate(columns)]
         return converter.convert(graph, fitted, columns)
 
     return convert

@@ -56,7 +56,7 @@ def _convert(fitted: Any, frame: TrainingFrame, spec: Spec) -> Converted:
 
     graph = Builder(catalogue.ESTIMATORS, catalogue.TRANSFORMERS)
     try:
-        scores = graph.estimator(fitted, Data(_columns(graph, frame.features), frame.sample(chosen[:_SAMPLE_ROWS])))
+        scores = graph.estimator(fitted, Data(_columns(graph, frame.features), frame.records(chosen[:_SAMPLE_ROWS])))
     except OnnxplainError, ModuleNotFoundError:
         raise
     except Exception as error:  # A model can hold options, and callers' own classes, that no converter foresaw.
@@ -78,12 +78,13 @@ def _convert(fitted: Any, frame: TrainingFrame, spec: Spec) -> Converted:
         is_score=scores.classes is None or scores.output is None,
     )
     agreement.check_training_rows()
-    for probe in find_probes(graph, frame.features, rows, read, takes_unseen(spec, frame.features)):
+    features = [replace(one, refused=agreement.refused_categories(at)) for at, one in enumerate(frame.features)]
+    for probe in find_probes(graph, features, rows, read, takes_unseen(spec, features)):
         agreement.check(probe)
 
     labels = class_labels(scores.classes) if scores.classes is not None and width > 1 else None
     classes: list[Label] = [*(labels or range(width))]
-    spec = describe(spec, graph, scores, frame.features, read, classes)
+    spec = describe(spec, graph, scores, features, read, classes)
     kept = sorted({*read, *features_in_spec(spec, frame.features)})
     background = pl.DataFrame([_series(frame.features[at], rows[:, at]) for at in kept])
     check = background.with_columns(prediction=_of_class(predictions, spec.output.class_, classes))

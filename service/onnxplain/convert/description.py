@@ -25,6 +25,12 @@ def describe(
     labels: Sequence[Label],
 ) -> Spec:
     """`read` lists the features that the graph reads, and `labels` names the output's columns."""
+    for name in takes_unseen(spec, features):
+        if unlisted := graph.unlisted.get(name):
+            raise InvalidSpec(
+                f"{name} has `unknown`, but X lacks {listing(sorted(unlisted))}, which the model knows and which would "
+                "be scored as unseen. Give the whole training frame."
+            )
     entries = dict(spec.features)
     for feature in (features[at] for at in sorted({*read, *features_in_spec(spec, features)})):
         if feature.name not in spec.context:
@@ -68,7 +74,7 @@ def _entry(entry: FeatureSpec, feature: Feature, graph: Builder) -> FeatureSpec:
                 f"{feature.name} has the categories of the training frame: {listing(codes)}. Take its `type`, "
                 "`codes` and `categories` out of the spec. `labels` gives them other names."
             )
-        return entry.replace(codes=codes)
+        return entry.replace(codes={name: code for name, code in codes.items() if code not in feature.refused})
     # Where the graph looks a number up, the engine reads the categories from there.
     if feature.kind == "integer" and not (entry.type or entry.codes or feature.name in graph.enumerated):
         entry = entry.replace(type="integer")

@@ -51,6 +51,7 @@ def _bin(graph: Builder, column: Column, bins: Any) -> str:
         place = graph.place(column, list(by_number))
         table = list(by_number.values())
     else:
+        graph.note_known(column, bins)
         place = graph.place(column, np.arange(len(column.categories)))
         table = [bins.get(str(value), unseen) for value in column.categories]
     return graph.add("Gather", np.array([*table, 0, unseen], np.int64), place)

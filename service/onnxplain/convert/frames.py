@@ -34,6 +34,7 @@ class Feature:
     original: Any  # the pandas column
     categories: tuple[Hashable, ...] | None = None
     blank: Any = np.nan  # how it writes a missing value
+    refused: frozenset[int] = frozenset()  # the categories that its type declares, and that the model does not take
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -96,12 +97,10 @@ class TrainingFrame:
         """Return some of the frame's own rows."""
         return self.given.iloc[chosen] if isinstance(self.given, pd.DataFrame) else self.given[chosen]
 
-    def sample(self, chosen: NDArray[np.intp]) -> Any:
-        """Return `records`, but with pandas in place of polars."""
-        return self.table.iloc[chosen] if isinstance(self.given, pl.DataFrame) else self.records(chosen)
-
     def restore(self, rows: Floats) -> Any:
         """Return rows as the fitted model takes them."""
+        if isinstance(self.given, np.ndarray) and self.given.dtype.kind in "iub" and np.isnan(rows).any():
+            raise ValueError("An array of whole numbers cannot hold a missing value.")
         columns = [feature.restore(numbers) for feature, numbers in zip(self.features, rows.T, strict=True)]
         table = pd.concat(columns, axis=1).set_axis(self.table.columns, axis=1)
         if isinstance(self.given, pl.DataFrame):

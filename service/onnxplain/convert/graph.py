@@ -4,13 +4,14 @@ Every tensor that passes between converters is float64 and has a row for each re
 float32, as its library does, casts down and back.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import onnx
+import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
@@ -42,6 +43,9 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self.log_odds: dict[str, str] = {}  # the margin behind two classes' probabilities, where a sigmoid gave them
         self.enumerated: set[str | None] = set()  # the features whose values are looked up in a list
+        self.unlisted: dict[
+            str | None, set[str]
+        ] = {}  # by feature, categories that the model knows and the frame lacks
 
     def add(self, operator: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
         """Add a node with one output. An input that is no name is a constant, and an array attribute is a tensor."""
@@ -96,6 +100,13 @@ class Graph:
             values_tensor=np.arange(len(keys), dtype=np.int64),
             default_tensor=np.array([len(keys)], np.int64),
         )
+
+    def note_known(self, column: Column, known: Iterable[Any]) -> None:
+        """Record the categories that a step was trained on."""
+        if column.categories is not None:
+            listed = {*column.categories, *map(str, column.categories)}
+            lacking = {str(value) for value in known if not pd.isna(value) and value not in listed}
+            self.unlisted.setdefault(column.feature, set()).update(lacking)
 
     def both_classes(self, probability: str) -> str:
         """Turn the second class's probability, of shape (rows, 1), into both classes'."""

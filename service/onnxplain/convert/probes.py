@@ -35,7 +35,9 @@ def find_probes(
     counts = {at: len(categories) for at in read if (categories := features[at].categories) is not None}
     return [
         Probe("mix the values of several training rows", seen),
-        Probe("hold each category", {at: np.arange(count, dtype=np.float64) for at, count in counts.items()}),
+        Probe(
+            "hold each category", {at: np.setdiff1d(np.arange(counts[at]), [*features[at].refused]) for at in counts}
+        ),
         Probe("have a missing value", {at: np.array([np.nan]) for at in read}),
         Probe("have a zero", {at: np.zeros(1) for at in quantities}),
         Probe("lie outside the training range", {at: _beyond(features[at], own) for at, own in quantities.items()}),

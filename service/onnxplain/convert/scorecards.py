@@ -44,7 +44,7 @@ def _levels(graph: Builder, column: Column, binning: Any) -> Levels:
     if "PW" in type(binning).__name__:
         raise NotConvertible(f"{column.name} has piecewise binning, which is not converted.")
     if column.categories is not None:
-        return listed_levels(graph, column)
+        return listed_levels(graph, column, [value for group in binning.splits for value in np.ravel(group)])
     codes = [] if binning.special_codes is None else binning.special_codes
     groups = codes.values() if isinstance(codes, Mapping) else codes
     special = [float(code) for group in groups for code in np.ravel(group)]

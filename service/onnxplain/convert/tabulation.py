@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from onnxplain.convert.builder import Builder, Data, dense
@@ -37,6 +38,7 @@ def listed_levels(graph: Builder, column: Column, known: Any = ()) -> Levels:
         values = [value for value in known if not pd.isna(value)]
         place = graph.place(column, values)
     else:
+        graph.note_known(column, known)
         values = list(column.categories)
         place = graph.place(column, np.arange(len(values)))
     return Levels(place, [*values, column.blank, unseen_value(values)])
@@ -83,6 +85,11 @@ def answers(transform: Transform, data: Data, index: int, values: Sequence[Any])
 
 def _varied(data: Data, index: int, values: Sequence[Any]) -> Any:
     """Repeat the sample's first row, with these values in one column."""
+    if isinstance(data.sample, pl.DataFrame):
+        cells = pl.Series(
+            data.sample.columns[index], [None if pd.isna(value) else value for value in values], strict=False
+        )
+        return data.sample[[0] * len(values)].with_columns(cells)
     column = np.array(values, np.float64 if data.columns[index].categories is None else object)
     if isinstance(data.sample, pd.DataFrame):
         frame = data.sample.iloc[[0] * len(values)].reset_index(drop=True)

@@ -57,15 +57,14 @@ def _logits(graph: Builder, fold: Any, scores: Scores, data: Data) -> str:
         assert scores.margin
         return scores.margin
     least = float(np.finfo(fold.estimator.predict_proba(data.sample).dtype).eps)
-    if fold.method == "temperature" and len(fold.classes) > 2:
-        return graph.add("Log", graph.add("Clip", scores.output, least, 1 - least))
-    log_odds = graph.log_odds.get(scores.output)
-    if log_odds is None:
-        shares = graph.take(scores.output, [1]) if len(fold.classes) == 2 else scores.output
-        shares = graph.add("Clip", shares, least, 1 - least) if scores.margin is None else shares
-        log_odds = graph.add("Sub", graph.add("Log", shares), graph.add("Log", graph.add("Sub", 1.0, shares)))
-    limit = -float(logit(least))
-    return graph.add("Clip", log_odds, -limit, limit)
+    if margin := graph.log_odds.get(scores.output):
+        limit = -float(logit(least))
+        return graph.add("Clip", margin, -limit, limit)
+    is_binary = len(fold.classes) == 2
+    kept = graph.add("Clip", graph.take(scores.output, [1]) if is_binary else scores.output, least, 1 - least)
+    if fold.method == "temperature" and not is_binary:
+        return graph.add("Log", kept)
+    return graph.add("Sub", graph.add("Log", kept), graph.add("Log", graph.add("Sub", 1.0, kept)))
 
 
 def _isotonic(graph: Builder, fitted: Any, value: str) -> str:

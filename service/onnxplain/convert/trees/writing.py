@@ -61,6 +61,7 @@ def _codes(graph: Graph, column: Column, categories: Sequence[Any], codes_others
     other = len(categories) if codes_others else np.nan
     if column.categories is None:
         return _look_up(graph, column, _as_numbers(column.name, categories), np.arange(len(categories)), other)
+    graph.note_known(column, categories)
     codes = {category: code for code, category in enumerate(categories)}
     return graph.look_up(column, [codes.get(value, other) for value in column.categories], other, other)
 

@@ -33,6 +33,10 @@ def _is_monotone(node: onnx.NodeProto, lineage: Lineage) -> bool:
     varying = [place for place, tensor in enumerate(node.input) if tensor in lineage.tags]
     if not varying or operator in JOINS or (operator in MOVES and varying == [0]):
         return True
+    # Whether a value is missing does not change as it rises, so an imputer's Where keeps to one branch.
+    condition = lineage.graph.producer(node.input[0]) if operator == "Where" else node
+    if condition is not None and condition.op_type == "IsNaN":
+        return True
     output = lineage.values.get(node.output[0])
     if not isinstance(output, np.ndarray) or output.dtype.kind != "f":  # an integer can wrap around
         return False
