@@ -98,6 +98,15 @@ def test_a_report_is_the_one_made_in_this_process(remote, loans, applicants):
         remote.submit("offers", applicants, maximise="age")
 
 
+def test_a_reference_is_a_second_table_or_an_option_as_the_report_has_it(client):
+    model = client.upload(scorer())
+    drift = model.report("drift", GRID.assign(x1=GRID["x1"] + 3), reference=GRID.assign(x1=GRID["x1"] + 1))
+    assert drift.shift == pytest.approx(4)
+    fairness = model.report("fairness", GRID.assign(side=["a", "b"] * 75), group="side", reference="b")
+    assert {group.name: group.rows for group in fairness.groups} == {"a": 75, "b": 75}
+    assert "<table" in fairness._repr_html_()
+
+
 def test_waiting_ends_at_a_time_limit_a_cancellation_or_a_failure(client, remote, applicants):
     job = remote.submit("counterfactuals", pd.concat([applicants] * 500))
     with pytest.raises(TimeoutError):
