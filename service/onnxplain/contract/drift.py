@@ -98,7 +98,7 @@ class ShareChange(Output):
     interval: Interval = Field(description="95%, for `change`.")
 
 
-class ReasonChange(ShareChange):
+class ReasonShareChange(ShareChange):
     """Its shares are of the declined and referred rows."""
 
     code: str
@@ -113,7 +113,7 @@ class DriftFigures(Output):
     output: OutputDrift
     features: list[FeatureDrift] = Field(description="Those that drifted first, and then by size of contribution.")
     outcomes: dict[str, ShareChange] | None
-    reasons: list[ReasonChange] | None = Field(description="The largest change first.")
+    reasons: list[ReasonShareChange] | None = Field(description="The largest change first.")
     alerts: list[Alert]
 
 

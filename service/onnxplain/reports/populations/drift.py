@@ -18,7 +18,7 @@ from onnxplain.contract.drift import (
     DriftSlice,
     FeatureDrift,
     OutputDrift,
-    ReasonChange,
+    ReasonShareChange,
     ShareChange,
 )
 from onnxplain.contract.results import Notice
@@ -256,7 +256,7 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
             if can_refer or name != "refer"
         }
 
-    def _reasons(self, *sides: _Side) -> list[ReasonChange] | None:
+    def _reasons(self, *sides: _Side) -> list[ReasonShareChange] | None:
         known = [side.counts for side in sides if side.counts]
         if not known or self._why_no_reasons:
             return None
@@ -270,7 +270,7 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
         reasons = []
         for code in sum((counts.reasons for counts in shown if counts), Counter()):
             change = share_change(labels[code], [counts.reasons[code] if counts else None for counts in shown], sizes)
-            reasons.append(ReasonChange(**dict(change), code=code))
+            reasons.append(ReasonShareChange(**dict(change), code=code))
         return sorted(reasons, key=lambda each: (-abs(each.change or 0), -(each.share[1] or 0), each.code))
 
     def _warnings(self, totals: Totals) -> list[Notice]:
