@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from onnxplain.engine.arrays import Bools, Rows
+from onnxplain.engine.arrays import Bools, Floats, Rows
 from onnxplain.engine.explainer import Explainer
 from onnxplain.engine.model.features.columns import refuse_text_columns
 from onnxplain.engine.model.function import predict_or_nan
@@ -44,5 +44,12 @@ def refuse_if_all_fail(explainer: Explainer, tables: Iterable[Table], per_record
 
 
 def gives_output(model: Model, rows: Rows) -> Bools:
-    any_class = model.info.classes[-1] if model.info.classes else None
-    return np.isfinite(predict_or_nan(model.function(model.decision_scale, any_class).predict, rows))
+    return np.isfinite(outputs_or_nan(model, rows))
+
+
+def outputs_or_nan(model: Model, rows: Rows) -> Floats:
+    """Return `model.decision_outputs` for the rows that have one. If the spec chooses no class, the last one's."""
+    label = model.spec.output.class_
+    if label is None and model.info.classes:
+        label = model.info.classes[-1]
+    return predict_or_nan(model.function(model.decision_scale, label).predict, rows)

@@ -14,10 +14,10 @@ from pydantic import JsonValue, TypeAdapter
 
 from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.results import Notice
-from onnxplain.engine.arrays import Ints, Rows
+from onnxplain.engine.arrays import Floats, Ints, Rows
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.features.encoder import Encoded, Encoder
-from onnxplain.engine.screening import NO_OUTPUT, gives_output
+from onnxplain.engine.screening import NO_OUTPUT, outputs_or_nan
 from onnxplain.engine.table_run import encode_table, row_of
 from onnxplain.errors import Fault, InvalidTable
 from onnxplain.reports.base import Report
@@ -42,6 +42,7 @@ class Piece:
     role: Role
     table: Table
     rows: Rows
+    outputs: Floats  # as a threshold is compared with
     context: Context | None  # None if the file lacks a context field
     known_context: Context  # the same, but with every field missing if the file lacks one
     numbers: Ints  # each one's row in its file
@@ -215,7 +216,9 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
         encoded = encode_table(encoder, table)
         faults = self._with_further(encoded, table, chunk.role)
         readable = np.setdiff1d(np.arange(len(table)), [row_of(fault) for fault in faults])
-        is_scored = gives_output(self.model, encoded.rows[readable]) if len(readable) else np.zeros(0, bool)
+        outputs = np.full(len(table), np.nan)
+        outputs[readable] = outputs_or_nan(self.model, encoded.rows[readable])
+        is_scored = np.isfinite(outputs[readable])
         faults += [Fault(NO_OUTPUT, row) for row in readable[~is_scored].tolist()]
         usable = readable[is_scored]
         context = encoded.context
@@ -229,6 +232,7 @@ class EveryRowReport[AnyOptions: ReportOptions, AnyResult: ReportResult](Report[
                 role=chunk.role,
                 table=own,
                 rows=encoded.rows[usable],
+                outputs=outputs[usable],
                 context=context[usable] if has_context else None,
                 known_context=context[usable],
                 numbers=chunk.start + usable,

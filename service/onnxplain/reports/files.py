@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -45,16 +44,22 @@ class StreamedFile(PiecedFile):
 
     def __init__(self, read: Callable[[], Iterator[Table]]) -> None:
         self._read = read
+        self._sizes: list[int] = []  # of the pieces, once they have all been read
         self._unread: Iterator[Table] = iter(())
         self._held: Table | None = None
         self._held_rows = range(0)
 
-    @cached_property
+    @property
     def pieces(self) -> list[range]:
-        return [range(*ends) for ends in pairwise(accumulate(map(len, self.tables()), initial=0))]
+        sizes = self._sizes or [len(table) for table in self.tables()]
+        return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
     def tables(self) -> Iterator[Table]:
-        return self._read()
+        sizes = []
+        for table in self._read():
+            sizes.append(len(table))
+            yield table
+        self._sizes = sizes
 
     def rows(self, rows: range) -> Table:
         if self._held is None or rows.start < self._held_rows.start:

@@ -171,6 +171,13 @@ def test_rows_that_cannot_be_explained_are_left_out():
     assert is_finite(report) and report.shift == pytest.approx(0, abs=1e-9)
 
 
+def test_estimated_contributions_say_so_and_still_add_up():
+    graph = graphs.network(graphs.random_layers(np.random.default_rng(0), [24, 4, 1]), "Tanh")
+    report = drift(Explainer(graph, normal(6, 1, 24), graphs.spec(24)), normal(6, 2, 24))
+    assert not report.exact and "estimated" in codes(report.warnings) and "estimates" in report.alt_text
+    assert sum(each.contribution for each in report.features) == pytest.approx(report.shift, abs=1e-5)
+
+
 @pytest.mark.parametrize("locale", ["en", "es", "zh"])
 def test_words_and_charts(locale):
     records = draw_applicants(300)[0].with_columns(pl.col("card_use") + 30)

@@ -98,8 +98,11 @@ class _Candidates:
         return np.asarray(repeats)
 
 
-def choose_reasons(pushes: Pushes, knocked_out: Bools, misses_threshold: Bools) -> Reasons:
-    """`knocked_out` is (records, knock-outs). Only a record whose output misses the threshold gets the model's."""
+def choose_reasons(pushes: Pushes, knocked_out: Bools, misses_threshold: Bools, *, with_ties: bool = True) -> Reasons:
+    """`knocked_out` is (records, knock-outs). Only a record whose output misses the threshold gets the model's.
+
+    Without `with_ties`, the same reasons are chosen more quickly, and their pushes and ties are left unset.
+    """
     model = pushes.model
     max_reasons = model.spec.policy.max_reasons
     candidates = _Candidates(pushes, knocked_out)
@@ -119,14 +122,14 @@ def choose_reasons(pushes: Pushes, knocked_out: Bools, misses_threshold: Bools) 
             break
         candidates.find_grounds(records, places - knockouts)
 
-    return _tabulate(candidates, is_wanted, is_wanted & ~repeats, model.cached(_most_reasons))
+    return _tabulate(candidates, is_wanted, is_wanted & ~repeats, model.cached(_most_reasons), with_ties=with_ties)
 
 
 def _most_reasons(model: Model) -> int:
     return model.info.most_reasons
 
 
-def _tabulate(candidates: _Candidates, is_wanted: Bools, is_given: Bools, width: int) -> Reasons:
+def _tabulate(candidates: _Candidates, is_wanted: Bools, is_given: Bools, width: int, *, with_ties: bool) -> Reasons:
     pushes = candidates.pushes
     shape = (len(is_given), width)
     records, columns = np.nonzero(is_given)
@@ -144,7 +147,7 @@ def _tabulate(candidates: _Candidates, is_wanted: Bools, is_given: Bools, width:
     reasons.chosen[records, places] = candidates.ground_at[records, columns]
 
     of_model = columns >= candidates.knockouts
-    if of_model.any():
+    if with_ties and of_model.any():
         records = records[of_model]
         places = places[of_model]
         players = pushes.order[records, columns[of_model] - candidates.knockouts]

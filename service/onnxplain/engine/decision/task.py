@@ -205,9 +205,7 @@ def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context)
     _check_scores(model, options, cutoff, outputs)
     verdicts = judge(model, rows, context, outputs)
     approved = verdicts.approved
-    asked_of_model = options.for_reasons(model.info)
-    found = attribute(model, asked_of_model, rows, context)
-    pushes = Pushes(model, asked_of_model, rows, found.main, context.unseen(model.features))
+    found, pushes = _find_pushes(model, options, rows, context)
     choice = choose_reasons(pushes, verdicts.knocked_out, misses_threshold=~cutoff.approves(outputs))
     counterfactuals = None
     if options.count and has_actions(model.info):
@@ -227,6 +225,21 @@ def decide(model: Model, options: DecisionOptions, rows: Rows, context: Context)
         counterfactuals=counterfactuals,
         choice=choice,
     )
+
+
+def reasons_alone(
+    model: Model, options: DecisionOptions, rows: Rows, context: Context, outputs: Floats, knocked_out: Bools
+) -> Reasons:
+    """Return the reasons that `decide` gives records that are judged already, without their pushes and ties."""
+    assert model.spec.decision
+    _, pushes = _find_pushes(model, options, rows, context)
+    return choose_reasons(pushes, knocked_out, ~model.spec.decision.approves(outputs), with_ties=False)
+
+
+def _find_pushes(model: Model, options: DecisionOptions, rows: Rows, context: Context) -> tuple[Attributions, Pushes]:
+    asked_of_model = options.for_reasons(model.info)
+    found = attribute(model, asked_of_model, rows, context)
+    return found, Pushes(model, asked_of_model, rows, found.main, context.unseen(model.features))
 
 
 def _check_scores(model: Model, options: DecisionOptions, cutoff: Cutoff, outputs: Floats) -> None:

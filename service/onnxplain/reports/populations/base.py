@@ -115,7 +115,7 @@ class PopulationComparison[AnyOptions: PopulationOptions, AnyResult: PopulationR
         count = len(piece.rows)
         verdicts = None
         if model.spec.decision and (piece.context is not None or not self.policy_reads_context):
-            verdicts = judge(model, piece.rows, piece.known_context, model.decision_outputs(piece.rows))
+            verdicts = judge(model, piece.rows, piece.known_context, piece.outputs)
         approved = verdicts.approved if verdicts else np.zeros(count)
         if model.background is None:
             outputs = self.outputs(piece.rows)

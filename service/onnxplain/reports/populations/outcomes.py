@@ -12,7 +12,7 @@ from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.drift import ShareChange
 from onnxplain.engine.decision.policy import Verdicts
 from onnxplain.engine.decision.reasons import NO_REASON, Ground
-from onnxplain.engine.decision.task import decide
+from onnxplain.engine.decision.task import reasons_alone
 from onnxplain.engine.model.model import Model
 from onnxplain.engine.table_run import row_of
 from onnxplain.errors import InvalidRecords
@@ -52,7 +52,14 @@ def reason_sums(model: Model, options: DecisionOptions, piece: Piece, verdicts: 
     if not len(refused):
         return {}
     try:
-        choice = decide(model, options, piece.rows[refused], piece.known_context[refused]).choice
+        choice = reasons_alone(
+            model,
+            options,
+            piece.rows[refused],
+            piece.known_context[refused],
+            piece.outputs[refused],
+            verdicts.knocked_out[refused],
+        )
     except InvalidRecords as error:
         raise UnusableRows([replace(fault, record=int(refused[row_of(fault)])) for fault in error.faults]) from None
     chosen = np.full((len(piece.rows), choice.chosen.shape[1]), NO_REASON)
