@@ -149,13 +149,10 @@ KINDS = {
     "isotonic": Kind(_calibrated(_booster(), "isotonic", folds=False), "trees", ["raw"], 1),
     "isotonic forest": Kind(_calibrated(_forest(), "isotonic", folds=False), "trees", ["raw"], 1),
     "isotonic linear": Kind(_calibrated(_LOGISTIC(), "isotonic", folds=False), "additive", ["raw"], 1),
-    "nearest knot": Kind(_nearest_knot, "trees", ["raw"], 1),
     "platt folds": Kind(_calibrated(_booster(), "sigmoid", folds=True), "trees", [], 3),
     "isotonic folds": Kind(_calibrated(_booster(), "isotonic", folds=True), "trees", [], 3),
     "linear folds": Kind(_calibrated(_LOGISTIC(), "sigmoid", folds=True), "additive", [], 3),
     "calibrated classes": Kind(_calibrated(_booster(), "sigmoid", folds=False, target=GRADES), "trees", [], 3),
-    "isotonic classes": Kind(_calibrated(_booster(), "isotonic", folds=False, target=GRADES), "trees", [], 3),
-    "temperature": Kind(_calibrated(_booster(), "temperature", folds=False), "trees", ["logit", "raw"], 1),
     "softmax trees": Kind(_exported(_booster(), GRADES), "trees", ["score"], 3),
     "softmax linear": Kind(_exported(_LOGISTIC(), GRADES), "additive", ["score"], 3),
     "one against the rest": Kind(_exported(OneVsRestClassifier(_LOGISTIC()), GRADES), "additive", [], 3),
@@ -188,6 +185,9 @@ KINDS = {
     "network": Kind(_exported(_network(8, 6)), "network", [], 1),
     "softmax network": Kind(_exported(_network(8), GRADES), "network", [], 3),
     "calibrated network": Kind(_calibrated(_network(8), "isotonic", folds=False), "network", [], 1),
+    "nearest knot": Kind(_nearest_knot, "trees", ["raw"], 1),
+    "isotonic classes": Kind(_calibrated(_booster(), "isotonic", folds=False, target=GRADES), "trees", [], 3),
+    "temperature": Kind(_calibrated(_booster(), "temperature", folds=False), "trees", ["logit", "raw"], 1),
 }
 
 

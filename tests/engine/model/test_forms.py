@@ -95,3 +95,10 @@ def test_whole_points_that_could_wrap_around_are_not_read_as_a_link(points, stru
     best, fair = graphs.onnxruntime_function(graph.SerializeToString())([[40, 0, 0, 0], [0, 0, 0, 0]])
     assert (best < fair) == (structure == "general")
     assert Explainer(graph.SerializeToString(), graphs.records(ROWS), graphs.spec(WIDTH)).info.structure == structure
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_record_has_the_same_output_alone_and_in_a_batch(kind):
+    explainer = linked_models.explainer(kind)
+    together = explainer.predict(FRESH).outputs
+    assert [explainer.predict(row[None]).outputs[0] for row in FRESH[:30]] == together[:30].tolist()

@@ -44,9 +44,12 @@ class _Difference(NamedTuple):
 
 
 def adaptive_differences(
-    perturb: Perturb, rows: Rows, outputs: Floats, spreads: Floats, is_differentiable: Bools
+    perturb: Perturb, rows: Rows, outputs: Floats, sizes: Floats, spreads: Floats, is_differentiable: Bools
 ) -> Gradients:
-    """Try every step size on every differentiable feature, and keep the best."""
+    """Try every step size on every differentiable feature, and keep the best.
+
+    Each output is taken to be rounded by one part in float32 of its entry in `sizes`.
+    """
     values, errors, steps = np.full((3, *rows.shape), np.nan)
     gradients = Gradients(
         values=values,
@@ -61,7 +64,7 @@ def adaptive_differences(
     for first in range(0, len(rows), chunk_size):
         chunk = slice(first, first + chunk_size)
         changes = perturb(rows[chunk], smallest[chunk, None] * _MULTIPLES) - outputs[chunk, None, None]
-        _select_steps(changes, rows, outputs, smallest, features, gradients, first)
+        _select_steps(changes, rows, sizes, smallest, features, gradients, first)
     return gradients
 
 
@@ -90,13 +93,13 @@ def moved_rows(rows: Rows, changes: Floats, is_differentiable: Bools) -> Rows:
 
 @kernel
 def _select_steps(
-    changes: Floats, rows: Rows, outputs: Floats, smallest: Floats, features: Ints, gradients: Gradients, first: int
+    changes: Floats, rows: Rows, sizes: Floats, smallest: Floats, features: Ints, gradients: Gradients, first: int
 ) -> None:
     """`changes` is what each step up, and then each step down, does to the output of the records from `first` on."""
     for record in range(first, first + len(changes)):
         above = changes[record - first, :STEP_SIZES]
         below = changes[record - first, STEP_SIZES:]
-        rounding = _rounding_error(above, below, rows[record], outputs[record], smallest[record], features)
+        rounding = _rounding_error(above, below, rows[record], sizes[record], smallest[record], features)
         # What the gradient predicts for the largest step, and what that step does, summed over the features.
         predicted_change = 0.0
         actual_change = 0.0
@@ -118,11 +121,8 @@ def _select_steps(
 
 
 @lean_kernel
-def _rounding_error(
-    above: Floats, below: Floats, row: Floats, output: float, smallest: Floats, features: Ints
-) -> float:
+def _rounding_error(above: Floats, below: Floats, row: Floats, size: float, smallest: Floats, features: Ints) -> float:
     """Return one part in float32 of the output and of its terms, each taken as a feature's value times its slope."""
-    size = abs(output)
     for at in range(len(features)):
         feature = features[at]
         rise = (above[_KINK_STEP, at] - below[_KINK_STEP, at]) / 2

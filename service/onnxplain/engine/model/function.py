@@ -37,6 +37,7 @@ class Function:
     obstacle: str | None = None  # if it is neither: what stopped the reading
     graph_gradient: GraphGradient | None = None  # if the graph is read, and finite differences confirm it
     curve_arguments: Callable[[Rows], Floats] | None = None  # what goes into each of the graph's activations
+    is_coarse: bool = False  # It is the logit of a probability in float32, and so is only as precise as that.
     monotone: frozenset[int] = frozenset()  # the features whose columns each move one way as they rise
     bin_edges: Mapping[int, Floats] = field(default_factory=dict)  # of the features whose columns move only at these
 
@@ -84,7 +85,9 @@ class Function:
     def differences(self, rows: Rows, outputs: Floats, spreads: Floats, is_differentiable: Bools) -> Gradients:
         """Return the gradient by finite differences. `spreads` is a natural size of change for each cell."""
         perturb = partial(self.perturb, is_differentiable=is_differentiable)
-        return adaptive_differences(perturb, rows, outputs, spreads, is_differentiable)
+        # A probability p that is off by e puts its logit off by e / (p · (1 − p)).
+        sizes = 2 + 2 * np.cosh(outputs) if self.is_coarse else np.abs(outputs)
+        return adaptive_differences(perturb, rows, outputs, sizes, spreads, is_differentiable)
 
     def gradient_over_steps(self, rows: Rows, steps: Floats, is_differentiable: Bools) -> Floats:
         """Return (rows, differentiable features): the mean gradient within a given step either side of each row."""

@@ -19,7 +19,7 @@ from onnxplain.engine.model.features.features import Features
 from onnxplain.engine.model.form.algebra import Unreadable
 from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Body, Linked, Network
 from onnxplain.engine.model.form.circuit import Circuit, TreeSource
-from onnxplain.engine.model.form.link import IDENTITY, Affine
+from onnxplain.engine.model.form.link import IDENTITY, PROBABILITY_ERROR, Affine
 from onnxplain.engine.model.form.reading import body_of, read_form, weights_of
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.model.gradient_check import is_confirmed
@@ -38,7 +38,6 @@ from onnxplain.engine.trees.ensemble import Trees, join
 from onnxplain.errors import InvalidModel, ModelFailed
 
 UNCONFIRMED = "A structure that onnxruntime does not confirm"
-_COARSE_ERROR = 2e-6
 
 
 class _SampledCircuit(NamedTuple):
@@ -86,6 +85,7 @@ class SubgraphRunner:
     def function(self, reader: OutputReader, probes: Rows) -> Function:
         """Return the function with all the structure that holds on the probe rows."""
         function = self._with_structure(reader, probes)
+        function = replace(function, is_coarse=reader.is_coarse and function.body is None)
         if tensors := activation_inputs(self.lineage, reader.tensor):
             runner = cache(lambda: self._runner(self.features.ports, tensors, self.features.feed))
             function = replace(function, curve_arguments=lambda rows: runner()(rows).astype(np.float64))
@@ -262,8 +262,8 @@ def _agrees(linked: Linked, columns: Columns, outputs: Floats, *, is_coarse: boo
     # A quarter of the tolerance, since `size` is an upper bound.
     low, high = linked.link.bounds(*linked.sum_bounds(TOLERANCE / 4, columns))
     if is_coarse:
-        low = expit(low) - _COARSE_ERROR
-        high = expit(high) + _COARSE_ERROR
+        low = expit(low) - PROBABILITY_ERROR
+        high = expit(high) + PROBABILITY_ERROR
         outputs = expit(outputs)
     is_checked = np.isfinite(outputs)
     return bool(is_checked.any() and ((low <= outputs) & (outputs <= high))[is_checked].all())

@@ -15,6 +15,7 @@ from onnxplain.engine.arrays import Bools, Floats
 from onnxplain.engine.model.form.operators import OPERATORS, SLIGHT, Directions, Operator, Range
 
 LARGEST = 1e38
+PROBABILITY_ERROR = 2e-6  # of onnxruntime's
 _ROUNDING = 2.0**-24
 # A crossing is searched for among all numbers of about this size or less, on a scale that is finest near zero.
 FURTHEST_SUM = 1e30

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
+from onnxplain.engine.model.onnx.graph import attributes
 from onnxplain.errors import ModelFailed
 
 Feed = dict[str, NDArray[Any]]
@@ -35,6 +36,7 @@ class Session:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.outputs = list(outputs) or [output.name for output in model.graph.output]
+        self.min_rows = _min_rows(model.graph)
         try:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -47,6 +49,16 @@ class Session:
             return list(self._session.run(self.outputs, feed))
         except Exception as error:
             raise ModelFailed(f"onnxruntime cannot run the graph: {_cause(error)}") from None
+
+
+def _min_rows(graph: onnx.GraphProto) -> int:
+    """Return the size from which a batch is rounded as all larger ones are.
+
+    The linear operators round a lone row differently, and their own softmax has other code for under 256 numbers.
+    """
+    linear = (node for node in graph.node if node.op_type.startswith(("Linear", "SVM")))
+    has_softmax = any(attributes(node, "post_transform").get("post_transform") == "SOFTMAX" for node in linear)
+    return 128 if has_softmax else 2
 
 
 def _cause(error: Exception) -> str:
@@ -86,8 +98,7 @@ class Runner:
 
     def _run(self, rows: NDArray[Any]) -> NDArray[Any]:
         count = len(rows)
-        # The linear operators round a lone row differently, so it is run as two.
-        min_rows = self._batch or 2
+        min_rows = self._batch or self._session.min_rows
         if count < min_rows:
             rows = rows.take(range(min_rows), axis=0, mode="clip")
         outputs: Sequence[Any] = self._session.run(self._feed(rows))

@@ -20,7 +20,7 @@ from onnxplain.engine.attribution.shapley.linked.series import Series
 from onnxplain.engine.attribution.shapley.linked.strata import STRATA, Strata
 from onnxplain.engine.attribution.shapley.linked.sums import Position, PreparedSums, prepare_sums
 from onnxplain.engine.model.form.bodies import TOLERANCE, Additive, Linked
-from onnxplain.engine.model.form.link import Link
+from onnxplain.engine.model.form.link import PROBABILITY_ERROR, Link
 from onnxplain.engine.model.form.operators import CALIBRATORS
 from onnxplain.engine.model.function import Function
 from onnxplain.engine.trees.mixtures import WORD
@@ -37,7 +37,6 @@ _STEPS = {
     "Trunc",
 } | CALIBRATORS
 _ROUNDING = 2.0**-23
-_PROBABILITY_ERROR = 2e-6  # of onnxruntime's
 _MIN_DEGREES_OF_FREEDOM = 32  # of a standard error
 _REPLAYS = 4
 
@@ -147,7 +146,7 @@ class _Record:
         low, high = self.link.bounds(ends - slack, ends + slack)
         agrees = (low <= outputs) & (outputs <= high)
         if is_logit:  # It may have been read from a probability in float32.
-            agrees |= np.abs(expit(outputs.clip(low, high)) - expit(outputs)) <= _PROBABILITY_ERROR
+            agrees |= np.abs(expit(outputs.clip(low, high)) - expit(outputs)) <= PROBABILITY_ERROR
         return bool(agrees.all())
 
     def _replay_heavy_games(self, games: GameValues) -> None:
