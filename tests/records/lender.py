@@ -118,6 +118,7 @@ class Lender:
         self._keys_file = folder / "keys.json"
         self._secrets = {name: add_key(self._keys_file, name, list(Role), limit) for name, limit in LIMITS.items()}
         self._secrets["reader"] = add_key(self._keys_file, "reader", [Role.READ], None)
+        self._secrets["explainer"] = add_key(self._keys_file, "explainer", [Role.EXPLAIN], None)
         variables = {"ONNXPLAIN_DATABASE_URL": database_url, "ONNXPLAIN_KEYS_FILE": self._keys_file}
         self.replicas = [serve(folder, **variables) for _ in range(2)]
         self.data_dir = self.replicas[0].data_dir

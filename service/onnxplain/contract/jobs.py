@@ -7,6 +7,7 @@ from pydantic import Field
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.problems import ProblemDetails
+from onnxplain.contract.retained_sources import RetainedSource
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 FileFormat = Literal["jsonl", "csv", "parquet"]
@@ -19,6 +20,9 @@ class Job(Output):
     model_name: str | None = Field(description="The name that the job was sent to, if it was sent to one.")
     request: dict[str, Any] = Field(description="The task's options, with their defaults filled in.")
     columns: list[str] = Field(description="The file's columns. A summary can be sliced by any of them.")
+    retained_sources: list[RetainedSource] = Field(
+        [], exclude_if=lambda value: not value, description="Present if its input was retained results."
+    )
     key: str | None = Field(description="The name of the key that first sent it. Null if 0.1.0 took it.")
     state: State
     total: int = Field(description="Rows in the file.")

@@ -81,6 +81,7 @@ class RetainedPage(RetainedDetails):
 
 class TrendsQuery(Period):
     every: Every = Field("day", description="In UTC. A week starts on Monday.")
+    locale: Literal["en", "zh", "es"] = Field("en", description="The language of the alt text, or of the chart.")
 
 
 class Trend(Output):
@@ -93,6 +94,7 @@ class Trend(Output):
 
 class Trends(Output):
     periods: list[Trend] = Field(description="Oldest first. A period with no retained decision is left out.")
+    alt_text: str = Field("", description="The course of the outcomes and of the most frequent reasons.")
 
 
 class Naming(Output):

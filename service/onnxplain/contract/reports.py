@@ -15,6 +15,7 @@ from onnxplain.contract.base import Text
 from onnxplain.contract.displayed import Displayed
 from onnxplain.contract.options import Options
 from onnxplain.contract.results import Notice, Provenance
+from onnxplain.contract.retained_sources import RetainedSource
 from onnxplain.contract.summaries import Interval
 from onnxplain.errors import Fault
 
@@ -84,6 +85,9 @@ class ReportResult(Displayed):
         None,
         exclude_if=lambda value: value is None,
         description="Present if a retained report names further models: the name that each was asked under, by its id.",
+    )
+    retained_sources: list[RetainedSource] = Field(
+        [], exclude_if=lambda value: not value, description="Present if its job's input was retained results."
     )
 
     if TYPE_CHECKING:  # Each result declares these itself, so that they come last in its JSON.

@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue
 from onnxplain.contract.base import Output
 from onnxplain.contract.jobs import State
 from onnxplain.contract.problems import ProblemDetails
+from onnxplain.contract.retained_sources import RetainedSource
 
 
 class Contents(Output):
@@ -44,6 +45,7 @@ class Manifest(Output):
     created_at: datetime
     contents: Contents
     other_models: dict[str, list[str]] = {}  # the names that each further model was asked under, by its id
+    retained_sources: list[RetainedSource] = []
     former_seals: dict[str, str] = {}  # of the files that store format 1 wrote
 
 

@@ -64,7 +64,7 @@ class Service:
             secret=self.store.secret,
             marks_names=settings.keys_file is not None,
         )
-        self.jobs = Jobs(settings, self.store, self.database, self.models, self.retention)
+        self.jobs = Jobs(settings, self.store, self.database, self.models, self.retention, self.records)
 
     @asynccontextmanager
     async def running(self, on_ready: Callable[[], None]) -> AsyncIterator[None]:

@@ -184,6 +184,7 @@ class JobFolder(Run, ABC):
             **self.manifest.model_dump(include={"id", "model_id", "model_name", "request", "created_at"}),
             task=self.manifest.request["task"],
             columns=self.manifest.contents.columns,
+            retained_sources=self.manifest.retained_sources,
             key=key,
             state=state,
             total=total,

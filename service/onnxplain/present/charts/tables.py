@@ -110,4 +110,6 @@ def _course(curve: Curve, labels: Mapping[float, str], words: Language) -> str |
         name: words.say("chart.at", value=words.number(value), place=label)
         for name, (value, label) in landmarks.items()
     }
+    if len(points) == 1:
+        return words.say("chart.only", name=curve.label, point=written["first"])
     return words.say("chart.course", name=curve.label, **written)

@@ -1,4 +1,4 @@
-"""Charts of results and of jobs' summaries."""
+"""Charts of results, of jobs' summaries and of trends."""
 
 from asyncio import to_thread
 from collections.abc import Callable
@@ -11,11 +11,13 @@ from pydantic import Field
 
 from onnxplain.contract import limits
 from onnxplain.contract.base import Input
+from onnxplain.contract.records import TrendsQuery
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import NotFound, listing
 from onnxplain.present.charts import WIDTH, Chart, Report, draw, report_charts, result_charts
+from onnxplain.present.charts.trends import trend_charts
 from onnxplain.present.language import Language, language
-from onnxplain.server.api.parameters import KnownJob
+from onnxplain.server.api.parameters import KnownJob, ModelPath
 from onnxplain.server.dependencies import CanRead, Serving
 
 
@@ -34,6 +36,10 @@ class View(Input):
 class SummaryView(View):
     by: str | None = Field(None, description="As for the summary.")
     label: str | None = Field(None, description="As for the summary.")
+
+
+class TrendsView(View, TrendsQuery):
+    pass
 
 
 # Generators of clients know no SVG, and read the answer as text once it has this type too.
@@ -68,6 +74,15 @@ async def chart_summary(
     """Draw a job's summary slice by slice, or an audit's `deletion` or `insertion` curves."""
     report = cast(Report, await service.jobs.report(principal, job.id, view.by or None, view.label or None))
     return await to_thread(_draw, partial(report_charts, report), language(job.request["locale"]), view, request)
+
+
+@router.get("/v1/models/{model}/trends/chart.svg")
+async def chart_trends(
+    service: Serving, principal: CanRead, request: Request, model: ModelPath, view: Annotated[TrendsView, Query()]
+) -> Svg:
+    """Draw trends. The parts are `outcomes`, `reasons`, `count` and `mean_output`."""
+    trends = await service.records.trends(principal, model, view)
+    return await to_thread(_draw, partial(trend_charts, trends, view.every), language(view.locale), view, request)
 
 
 def _draw(charts_of: Callable[[Language, int], dict[str, Chart]], words: Language, view: View, request: Request) -> Svg:

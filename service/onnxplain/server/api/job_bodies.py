@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import IO, Any, NamedTuple
 
 from pydantic_core import to_json
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
 from onnxplain.contract import limits
 from onnxplain.contract.json_slices import Builder, Text, check_values
@@ -20,7 +20,7 @@ PARTS = ["records", "reference", "request"]
 
 
 class SentJob(NamedTuple):
-    file: IO[bytes]
+    file: IO[bytes] | None  # None where the fields have the search `retained`
     fields: dict[str, Any]
     reference: IO[bytes] | None  # a report's second file
 
@@ -38,30 +38,34 @@ async def _from_form(form: FormData, max_mb: int) -> SentJob:
     check_parts(form, PARTS)
     records = form.get("records")
     request = form.get("request")
-    if not isinstance(records, UploadFile) or request is None:
+    if isinstance(records, str) or request is None:
         raise InvalidRequest('Send the file as `records`, and JSON such as {"task": "attributions"} as `request`.')
     reference = form.get("reference")
     if isinstance(reference, str):
         raise InvalidRequest("The part `reference` must be a file. Options go in `request`.")
+    file = records.file if records else None
     reference_file = reference.file if reference else None
     if isinstance(request, str):
-        return SentJob(records.file, await _parse(request.encode(), {}), reference_file)
+        return SentJob(file, await _parse(request.encode(), {}), reference_file)
     if (request.size or 0) > max_mb << 20:
         raise TooLarge(f"A job's `request` may take {max_mb:,} MB. Put the values for each record in the file.")
     await reserve(request.size or 0)
-    return SentJob(records.file, await _parse(await request.read(), {}), reference_file)
+    return SentJob(file, await _parse(await request.read(), {}), reference_file)
 
 
 async def _from_json(text: Text) -> SentJob:
     writers = {"records": _RecordWriter(), "reference": _RecordWriter()}
     fields = await _parse(text, writers)
     records = fields.pop("records", None)
-    if not isinstance(records, list):
-        raise InvalidRequest("The request needs `records`, a list of objects. To send a file, use multipart/form-data.")
+    if not isinstance(records, list) and (records is not None or fields.get("retained") is None):
+        raise InvalidRequest(
+            "The request needs `records`, a list of objects, or `retained`, a search. To send a file, use "
+            "multipart/form-data."
+        )
     reference = None
     if isinstance(fields.get("reference"), list):  # Otherwise it is an option.
         reference = writers["reference"].finish(fields.pop("reference"))
-    return SentJob(writers["records"].finish(records), fields, reference)
+    return SentJob(None if records is None else writers["records"].finish(records), fields, reference)
 
 
 class _RecordWriter:

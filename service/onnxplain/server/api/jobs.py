@@ -49,8 +49,13 @@ _BODY = {
         "schema": {
             "type": "object",
             "description": _REQUEST,
-            "required": ["task", "records"],
-            "properties": {"task": {"enum": list(OPTIONS)}, "records": {"type": "array", "items": {"type": "object"}}},
+            "required": ["task"],
+            "properties": {
+                "task": {"enum": list(OPTIONS)},
+                "records": {"type": "array", "items": {"type": "object"}},
+                "retained": {"type": "object", "description": "A search of retained results, in place of `records`."},
+                "retained_reference": {"type": "object", "description": "For `drift`: one in place of `reference`."},
+            },
         },
         "examples": {"demo": {"value": {"task": "attributions", "records": [DEMO_APPLICANT]}}},
     },

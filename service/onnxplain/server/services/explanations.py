@@ -16,6 +16,7 @@ from pydantic_core import to_json
 from onnxplain.contract import limits
 from onnxplain.contract.base import Record
 from onnxplain.contract.calls import CALL_FIELDS, Call
+from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.messages import AboutModel, CheckRecords, Explain, Verify
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Packet
@@ -143,6 +144,8 @@ class Explanations:
                 list(map(NewResult, retained_ids, results, strict=True)), origin, repeat
             ):
                 return await self._answer_again(principal, model, call, receipt)
+        if call.task == DecisionOptions.task:
+            metrics.count_decisions(info.id, results)
         return results
 
     async def _compute(self, info: ModelInfo, call: Call, names: list[str], retained_ids: list[str]) -> list[bytes]:

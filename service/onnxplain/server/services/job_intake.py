@@ -1,6 +1,7 @@
 """Turn a file and a request into a job: a new one, one that is already held, or one that goes on where it stopped."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import IO
@@ -9,6 +10,7 @@ from pydantic_core import to_json
 
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.messages import TakeIn
+from onnxplain.contract.retained_sources import RetainedSource
 from onnxplain.contract.stored_jobs import Contents, Manifest
 from onnxplain.errors import Busy, Damaged, NotFound, Unavailable
 from onnxplain.server.pool.pool import Pool, task_of
@@ -30,11 +32,13 @@ class Order:
     names: list[str]  # that the job is made under
     other_models: dict[str, list[str]]  # the same for each further model, by its id
     key: str
+    retained_sources: Sequence[RetainedSource] = ()
 
     @property
     def identity(self) -> bytes:
         """The names are part of it, so that two teams with the same model and file never share a job."""
-        return to_json([self.model_id, self.names, self.other_models, VERSIONS, self.request.model_dump()])
+        request = self.request.model_dump()
+        return to_json([self.model_id, self.names, self.other_models, VERSIONS, request, *self.retained_sources])
 
 
 @dataclass(frozen=True)
@@ -138,6 +142,7 @@ def _manifest(order: Order, entry: JobEntry) -> Manifest:
         model_id=order.model_id,
         model_name=order.model_name,
         other_models=order.other_models,
+        retained_sources=list(order.retained_sources),
         request=order.request.without_lists().model_dump(),
         versions=VERSIONS,
         created_at=time_of(entry.created_at),

@@ -1,13 +1,15 @@
 """Jobs as the API and the console use them. Their tables are read and written by workers, never by this process.
 
-A limited key reaches a job if it has, for each of the job's models, its id or the name that it was asked under.
+A limited key reaches a job if it has, for each of the job's models, its id or the name that it was asked under. It must
+reach any retained results that the job read, too.
 """
 
 import hashlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, get_args
 
 from cachetools import TTLCache
 from pydantic_core import to_json
@@ -18,7 +20,10 @@ from onnxplain.contract.jobs import Job, JobList
 from onnxplain.contract.messages import Export, ReadSummary
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.raw_json import merge_objects, results_object
-from onnxplain.errors import Damaged, Forbidden, NotFound
+from onnxplain.contract.records import Search
+from onnxplain.contract.retained_sources import SourceField
+from onnxplain.contract.tasks import REPORTS
+from onnxplain.errors import Damaged, Forbidden, InvalidRequest, NotFound
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.pool import file_pool, job_pool, task_of
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
@@ -26,6 +31,8 @@ from onnxplain.server.scheduler.retaining import Retainer, as_retained
 from onnxplain.server.services.job_intake import Intake, Order
 from onnxplain.server.services.job_rows import JobRows
 from onnxplain.server.services.models import ModelRegistry
+from onnxplain.server.services.records import Records
+from onnxplain.server.services.retained_files import RetainedFiles, read_search
 from onnxplain.server.threads import on_store
 from onnxplain.settings import Settings
 from onnxplain.storage.database import Database
@@ -63,17 +70,27 @@ class Status(NamedTuple):
         if self.folder:
             for model_id, names in self.folder.manifest.other_models.items():
                 principal.require_reach(model_id, names)
+            for source in self.folder.manifest.retained_sources:
+                for made in source.made_by:
+                    principal.require_reach(made.model_id, made.names)
 
 
 class Jobs:
     def __init__(
-        self, settings: Settings, store: Store, database: Database, models: ModelRegistry, retention: Retention
+        self,
+        settings: Settings,
+        store: Store,
+        database: Database,
+        models: ModelRegistry,
+        retention: Retention,
+        records: Records,
     ) -> None:
         self._settings = settings
         self._models = models
         self._archive = JobArchive(store, database, timedelta(seconds=settings.job_expiry_seconds))
         self._files = file_pool(settings)
         self._intake = Intake(self._archive, self._files, settings.queued_jobs)
+        self._retained = RetainedFiles(records, store, max_mb=settings.upload_mb)
         self._retainer = Retainer(self._archive.entries, retention, self._files)
         self._statuses: TTLCache[str, Status] = TTLCache(1_000, _STATUS_SECONDS)
 
@@ -96,15 +113,24 @@ class Jobs:
         self,
         principal: Principal,
         model: str,
-        file: IO[bytes],
+        file: IO[bytes] | None,
         fields: Mapping[str, Any],
         reference: IO[bytes] | None = None,
         pinned: str | None = None,
     ) -> Submission:
-        """Return the job for a file and a request. The principal must have every model that the request names."""
+        """Return the job for a file and a request. The principal must have every model that the request names.
+
+        The fields `retained` and `retained_reference` are searches, which stand for `file` and `reference`.
+        """
         info = await self._models.get(principal, model, pinned)
-        request = JobRequest.model_validate(fields)
-        request.options.check_reference(is_sent=reference is not None)
+        options = dict(fields)
+        searches = {
+            name: read_search(name, given, model)
+            for name in get_args(SourceField)
+            if (given := options.pop(name, None)) is not None
+        }
+        request = JobRequest.model_validate(options)
+        _check_inputs(request, file, reference, searches)
         other_ids = {}
         other_models = {}
         for option, other in request.options.named_models().items():
@@ -120,7 +146,7 @@ class Jobs:
             key=principal.key.name,
         )
         try:
-            job_id, is_new = await self._intake.take(order, file, reference)
+            job_id, is_new = await self._take(principal, order, file, reference, searches)
         except Damaged, NotFound:
             self._models.suspect(info.id)
             raise
@@ -217,6 +243,23 @@ class Jobs:
         folder = (await self._status(principal, job_id)).whole()
         return folder.summary_type().model_validate_json(await self.summary(principal, job_id, by, label))
 
+    async def _take(
+        self,
+        principal: Principal,
+        order: Order,
+        file: IO[bytes] | None,
+        reference: IO[bytes] | None,
+        searches: Mapping[SourceField, Search],
+    ) -> tuple[str, bool]:
+        if file is not None and not searches:
+            return await self._intake.take(order, file, reference)
+        with self._files.admission.counted(task_of("reading retained results")):
+            async with self._retained.written(principal, searches) as found:
+                order = replace(order, retained_sources=[one.source for one in found.values()])
+                if "retained_reference" in found:
+                    reference = found["retained_reference"].file
+                return await self._intake.take(order, found["retained"].file if file is None else file, reference)
+
     async def _rows(self, principal: Principal, job_id: str) -> JobRows:
         status = await self._status(principal, job_id, fresh=True)
         folder = status.whole()
@@ -255,3 +298,18 @@ class Jobs:
     async def _read[Reply: Packet](self, message: Message[Reply]) -> Reply:
         async with self._files.admitted(task_of("reading jobs")):
             return await self._files.run(message)
+
+
+def _check_inputs(
+    request: JobRequest, file: IO[bytes] | None, reference: IO[bytes] | None, searches: Mapping[SourceField, Search]
+) -> None:
+    if (file is None) != ("retained" in searches):
+        raise InvalidRequest("A job takes its rows from `records` or from the search `retained`. Send one of the two.")
+    if reference is not None and "retained_reference" in searches:
+        raise InvalidRequest("A job takes `reference` or the search `retained_reference`. Send one of the two.")
+    request.options.check_reference(is_sent=reference is not None or "retained_reference" in searches)
+    if searches and request.retain and request.options.task not in REPORTS:
+        raise InvalidRequest(
+            "A job on retained results cannot retain its rows: trends would count each applicant twice, and an "
+            "erasure would miss the copy. Leave `retain` out."
+        )

@@ -12,6 +12,8 @@ from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.contract.records import Events, EventsQuery, Period, RetainedDetails, Search, Trends, TrendsQuery
 from onnxplain.errors import InvalidRequest, NotFound, OnnxplainError
 from onnxplain.logs import log
+from onnxplain.present.charts.trends import trends_text
+from onnxplain.present.language import language
 from onnxplain.server.auth import Principal
 from onnxplain.server.names import is_id, is_name
 from onnxplain.server.services.uncaching import Uncacher
@@ -22,7 +24,7 @@ from onnxplain.storage.events import Subject, read_events, record_events
 from onnxplain.storage.models import no_such_model
 from onnxplain.storage.opening import Storage
 from onnxplain.storage.result_index import ANY, EVER, Filter, Scope
-from onnxplain.storage.retained import Origin, Receipt, Repeat, Retained, Retention
+from onnxplain.storage.retained import Origin, Page, Receipt, Repeat, Retained, Retention
 from onnxplain.storage.trends import read_trends
 
 _QUERY_THREADS = 2
@@ -120,13 +122,17 @@ class Records:
         result_ids = (orjson.loads(retained.result).get("id") for retained in erased if retained.result)
         await self._uncacher.remove(set(filter(None, result_ids)))
 
-    def _search(self, principal: Principal, search: Search) -> bytes:
+    def page(self, principal: Principal, search: Search) -> Page:
+        """Return a page of the matches that are in the principal's scopes. This blocks."""
         period = _moments(search)
         if search.after:
             period = range(max(period.start, int(search.after) + 1), period.stop)
         scopes = principal.scopes if search.model is None else self._scopes(principal, search.model)
         wanted = Filter(scopes, period, search.task, search.outcome, search.reason_code or ANY)
-        page = self._retention.search(wanted, search.reference, search.limit)
+        return self._retention.search(wanted, search.reference, search.limit)
+
+    def _search(self, principal: Principal, search: Search) -> bytes:
+        page = self.page(principal, search)
         whole = [one for one in page.found if one.result is not None and _reaches_other_models(principal, one)]
         details = RetainedDetails(
             retained_at=[retained.retained_at for retained in whole],
@@ -141,7 +147,9 @@ class Records:
         scopes = self._scopes(principal, model)
         if len(scopes) > 1:  # A result from 0.1.0 may have both names, and would be counted twice.
             raise InvalidRequest("This model has had several of this key's names. Ask for the trends of one name.")
-        return read_trends(self._database, scopes, _moments(query), query.every)
+        trends = read_trends(self._database, scopes, _moments(query), query.every)
+        trends.alt_text = trends_text(trends, query.every, language(query.locale))
+        return trends
 
     def _scopes(self, principal: Principal, model: str) -> list[Scope]:
         """Return the results of a name, or of an id, that the principal reaches. A name outlives its models."""
@@ -169,11 +177,14 @@ def no_such_result() -> NotFound:
 
 
 def _reaches_other_models(principal: Principal, retained: Retained) -> bool:
-    """A report that names further models tells of them too."""
+    """A report tells of the further models that it names too, and of the retained results that it read."""
     if principal.limit is None or retained.result is None:
         return True
-    other_models = orjson.loads(retained.result).get("other_models", {})
-    return all(principal.reaches(model_id, names) for model_id, names in other_models.items())
+    fields = orjson.loads(retained.result)
+    others = list(fields.get("other_models", {}).items())
+    for source in fields.get("retained_sources", []):
+        others += [(made["model_id"], made["names"]) for made in source["made_by"]]
+    return all(principal.reaches(model_id, names) for model_id, names in others)
 
 
 def _moments(period: Period) -> range:

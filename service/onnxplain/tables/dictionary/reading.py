@@ -15,7 +15,7 @@ from onnxplain.tables.sheets import SEEMS_TOTALS
 from onnxplain.tables.table import Table, fold, has_header
 
 _EXPECTED = [header_of(path) for path in fixed_columns()]
-_NOTES = {"note", "notes", "comment", "comments"}
+_NOTES = {"note", "notes", "comment", "comments", "remark", "remarks"}
 _MAX_BYTES = 64 * 2**20
 _MAX_FAULTS = 100
 

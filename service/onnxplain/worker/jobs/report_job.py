@@ -10,7 +10,7 @@ import polars as pl
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.columns import ROW
-from onnxplain.contract.reports import ReportOptions
+from onnxplain.contract.reports import ReportOptions, ReportResult
 from onnxplain.contract.stored_jobs import Plan
 from onnxplain.engine.screening import NO_OUTPUT
 from onnxplain.engine.table_run import JSON, failed_rows
@@ -57,7 +57,9 @@ class ReportJob(StoredJob):
         plan = self.stored_plan()
         self._report.chunks = plan.chunks
         results = (self.folder.read(result_file(step)) for step in plan.steps)
-        report: Output = self._report.combine(results, by)
+        report: ReportResult = self._report.combine(results, by)
+        report.retained_sources = self.folder.manifest.retained_sources
+        report.warnings += [notice for source in report.retained_sources for notice in source.warnings()]
         return report
 
     def empty_results(self) -> pl.DataFrame:

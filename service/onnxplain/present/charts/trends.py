@@ -1,0 +1,109 @@
+"""Trends of retained decisions, as lines through time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import get_args
+
+from onnxplain.contract.base import Text, in_locale
+from onnxplain.contract.predictions import Outcome
+from onnxplain.contract.records import Every, Trend, Trends
+from onnxplain.contract.reports import Bars, Lines, ResultTable, TableRow
+from onnxplain.present.charts.chart import Chart
+from onnxplain.present.charts.tables import table_chart
+from onnxplain.present.language import Language
+
+# More lines than this could not be told apart.
+_MAX_REASONS = 6
+_DESCRIBED_REASONS = 3
+_WORDS: dict[str, Text] = {
+    "outcomes": {
+        "en": "Outcomes of retained decisions",
+        "es": "Resultados de las decisiones conservadas",
+        "zh": "留存决策的结果",
+    },
+    "reasons": {"en": "The most frequent reasons", "es": "Los motivos más frecuentes", "zh": "最常见的原因"},
+    "count": {"en": "Retained decisions", "es": "Decisiones conservadas", "zh": "留存的决策"},
+    "mean_output": {"en": "Mean output", "es": "Salida media", "zh": "平均输出"},
+    "share": {"en": "% of decisions", "es": "% de las decisiones", "zh": "占决策的 %"},
+    "decisions": {"en": "Decisions", "es": "Decisiones", "zh": "决策数"},
+    "output": {"en": "Probability or score", "es": "Probabilidad o puntuación", "zh": "概率或分数"},
+    "approve": {"en": "Approved", "es": "Aprobadas", "zh": "批准"},
+    "refer": {"en": "Referred", "es": "Remitidas a revisión", "zh": "转人工审核"},
+    "decline": {"en": "Declined", "es": "Denegadas", "zh": "拒绝"},
+    "day": {"en": "Day (UTC)", "es": "Día (UTC)", "zh": "日期（UTC）"},
+    "week": {"en": "Week's Monday (UTC)", "es": "Lunes de la semana (UTC)", "zh": "每周的周一（UTC）"},
+    "month": {"en": "Month (UTC)", "es": "Mes (UTC)", "zh": "月份（UTC）"},
+    "none": {
+        "en": "No decision was retained in this period.",
+        "es": "No se conservó ninguna decisión en este período.",
+        "zh": "此期间没有留存的决策。",
+    },
+}
+
+# A line's name, and its value in a period that has decisions.
+type _Series = tuple[Text, Callable[[Trend], float]]
+
+
+def trend_charts(trends: Trends, every: Every, words: Language, top: int = _MAX_REASONS) -> dict[str, Chart]:
+    """Return the charts by their `part`. `top` limits the reasons."""
+    periods = trends.periods
+    if not periods:
+        return {}
+    given = {outcome for period in periods for outcome in period.outcomes} | {"approve", "decline"}
+    reasons = Counter[str]()
+    for period in periods:
+        reasons.update(period.reasons)
+    codes = [code for code, _ in reasons.most_common(min(top, _MAX_REASONS))]
+    lines: dict[str, tuple[str, list[_Series]]] = {
+        "outcomes": ("share", [(_WORDS[one], _share("outcomes", one)) for one in get_args(Outcome) if one in given]),
+        "reasons": ("share", [(code, _share("reasons", code)) for code in codes]),
+        "count": ("decisions", [(_WORDS["decisions"], lambda period: period.count)]),
+        "mean_output": ("output", [(_WORDS["mean_output"], lambda period: period.mean_output)]),
+    }
+    timeline = dict(_timeline(periods, every))
+    tables = (_table(part, every, timeline, axis, series) for part, (axis, series) in lines.items() if series)
+    return {table.name: chart for table in tables if (chart := table_chart(table, words))}
+
+
+def trends_text(trends: Trends, every: Every, words: Language) -> str:
+    """Describe the course of the outcomes, and of the most frequent reasons."""
+    charts = trend_charts(trends, every, words, _DESCRIBED_REASONS)
+    described = words.sentences(charts[part].description for part in ("outcomes", "reasons") if part in charts)
+    return described or in_locale(_WORDS["none"], words.locale)
+
+
+def _share(counts: str, name: str) -> Callable[[Trend], float]:
+    return lambda period: float(100 * getattr(period, counts).get(name, 0) / period.count)
+
+
+def _timeline(periods: list[Trend], every: Every) -> Iterator[tuple[str, Trend | None]]:
+    """Yield every period from the first to the last, so that one with no decision shows as a gap."""
+    by_start = {period.start: period for period in periods}
+    start = periods[0].start
+    while start <= periods[-1].start:
+        yield f"{start:%Y-%m}" if every == "month" else f"{start:%Y-%m-%d}", by_start.get(start)
+        start = _next(start, every)
+
+
+def _next(start: datetime, every: Every) -> datetime:
+    if every == "month":
+        return (start + timedelta(days=31)).replace(day=1)
+    return start + timedelta(days=7 if every == "week" else 1)
+
+
+def _table(
+    part: str, every: Every, timeline: Mapping[str, Trend | None], axis: str, series: list[_Series]
+) -> ResultTable:
+    empty = 0 if part == "count" else None
+    rows = [
+        TableRow(label, [value(period) if period else empty for _, value in series])
+        for label, period in timeline.items()
+    ]
+    return ResultTable(
+        name=part,
+        title=_WORDS[part],
+        columns=[_WORDS[every], *(name for name, _ in series)],
+        sections=[rows],
+        lines=Lines([Bars(index) for index in range(len(series))], _WORDS[axis]),
+    )
