@@ -43,6 +43,12 @@ def test_the_terminal_shows_results_and_errors_as_text(explain, tmp_path):
     assert "Rows: 2. With an error: 1." in result.stderr
 
 
+def test_a_dictionary_gives_the_labels(explain, tmp_path):
+    (tmp_path / "dictionary.csv").write_text("feature;label\nx1;Income\n")
+    assert explain("-o", "out.jsonl", "--dictionary", "dictionary.csv").exit_code == 0
+    assert '"label":"Income"' in (tmp_path / "out.jsonl").read_text()
+
+
 def test_importance_is_a_table(explain):
     assert "Worsens mse by" in explain("--task", "importance", "--label", "y").stdout
 

@@ -77,6 +77,13 @@ def test_a_job_gives_the_explainers_table_with_the_index_and_each_bad_rows_error
     assert remote.submit("decisions", frame, count=1, baseline=applicants.head(20)).id == job.id
 
 
+def test_a_job_takes_a_search_in_place_of_records(client):
+    model = client.upload(scorer(), name="searched")
+    decided = model.decide(numbered(3), retain=True, count=0)
+    table = model.submit("predictions", retained={"from": "2020-01-01"}).to_pandas()
+    assert table["retained_id"].tolist() == [decision.retained_id for decision in decided]
+
+
 def test_a_job_takes_an_array_and_per_record_lists_and_is_found_by_its_id(client):
     rows = numbered(1_200).to_numpy()
     job = client.upload(scorer()).submit("decisions", rows, scores=-rows[:, 1], count=0)

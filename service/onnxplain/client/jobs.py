@@ -4,7 +4,7 @@ import io
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.jobs import Job, Page
 from onnxplain.contract.problems import ProblemDetails
 from onnxplain.contract.results import Result
+from onnxplain.contract.retained_sources import SourceField
 from onnxplain.contract.summaries import Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS, TASKS
 from onnxplain.errors import Conflict, NotFound, OnnxplainError
@@ -154,7 +155,7 @@ def submit(
     model: str,
     info: StoredModel,
     task: str,
-    records: Records,
+    records: Records | None,
     options: Mapping[str, Any],
     *,
     progress: bool,
@@ -164,12 +165,13 @@ def submit(
     def baseline_records(baseline: Any) -> list[Record]:
         return sendable(baseline, info, None, with_context=False)[:]
 
-    tables = {"records": inputs.as_table(records, "table")}
+    tables = {} if records is None else {"records": inputs.as_table(records, "table")}
     options = dict(options)
     if task in OPTIONS and OPTIONS[task].takes_reference and (reference := options.pop("reference", None)) is not None:
         tables["reference"] = inputs.as_table(reference, "reference")
     request = inputs.as_fields(options, baseline_records) | {"task": task}
-    JobRequest.model_validate(request)  # Refuse a slip before a long file is sent.
+    # Refuse a slip before a long file is sent.
+    JobRequest.model_validate({name: value for name, value in request.items() if name not in get_args(SourceField)})
     with ExitStack() as stack:
         files: dict[str, tuple[str, IO[bytes]]] = {
             "request": ("request", io.BytesIO(to_json(request, inf_nan_mode="constants")))
@@ -178,7 +180,9 @@ def submit(
             part: (part, stack.enter_context(table_file(_with_names(table, info)))) for part, table in tables.items()
         }
         body = connection.send("POST", "models", model, "jobs", files=files, headers={MODEL_ID_HEADER: info.id})
-    return RemoteJob(connection, Job.model_validate_json(body), frames.index_of(tables["records"]), progress=progress)
+    return RemoteJob(
+        connection, Job.model_validate_json(body), frames.index_of(tables.get("records")), progress=progress
+    )
 
 
 def _with_names(table: Any, info: StoredModel) -> Any:

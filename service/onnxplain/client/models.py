@@ -91,7 +91,7 @@ class RemoteModel(Calls[Any]):
         path = ["models", self.refresh().id, "revisions"]  # By name, a repeat could revise the revision.
         return send_model(self._connection, path, parts, {}, name, progress=self._progress)
 
-    def submit(self, task: str, records: Records, **options: Any) -> RemoteJob:
+    def submit(self, task: str, records: Records | None = None, **options: Any) -> RemoteJob:
         """Start a job, and return at once. The same records and options give the same job.
 
         Parameters
@@ -101,11 +101,12 @@ class RemoteModel(Calls[Any]):
         records : record, list of records, table, or array of shape (n_records, n_features)
             A file is sent as it is. A frame's other columns go too, so that a summary can be sliced by them.
         **options
-            The task's options, and a job's own: `label`, `references`, `decimal_mark` and `retain`.
+            The task's options, and a job's own: `label`, `references`, `decimal_mark` and `retain`. The searches
+            `retained` and `retained_reference` take the place of `records` and `reference`.
         """
         return submit(self._connection, self.name, self.refresh(), task, records, options, progress=self._progress)
 
-    def report(self, task: str, records: Records, **options: Any) -> Any:
+    def report(self, task: str, records: Records | None = None, **options: Any) -> Any:
         """Run a report such as "importance" or "audit" as a job, wait for it, and return it."""
         if task not in REPORTS:
             raise InvalidRequest(
