@@ -78,6 +78,23 @@ def test_drift_between_two_periods_equals_drift_between_their_records(lender):
         assert report == sent
 
 
+def test_the_other_reports_take_retained_decisions_too(lender):
+    admin = lender.admin
+    name = new_name()
+    admin.add(name)
+    admin.retain(name, RECORDS, count=0)
+    challenger = admin.add()
+    options = {
+        "fairness": {"group": "retained_outcome", "reference": "approve"},
+        "comparison": {"against": name, "by": "retained_month"},
+        "effects": {},
+    }
+    jobs = [send(admin, challenger, task, retained={"model": name}, **more) for task, more in options.items()]
+    for job in jobs:
+        report = ok(admin.get(f"{finished(admin, job)}/summary"))
+        assert (report["retained_sources"][0]["rows"], report["failed"]) == (len(RECORDS), 0)
+
+
 def test_a_damaged_decision_is_named_and_an_erased_one_goes_with_the_job(lender):
     admin = lender.admin
     name = new_name()
