@@ -63,7 +63,7 @@ def test_trends_have_alt_text_and_charts(lender):
     admin.add(name, new_files(ODD_CODE))
     path = f"/v1/models/{name}/trends"
     assert ok(admin.get(path))["alt_text"] == "No decision was retained in this period."
-    assert problem(admin.get(f"{path}/chart.svg")) == (404, "chart_not_found")
+    assert "No decision was retained" in admin.get(f"{path}/chart.svg").text
 
     admin.retain(name, [APPROVED, DECLINED, DECLINED, DECLINED])
     trends = ok(admin.get(f"{path}?every=month"))

@@ -16,6 +16,7 @@ from onnxplain.present.language import Language
 # More lines than this could not be told apart.
 _MAX_REASONS = 6
 _DESCRIBED_REASONS = 3
+_PARTS = ("outcomes", "reasons", "count", "mean_output")
 _WORDS: dict[str, Text] = {
     "outcomes": {
         "en": "Outcomes of retained decisions",
@@ -48,8 +49,8 @@ type _Series = tuple[Text, Callable[[Trend], float]]
 def trend_charts(trends: Trends, every: Every, words: Language, top: int = _MAX_REASONS) -> dict[str, Chart]:
     """Return the charts by their `part`. `top` limits the reasons."""
     periods = trends.periods
-    if not periods:
-        return {}
+    if not periods:  # A dashboard should show that, and not a broken image.
+        return {part: _empty_chart(part, words) for part in _PARTS}
     given = {outcome for period in periods for outcome in period.outcomes} | {"approve", "decline"}
     reasons = Counter[str]()
     for period in periods:
@@ -68,9 +69,15 @@ def trend_charts(trends: Trends, every: Every, words: Language, top: int = _MAX_
 
 def trends_text(trends: Trends, every: Every, words: Language) -> str:
     """Describe the course of the outcomes, and of the most frequent reasons."""
+    if not trends.periods:
+        return in_locale(_WORDS["none"], words.locale)
     charts = trend_charts(trends, every, words, _DESCRIBED_REASONS)
-    described = words.sentences(charts[part].description for part in ("outcomes", "reasons") if part in charts)
-    return described or in_locale(_WORDS["none"], words.locale)
+    return words.sentences(charts[part].description for part in ("outcomes", "reasons") if part in charts)
+
+
+def _empty_chart(part: str, words: Language) -> Chart:
+    none = in_locale(_WORDS["none"], words.locale)
+    return Chart(title=in_locale(_WORDS[part], words.locale), description=none, axis="", columns=[], rows=[], key=none)
 
 
 def _share(counts: str, name: str) -> Callable[[Trend], float]:
