@@ -114,7 +114,8 @@ def test_the_tutorial_serves_a_decision_in_five_lines(demo_server, capsys):
     names = {}
     exec(training + serving.replace("http://127.0.0.1:8000", demo_server.url), names)
     assert capsys.readouterr().out.startswith("decline ['")
-    assert names["decision"].output == pytest.approx(names["model"].predict_proba(names["applicant"])[0, 1])
+    expected = names["model"].predict_proba(names["applicant"])[0, 1]
+    assert names["decision"].output.value == pytest.approx(expected)
 
 
 def prose(page):
