@@ -14,6 +14,7 @@ from onnxplain.errors import InvalidRequest
 from onnxplain.server import console, problems
 from onnxplain.server.api import charts, explain, jobs, models, openapi, operations, records, results
 from onnxplain.server.api.direct import check_direct_routes
+from onnxplain.server.console import pages
 from onnxplain.server.keys import Keyring
 from onnxplain.server.middleware import RequestMiddleware
 from onnxplain.server.preflight import check_for_service
@@ -46,6 +47,7 @@ def create_app(settings: Settings, on_ready: Callable[[], None] = lambda: None) 
     _check_root_path(app, settings.root_path)
     check_for_service(settings)
     app.state.service = Service(settings)
+    app.state.keyring = keyring
     if settings.demo and not keyring:
         app.router.routes.insert(0, Route("/openapi.json", openapi.with_live_examples))
     app.add_middleware(RequestMiddleware, settings=settings, keyring=keyring)
@@ -72,7 +74,7 @@ def routes_app(**options: Any) -> FastAPI:
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},  # The validator is another site.
         responses={"4XX": problem, "5XX": problem},
-        exception_handlers=dict.fromkeys(problems.HANDLED, problems.respond),
+        exception_handlers=dict.fromkeys(problems.HANDLED, pages.respond),
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         # FastAPI's own OpenTelemetry logs would hold request bodies, and its spans the URLs.

@@ -38,6 +38,9 @@ class KeysFile(Input):
 # The key of every request where no keys are set, and so the service is on loopback.
 LOCAL = Key(name="local", sha256="0" * 64, roles=list(Role))
 
+# The key of a browser that is signing in or out.
+VISITOR = Key(name="", sha256="0" * 64, roles=[], models=[])
+
 
 def add_key(path: Path, name: str, roles: list[Role], models: list[str] | None) -> str:
     """Put a new key's hash in a file, and return the key."""
@@ -70,13 +73,19 @@ class Keyring:
 
     def admit(self, secret: str) -> Key:
         """Return the key for a secret, and count one request against it."""
+        return self.count(self.by_hash().get(_hash(secret)))
+
+    def by_hash(self) -> dict[str, Key]:
         now = time.monotonic()
         if now > self._read_at + _REREAD_SECONDS:
             self._reread(now)
-        key = self._keys.get(_hash(secret))
+        return self._keys
+
+    def count(self, key: Key | None) -> Key:
+        """Count one request against a key, or refuse a request that has none."""
         if key is None:
-            raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`; in a browser, as the password.")
-        self._take_token(key, now)
+            raise Unauthorized("Send a valid API key, as `Authorization: Bearer KEY`.")
+        self._take_token(key, time.monotonic())
         return key
 
     def _take_token(self, key: Key, now: float) -> None:

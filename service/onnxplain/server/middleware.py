@@ -13,11 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxplain import logs
 from onnxplain.errors import Busy
-from onnxplain.server import answers, metrics, problems
+from onnxplain.server import answers, metrics, problems, sessions
 from onnxplain.server.budget import Budget, Share, memory
 from onnxplain.server.callers import Caller, caller
-from onnxplain.server.keys import LOCAL, Keyring
-from onnxplain.server.sites import check_site
+from onnxplain.server.console import pages
+from onnxplain.server.keys import LOCAL, VISITOR, Key, Keyring
+from onnxplain.server.sites import check_site, is_foreign
 from onnxplain.settings import Settings
 
 # These show no data. Everything else needs a key, whether or not it has a route.
@@ -62,18 +63,31 @@ class RequestMiddleware:
         try:
             if not PUBLIC.fullmatch(scope["path"], len(scope["root_path"])):
                 check_site(scope, headers, self._settings)
-                scope["key"] = self._keyring.admit(_secret(headers)) if self._keyring else LOCAL
+                scope["key"] = self._key(scope, headers)
                 share.key = scope["key"].name
                 caller.set(Caller(scope["key"].name, receive))
             await self._app(scope, receive, _within_budget(scope, share, reply))
         except (Exception, CancelledError) as failure:  # uvicorn cancels what outlasts the drain.
             if status:
                 raise
-            response = await problems.respond(Request(scope), failure)
+            response = await pages.respond(Request(scope), failure)
             await response(scope, receive, reply)
         finally:
             share.release()
             _record(scope, status, time.perf_counter() - started)
+
+    def _key(self, scope: Scope, headers: Headers) -> Key:
+        """Return the key in a request's header or, on the console's own pages, the one that it signed in with."""
+        if self._keyring is None:
+            return LOCAL
+        if scope["path"].removeprefix(scope["root_path"]) in (sessions.SIGN_IN, sessions.SIGN_OUT):
+            return VISITOR
+        if (secret := _secret(headers)) or is_foreign(scope, headers):
+            return self._keyring.admit(secret)
+        scope["has_session"] = True
+        token = Request(scope).cookies.get(sessions.COOKIE, "")
+        keys = self._keyring.by_hash().values()
+        return self._keyring.count(sessions.holder_of(token, keys, scope["app"].state.service.store.secret))
 
 
 def _within_budget(scope: Scope, share: Share, send: Send) -> Send:

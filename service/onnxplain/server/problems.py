@@ -19,19 +19,17 @@ HANDLED = (OnnxplainError, RequestValidationError, HTTPException, ClientDisconne
 
 
 async def respond(request: Request, failure: BaseException) -> Response:
-    problem = ProblemDetails.of(_as_error(failure))
+    problem = ProblemDetails.of(as_error(failure))
     headers = dict(failure.headers or {}) if isinstance(failure, HTTPException) else {}
     if problem.status in (429, 503):
         headers["Retry-After"] = "1"
     if problem.status == 401:
-        # Basic makes a browser ask for the key, and then send it with every page, chart and download.
-        browser = "text/html" in request.headers.get("accept", "")
-        headers["WWW-Authenticate"] = 'Basic realm="onnxplain"' if browser else "Bearer"
+        headers["WWW-Authenticate"] = "Bearer"
     request.scope["problem"] = problem.code
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def _as_error(failure: BaseException) -> OnnxplainError:
+def as_error(failure: BaseException) -> OnnxplainError:
     # FastAPI wraps whatever is raised while it reads a body.
     if isinstance(failure, HTTPException) and isinstance(failure.__cause__, OnnxplainError):
         return failure.__cause__

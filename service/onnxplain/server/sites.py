@@ -39,11 +39,12 @@ def check_site(scope: Scope, headers: Headers, settings: Settings) -> None:
     """Refuse what another site's page makes a browser send: it would come from loopback, or with a saved key."""
     if not settings.keys_file and not _names_loopback(_text(headers, b"host")):
         raise Forbidden("Without API keys, the service answers only to localhost.", code="foreign_host")
-    if _is_foreign(scope, headers) and (refusal := _refusal(headers, settings)):
+    if is_foreign(scope, headers) and (refusal := _refusal(headers, settings)):
         raise Forbidden(refusal, code="foreign_origin")
 
 
-def _is_foreign(scope: Scope, headers: Headers) -> bool:
+def is_foreign(scope: Scope, headers: Headers) -> bool:
+    """Say whether another site's page made a request, other than by a link that was followed."""
     # Unlike Origin, this comes with an image or a script too, and is right behind any proxy. It needs HTTPS.
     if site := headers.get(b"sec-fetch-site"):
         followed_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"

@@ -75,7 +75,7 @@ def test_every_route_declares_a_role_and_checks_it(server):
 
 def test_a_browser_is_asked_for_the_key_as_a_password(server):
     with httpx.Client(base_url=server.url, trust_env=False) as browser:
-        assert browser.get("/", headers={"Accept": "text/html"}).headers["www-authenticate"].startswith("Basic")
+        assert browser.get("/", headers={"Accept": "text/html"}).headers["www-authenticate"] == "Bearer"
         assert browser.get("/v1/models", auth=("", "wrong")).headers["www-authenticate"] == "Bearer"
         assert browser.get("/v1/models", auth=("", server.keys["all"]["Authorization"][7:])).status_code == 200
         assert [browser.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3

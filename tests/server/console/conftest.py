@@ -24,7 +24,7 @@ def visit(chromium):
     """Open a server's page in a new browser window. No script may fail, and nothing may come from elsewhere."""
     contexts, faults = [], []
 
-    def visit(server, path, *, width=1280, **options):
+    def visit(server, path, *, width=1280, key=None, **options):
         context = chromium.new_context(base_url=server.url, viewport={"width": width, "height": 800}, **options)
         contexts.append(context)
         context.set_default_timeout(PATIENCE)
@@ -33,7 +33,10 @@ def visit(chromium):
         context.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
         page = context.new_page()
         page.goto(path)
-        return Visitor(page)
+        visitor = Visitor(page)
+        if key:
+            visitor.sign_in(key)
+        return visitor
 
     yield visit
     for context in contexts:

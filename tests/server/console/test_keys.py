@@ -68,9 +68,9 @@ def test_a_key_limited_to_other_models_neither_sees_nor_changes_these(server):
 
 
 def test_a_browser_signs_in_with_a_key_and_is_offered_only_what_its_roles_allow(server, visit):
-    reader = visit(server, "/", http_credentials={"username": "", "password": server.keys["reader"]})
+    reader = visit(server, "/", key=server.keys["reader"])
     assert "loans" in reader.text
-    assert reader.page.locator("form, .button").count() == 0
+    assert reader.page.locator("main form, .button").count() == 0
     reader.follow("Jobs", "link")
     reader.follow("Output only", "link")
     assert "Delete" not in reader.text
@@ -81,8 +81,7 @@ def test_a_browser_signs_in_with_a_key_and_is_offered_only_what_its_roles_allow(
 
 def test_a_running_job_is_watched_and_cancelled(server, visit):
     server.upload("spinning", **samples.spinning()).raise_for_status()
-    key = {"username": "", "password": server.keys["admin"]}
-    analyst = visit(server, "/console/models/spinning/jobs", http_credentials=key)
+    analyst = visit(server, "/console/models/spinning/jobs", key=server.keys["admin"])
     analyst.attach("Records", "slow.csv", b"x1,x2\n" + b"30000,1\n" * 200_000)
     analyst.type("Question", "Attributions")
     analyst.follow("Start the job")

@@ -15,6 +15,7 @@ from onnxplain.server.keys import add_key
 from onnxplain.server.sites import check_site
 from onnxplain.settings import Settings
 from tests.server.api import samples
+from tests.server.console.visitor import Visitor
 from tests.server.jobs.client import poll
 from tests.servers import Process, free_port, serve
 
@@ -78,7 +79,7 @@ def test_the_api_gives_addresses_under_the_prefix_and_with_no_host(server, proxy
 
 def test_an_analyst_never_leaves_the_prefix(server, visit):
     outer = server.proxies["strips"]
-    analyst = visit(SimpleNamespace(url=outer), f"{ROOT}/", http_credentials={"username": "", "password": server.key})
+    analyst = visit(SimpleNamespace(url=outer), f"{ROOT}/", key=server.key)
     page = analyst.page
 
     def check_links():
@@ -100,7 +101,7 @@ def test_an_analyst_never_leaves_the_prefix(server, visit):
     expect(page.locator("svg.chart:visible").first).to_be_visible()
     go("Overview", "link")
     page.goto(f"{ROOT}/console/models/loans/jobs?locale=en")
-    assert [cookie["path"] for cookie in page.context.cookies()] == [ROOT]
+    assert [cookie["path"] for cookie in page.context.cookies()] == [ROOT, ROOT]
     analyst.attach("Records", "applicants.csv", b"x1,x2\n1,2\n3,4\n")
     go("Start the job")
     expect(page.get_by_label("Slice by")).to_be_visible(timeout=120_000)
@@ -120,18 +121,22 @@ def test_any_page_may_use_a_key_that_it_holds_and_none_that_the_browser_saved(se
     job = server.client.post("/v1/models/loans/jobs", json=JOB).headers["location"]
     poll(server, job)
     api = server.proxies["keeps"]
-    with chromium.new_context(http_credentials={"username": "", "password": server.key}) as context:
+    with chromium.new_context() as context:
         page = context.new_page()
-        assert page.goto(f"{api}{ROOT}/").ok
+        page.goto(f"{api}{ROOT}/")
+        Visitor(page).sign_in(server.key)
         page.goto(server.proxies["frontend"])
         read = "([url, headers]) => fetch(url, {headers}).then(answer => Object.fromEntries(answer.headers))"
         seen = page.evaluate(read, [f"{api}{job}/results?format=csv", {"Authorization": f"Bearer {server.key}"}])
         assert (seen["x-job-state"], "attachment" in seen["content-disposition"]) == ("done", True)
         deletion = f"{api}{job.replace('/v1/', '/console/')}/deletion"
-        with page.expect_navigation() as navigation:
-            page.set_content(f'<form method="post" action="{deletion}"><button>Go</button></form>')
-            page.get_by_role("button").click()
-        assert navigation.value.status == 403
+        # The two differ only by port, so the browser does send the cookie.
+        for action, status in {deletion: 401, f"{api}{ROOT}/console/sign-out": 403}.items():
+            page.goto(server.proxies["frontend"])
+            with page.expect_navigation() as navigation:
+                page.set_content(f'<form method="post" action="{action}"><button>Go</button></form>')
+                page.get_by_role("button").click()
+            assert navigation.value.status == status
     assert server.client.get(job).is_success
 
 

@@ -45,6 +45,10 @@ class Visitor:
         self.reach(self.page.get_by_label(label, exact=True))
         self.page.keyboard.type(str(text))
 
+    def sign_in(self, key):
+        self.page.get_by_label("Key", exact=True).fill(key)
+        self.follow("Sign in")
+
     def attach(self, label, name, content):
         with self.page.expect_file_chooser() as chooser:
             self.reach(self.page.get_by_label(label, exact=True))

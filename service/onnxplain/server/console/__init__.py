@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from onnxplain.server.console import applicants, jobs, models
+from onnxplain.server.console import applicants, jobs, models, signing_in
 
 router = APIRouter(include_in_schema=False)
-for _pages in (models, applicants, jobs):
+for _pages in (models, applicants, jobs, signing_in):
     router.include_router(_pages.router)

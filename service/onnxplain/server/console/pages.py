@@ -20,8 +20,10 @@ from onnxplain.present import applicant_text, standing, values
 from onnxplain.present.charts import cell_text, draw, report_charts, result_charts
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
+from onnxplain.server import problems
 from onnxplain.server.bodies import BoundedRoute
 from onnxplain.server.console import questions
+from onnxplain.server.keys import LOCAL, VISITOR
 from onnxplain.server.locales import preferred_locale
 
 _LOCALES = ("en", "zh")
@@ -47,6 +49,21 @@ class PageRoute(BoundedRoute):
         return handle
 
 
+async def respond(request: Request, failure: BaseException) -> Response:
+    """Answer a failure that no page has caught: a browser gets a page, and any other caller the API's problem."""
+    path = request.scope["path"].removeprefix(request.scope["root_path"])
+    if "text/html" not in request.headers.get("accept", ""):
+        return await problems.respond(request, failure)
+    error = problems.as_error(failure)
+    if error.status == 401:
+        request.scope["problem"] = error.code
+        return await render(request, "sign_in", error=error, next=path if request.method == "GET" else "/")
+    if path.startswith("/v1/"):
+        return await problems.respond(request, failure if isinstance(failure, problems.HANDLED) else error)
+    request.scope["problem"] = error.code
+    return await render(request, "error", error=error)
+
+
 def locale_of(request: Request) -> Locale:
     """The language link wins, then the one last followed, then the browser's."""
     wishes = (request.query_params.get("locale"), request.cookies.get("locale"), request.headers.get("accept-language"))
@@ -58,10 +75,14 @@ async def render(request: Request, page: str, /, *, error: OnnxplainError | None
     nonce = secrets.token_urlsafe()
     root = request.scope["root_path"]
     template = _templates(locale, root).get_template(f"{page}.html")
-    context |= {"error": error, "nonce": nonce, "roles": request.scope["key"].roles, "query": request.query_params}
+    key = request.scope.get("key", VISITOR)
+    context |= {"error": error, "nonce": nonce, "roles": key.roles, "query": request.query_params}
+    context |= {"holder": "" if key is LOCAL else key.name, "can_sign_out": "has_session" in request.scope}
     html = await to_thread(template.render, context)
     policy = {"Content-Security-Policy": _POLICY.format(nonce=nonce)}
     response = HTMLResponse(html, error.status if error else 200, policy)
+    if response.status_code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     if "locale" in request.query_params:
         response.set_cookie("locale", locale, path=root or "/", httponly=True)
     return response

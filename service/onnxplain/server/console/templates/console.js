@@ -1,37 +1,166 @@
-// Conveniences only: every page works without them.
+// Every page works without this. With it, nothing that was typed or chosen is lost, and a page says when it is out of date.
 
-for (const button of document.querySelectorAll("[data-print]")) button.onclick = () => print();
-onbeforeprint = () => document.querySelectorAll("details").forEach((details) => (details.open = true));
+const DRAFT_MS = 30 * 60 * 1000;
+const POLL_MS = 1000;
+const PATIENCE_MS = 10 * 1000;
+const DRAFT = "onnxplain draft ";
 
-for (const form of document.querySelectorAll("[data-confirm]")) form.onsubmit = () => confirm(form.dataset.confirm);
+const byId = (id) => document.getElementById(id);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+// What has been entered
+
+const controls = () => all("main form[method=post] :is(input, select, textarea):not([type=hidden], [type=password])");
+const nameOf = (control) => control.id || `${control.name}=${control.getAttribute("value")}`;
+const contentOf = (control) => ({ checkbox: "checked", radio: "checked", file: "files" })[control.type] ?? "value";
+const entriesOf = (some) => Object.fromEntries(some.map((control) => [nameOf(control), control[contentOf(control)]]));
+
+function fill(entries) {
+  for (const control of controls().filter((control) => nameOf(control) in entries)) {
+    control[contentOf(control)] = entries[nameOf(control)];
+    if (control.files?.length) control.closest("details")?.setAttribute("open", "");
+  }
+}
+
+// The fields that the answer on this page was given for.
+const posted = () => byId("posted") && new URLSearchParams(new FormData(byId("posted")));
+
+// Drafts. Each entry in the tab's history has one, and holds only its random name.
+
+function saveDraft() {
+  const entries = entriesOf(controls().filter((control) => control.type !== "file"));
+  const draft = { until: Date.now() + DRAFT_MS, holder: document.body.dataset.holder, entries, posted: posted()?.toString() };
+  sessionStorage.setItem(history.state.draft, JSON.stringify(draft));
+}
+
+function dropDrafts(isDue) {
+  for (const name of Object.keys(sessionStorage)) {
+    if (name.startsWith(DRAFT) && isDue(JSON.parse(sessionStorage[name]))) sessionStorage.removeItem(name);
+  }
+}
+
+const dropOldDrafts = () => dropDrafts((draft) => draft.until < Date.now());
+
+async function resume() {
+  dropOldDrafts();
+  const draft = JSON.parse(sessionStorage.getItem(history.state?.draft));
+  if (!draft || draft.holder !== document.body.dataset.holder || posted()) return;
+  fill(draft.entries);
+  if (draft.posted) await load(location.href, new URLSearchParams(draft.posted));
+}
+
+// Loading a page in place of this one. What was entered stays, chosen files too.
+
+async function load(url, body) {
+  const request = { method: body ? "POST" : "GET", body, headers: { Accept: "text/html" } };
+  const response = await fetch(url, request).catch(() => null);
+  if (response?.redirected) return location.assign(response.url);
+  const page = response && parse(await response.text());
+  if (!page?.getElementById("main")) {
+    byId("unanswered").hidden = false;
+    return byId("unanswered").focus();
+  }
+  const entries = entriesOf(controls());
+  document.title = page.title;
+  document.documentElement.lang = page.documentElement.lang;
+  document.body.replaceWith(page.body);
+  fill(entries);
+  start(url);
+  (document.querySelector("[autofocus]") ?? byId("main")).focus();
+}
+
+const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
 // Offer only the options that the chosen task and method take.
-const task = document.getElementById("task");
 function offer() {
-  const without = (select) => select?.selectedOptions[0].dataset.without.split(" ") ?? [];
+  const task = byId("task");
+  if (!task) return;
+  const without = (select) => select?.selectedOptions[0]?.dataset.without.split(" ") ?? [];
   const unused = without(task);
-  if (!unused.includes("method")) unused.push(...without(document.getElementById("method")));
-  for (const control of task.form.querySelectorAll("select, [type=checkbox], #reference_file, #group, #reference")) {
+  if (!unused.includes("method")) unused.push(...without(byId("method")));
+  for (const control of all("select, [type=checkbox], #reference_file, #group, #reference", task.form)) {
     control.disabled = control.parentElement.hidden = unused.includes(control.name);
   }
 }
-if (task) {
-  onpageshow = task.form.onchange = offer;
-  offer();
+
+// An answer is stale while the form differs from the one that came with it.
+function markStale() {
+  if (!byId("stale")) return;
+  const isEdited = (control) =>
+    control.options ? control.selectedIndex !== Math.max(0, [...control.options].findIndex((option) => option.defaultSelected))
+    : control.type === "checkbox" ? control.checked !== control.defaultChecked
+    : control.value !== control.defaultValue;
+  const isStale = controls().some(isEdited);
+  byId("stale").hidden = !isStale;
+  byId("answer").classList.toggle("stale", isStale);
+  for (const button of all("button", byId("answer"))) button.disabled = isStale;
 }
 
-// Copy a running job's progress from a fresh copy of its page, so that focus stays where it is.
+// Copy a running job's live parts from a fresh copy of its page, so that focus stays where it is.
 async function poll() {
-  const response = await fetch(location.origin + location.pathname).catch(() => null);
-  if (response && response.status < 429) {
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!fresh.getElementById("progress")) return location.reload();
-    document.getElementById("progress").value = fresh.getElementById("progress").value;
-    for (const id of ["state", "status"]) {
-      const [shown, now] = [document.getElementById(id), fresh.getElementById(id)];
+  const request = { signal: AbortSignal.timeout(PATIENCE_MS), headers: { Accept: "text/html" } };
+  const response = await fetch(location.href, request).catch(() => null);
+  const html = response?.status < 429 ? await response.text().catch(() => null) : null;
+  const fresh = html && parse(html);
+  if (fresh && !fresh.getElementById("progress")) return location.reload();
+  if (response?.status !== 429) {
+    byId("lost").hidden = Boolean(fresh);
+    byId("status").hidden = byId("state").hidden = !fresh;
+  }
+  if (fresh) {
+    byId("progress").value = fresh.getElementById("progress").value;
+    for (const shown of all("[data-live]")) {
+      const now = fresh.getElementById(shown.id);
       if (shown.textContent !== now.textContent) shown.replaceChildren(...now.childNodes);
     }
   }
-  setTimeout(poll, 1000);
+  setTimeout(poll, POLL_MS);
 }
-if (document.getElementById("progress")) setTimeout(poll, 300);
+
+function refresh() {
+  offer();
+  markStale();
+}
+
+// Replacing the history's entry makes it a GET, so that Back and Reload never ask to send a form again.
+function start(url) {
+  const draft = history.state?.draft ?? DRAFT + crypto.getRandomValues(new Uint32Array(2)).join("");
+  history.replaceState({ draft }, "", url);
+  refresh();
+  if (posted()) saveDraft();
+}
+
+addEventListener("input", (event) => {
+  refresh();
+  if (controls().includes(event.target)) saveDraft();
+});
+
+addEventListener("click", (event) => {
+  if (event.target.closest("[data-print]")) print();
+  const link = event.target.closest("a.language");
+  if (link && controls().length) {
+    event.preventDefault();
+    load(link.href);
+  }
+});
+
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
+  if (form.id === "sign-out") dropDrafts(() => true);
+  if (!form.matches(".language, [enctype='multipart/form-data']")) return;
+  event.preventDefault();
+  if (form.ariaBusy) return;
+  const fields = new FormData(form, event.submitter);
+  form.ariaBusy = "true";
+  await load(form.action, form.matches(".language") ? new URLSearchParams(fields) : fields);
+  form.ariaBusy = null;
+});
+
+addEventListener("beforeprint", () => all("details").forEach((details) => (details.open = true)));
+addEventListener("pageshow", refresh);
+
+start(location.href);
+resume().then(refresh);
+setInterval(dropOldDrafts, POLL_MS * 10);
+if (byId("progress")) setTimeout(poll, POLL_MS / 3);
