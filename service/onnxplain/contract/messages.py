@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from onnxplain.contract.base import Record
 from onnxplain.contract.checks import Accepted, Refused
+from onnxplain.contract.drafts import BackgroundOutcomes, SpecEdit
 from onnxplain.contract.job_requests import JobRequest
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
@@ -49,6 +50,7 @@ class ComposeSpec(Message[ComposedSpec]):
     files: list[bytes]
     revises: Spec | None  # filled in
     has_new_background: bool
+    edits: list[SpecEdit] = []
 
 
 class WriteDictionary(Message[Content]):
@@ -60,12 +62,14 @@ class WriteDictionary(Message[Content]):
 
 class Inspection(Packet):
     outcome: Accepted | Refused
+    background_outcomes: BackgroundOutcomes | None = None
 
 
 class InspectUpload(Message[Inspection]):
     """Run every upload check. A failed check file is a reply and no error, since the server remembers it."""
 
     path: str  # of the archive, on this machine
+    counts_outcomes: bool = False
 
 
 class Description(Packet):
@@ -86,6 +90,14 @@ class CheckRecords(AboutModel[Done]):
     """Raise the faults of all the records that do not fit a model."""
 
     records: list[Record]
+
+
+class Counted(Packet):
+    background_outcomes: BackgroundOutcomes | None
+
+
+class CountOutcomes(AboutModel[Counted]):
+    """Judge a model's background by its threshold and policy."""
 
 
 class Explained(Packet):

@@ -9,6 +9,7 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Any
 
+import babel
 from babel import lists, numbers
 
 from onnxplain.contract.base import Locale
@@ -61,6 +62,13 @@ class Language:
         """Translate one of an open set of names, such as a slice's; one that the catalogue lacks stays as it is."""
         term: str = self.messages.get(f"{section}.{name}", name)
         return term
+
+    def language_name(self, tag: Locale) -> str:
+        """Name another language in this one. A tag that Babel does not know stays as it is."""
+        try:
+            return babel.Locale.parse(tag, sep="-").get_display_name(self.babel) or tag
+        except ValueError, babel.UnknownLocaleError:
+            return tag
 
     def sentences(self, sentences: Iterable[str | None]) -> str:
         return self.say("text.between_sentences").join(filter(None, sentences))

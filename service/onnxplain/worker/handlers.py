@@ -12,6 +12,7 @@ HANDLERS = [
     messages.InspectUpload.handled_by(requests.inspect_upload),
     messages.DescribeStored.handled_by(requests.describe_stored),
     messages.CheckRecords.handled_by(requests.check_records),
+    messages.CountOutcomes.handled_by(requests.count_outcomes),
     messages.Explain.handled_by(requests.explain),
     messages.Verify.handled_by(requests.verify_claim),
     messages.TakeIn.handled_by(intake.take_in),

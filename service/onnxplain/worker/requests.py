@@ -12,6 +12,7 @@ from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
 from onnxplain.contract.results import PER_CALL_FIELDS
 from onnxplain.contract.tasks import TASKS
 from onnxplain.contract.verification import Claim
+from onnxplain.engine.decision.approval_rate import background_outcomes
 from onnxplain.engine.model.onnx.files import hash_graph, read_uploaded
 from onnxplain.engine.verification.task import verify
 from onnxplain.errors import InvalidRecords
@@ -27,7 +28,10 @@ def inspect_upload(models: WarmModels, message: messages.InspectUpload) -> messa
     except CheckFailed as error:
         failed = subjects(hash_graph(read_uploaded(files.model, files.weights)), error.spec)
         return messages.Inspection(outcome=Refused(subjects=failed, failure=error.failure, faults=error.faults))
-    return messages.Inspection(outcome=Accepted(info=explainer.info, coverage=explainer.model.check_coverage))
+    return messages.Inspection(
+        outcome=Accepted(info=explainer.info, coverage=explainer.model.check_coverage),
+        background_outcomes=background_outcomes(explainer.model) if message.counts_outcomes else None,
+    )
 
 
 def describe_stored(models: WarmModels, message: messages.DescribeStored) -> messages.Description:
@@ -44,6 +48,10 @@ def check_records(models: WarmModels, message: messages.CheckRecords) -> message
     if faults:
         raise InvalidRecords(faults)
     return messages.Done()
+
+
+def count_outcomes(models: WarmModels, message: messages.CountOutcomes) -> messages.Counted:
+    return messages.Counted(background_outcomes=background_outcomes(models.get(message.model_id).model))
 
 
 def explain(models: WarmModels, message: messages.Explain) -> messages.Explained:

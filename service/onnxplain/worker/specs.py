@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxplain.contract import messages
 from onnxplain.contract.base import parse
+from onnxplain.contract.drafts import SpecEdit
 from onnxplain.contract.spec import EVERY_FEATURE, Spec
 from onnxplain.errors import InvalidSpec
 from onnxplain.tables.dictionary import dictionary_of, read_dictionary, with_dictionary
@@ -24,6 +25,10 @@ def compose_spec(models: WarmModels, message: messages.ComposeSpec) -> messages.
     old_alone = specs.get("old_spec_alone", old)
     alone = specs.get("spec", old_alone)
     spec = _carried_over(old_alone, old, alone)
+    if message.edits:
+        spec = _edited(spec, message.edits)
+        # An edit to a feature or a group is carried over to a later spec, as a dictionary's is.
+        alone = spec.replace(features=alone.features, groups=alone.groups)
     shown = message.revises
     if shown is not None:
         spec = _with_columns_named(spec, shown if message.has_new_background else old)
@@ -38,6 +43,23 @@ def compose_spec(models: WarmModels, message: messages.ComposeSpec) -> messages.
     return messages.ComposedSpec(
         spec=spec.model_dump_json(exclude_unset=True), spec_alone=alone.model_dump_json(exclude_unset=True), rows=rows
     )
+
+
+def _edited(spec: Spec, edits: list[SpecEdit]) -> Spec:
+    """Change the spec as it was stated, so that what was a default stays one."""
+    stated = spec.model_dump(mode="json", exclude_unset=True)
+    for edit in edits:
+        *parents, field = edit.path
+        part = stated
+        for parent in parents:
+            part[parent] = part.get(parent) or {}
+            part = part[parent]
+        turns_off_default = edit.path[0] == "features" and EVERY_FEATURE in spec.features
+        if edit.value is None and not turns_off_default:
+            part.pop(field, None)
+        else:
+            part[field] = edit.value
+    return parse(Spec, stated, InvalidSpec)
 
 
 def _with_columns_named(spec: Spec, before: Spec) -> Spec:

@@ -1,5 +1,6 @@
 """Judge records by the lender's policy: the outcome, the tier, the knock-outs, and what a person should look at."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,16 +46,27 @@ class Verdicts:
         return np.any(list(self.review.values()), axis=0)
 
 
-def judge(model: Model, rows: Rows, context: Context, outputs: Floats, original: Rows | None = None) -> Verdicts:
+def judge(
+    model: Model,
+    rows: Rows,
+    context: Context,
+    outputs: Floats,
+    original: Rows | None = None,
+    *,
+    skipped_knockouts: Sequence[bool] = (),
+) -> Verdicts:
     """`outputs` are `model.decision_outputs(rows)`. The spec must have a `decision`. Blank records are refused.
 
     `original` holds the records as they were sent, with their context, where these are changed ones.
+    `skipped_knockouts` marks the knock-outs to take as false.
     """
     spec = model.spec
     assert spec.decision
     refuse_blank(model, rows, context)
     records = context.beside(rows)
     truths = knockout_truths(model, records, records if original is None else original)
+    if any(skipped_knockouts):
+        truths[:, np.flatnonzero(skipped_knockouts)] = 0
     knocked_out = truths == 1
     undecided = np.isnan(truths)
     is_clear = ~knocked_out.any(axis=1)

@@ -18,7 +18,7 @@ from onnxplain.contract.base import Locale, in_locale
 from onnxplain.errors import OnnxplainError
 from onnxplain.present import applicant_text, standing, values
 from onnxplain.present.charts import cell_text, draw, report_charts, result_charts
-from onnxplain.present.language import language
+from onnxplain.present.language import Language, language
 from onnxplain.present.units import output_unit
 from onnxplain.server import problems
 from onnxplain.server.bodies import BoundedRoute
@@ -68,6 +68,10 @@ def locale_of(request: Request) -> Locale:
     """The language link wins, then the one last followed, then the browser's."""
     wishes = (request.query_params.get("locale"), request.cookies.get("locale"), request.headers.get("accept-language"))
     return preferred_locale(",".join(filter(None, wishes)), _LOCALES)
+
+
+def words_of(request: Request) -> Language:
+    return language(locale_of(request), __package__)
 
 
 async def render(request: Request, page: str, /, *, error: OnnxplainError | None = None, **context: Any) -> Response:

@@ -1,6 +1,7 @@
 """The models that the service holds."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -12,7 +13,8 @@ from cachetools import LRUCache
 from onnxplain.contract import limits
 from onnxplain.contract.calls import MODEL_ID_HEADER, Models, StoredModel
 from onnxplain.contract.checks import Accepted, CheckFailed, Refused, subjects
-from onnxplain.contract.messages import ComposeSpec, DescribeStored, InspectUpload, WriteDictionary
+from onnxplain.contract.drafts import Assessed, SpecEdit
+from onnxplain.contract.messages import ComposeSpec, CountOutcomes, DescribeStored, InspectUpload, WriteDictionary
 from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.records import Name
@@ -70,6 +72,7 @@ class Changes:
     dictionary: IO[bytes] | None = None
     background: IO[bytes] | None = None
     check: IO[bytes] | None = None
+    edits: Sequence[SpecEdit] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,22 +163,29 @@ class ModelRegistry:
         info = await self._latest_info(await self._find(principal, model))
         if changes == Changes():
             raise InvalidRequest("A revision needs a new `spec`, `dictionary`, `background` or `check`. Send one.")
-        old = await on_store(open_archive, self._store, info.id)
-        if old is None:
-            raise await self.absence(info.id)
-        files = old.with_parts(background=changes.background, check=changes.check)
-        await on_store(self._check_size, files)
-        specs = {
-            "spec": changes.spec,
-            "dictionary": changes.dictionary,
-            "old_spec": old.spec,
-            "old_spec_alone": old.spec_alone,
-        }
-        files, rows = await self._with_one_spec(files, specs, info, has_new_background=changes.background is not None)
+        files, rows = await self._revised_files(info, changes)
         names = _visible_names(principal, info, await self._held(info.id))
         revised = _Revised(info=info, names=names, keeps_check=changes.check is None)
         with naming_dictionary_rows(rows):
             return await self._add(principal, files, name, revised)
+
+    async def try_revision(self, principal: Principal, model: str, changes: Changes) -> Assessed:
+        """Return the model that a revision would make. Nothing is stored or recorded."""
+        files, rows = await self._revised_files(await self.get(principal, model), changes)
+        with self._store.scratch_file() as archive, naming_dictionary_rows(rows):
+            await on_store(files.pack_into, archive)
+            async with self._pool.admitted(task_of("uploads")):
+                inspection = await self._load(InspectUpload(path=archive.name, counts_outcomes=True))
+        if isinstance(outcome := inspection.outcome, Refused):
+            raise InvalidModel(outcome.failure.detail, outcome.faults, code=CheckFailed.code)
+        return Assessed(model=outcome.info, outcomes=inspection.background_outcomes)
+
+    async def assess(self, principal: Principal, model: str) -> Assessed:
+        """Return a model with what it decides for its background."""
+        info = await self.describe(principal, model)
+        async with self._pool.admitted(task_of("uploads")):
+            counted = await self._pool.run(CountOutcomes(model_id=info.id))
+        return Assessed(model=info, outcomes=counted.background_outcomes)
 
     async def dictionary(self, principal: Principal, model: str, *, bom: bool = False) -> bytes:
         """Return a model's dictionary as CSV."""
@@ -204,6 +214,11 @@ class ModelRegistry:
         if history is None:
             raise no_such_name(name)
         return history
+
+    async def histories(self, principal: Principal, model: str) -> list[Name]:
+        """Return the principal's names that point at a model, or ever did."""
+        held = await self._held(await self._find(principal, model))
+        return [await self.history(principal, name) for name in sorted(filter(principal.owns, held.ever))]
 
     async def remove_name(self, principal: Principal, name: str) -> None:
         """Make a name point at nothing. Its model, its history and what was made under it stay."""
@@ -257,6 +272,21 @@ class ModelRegistry:
         if files.size > self._max_mb << 20:
             raise TooLarge(f"A model's files may take {self._max_mb:,} MB in all. Send fewer background or check rows.")
 
+    async def _revised_files(self, info: ModelInfo, changes: Changes) -> tuple[OpenFiles, list[str]]:
+        old = await on_store(open_archive, self._store, info.id)
+        if old is None:
+            raise await self.absence(info.id)
+        files = old.with_parts(background=changes.background, check=changes.check)
+        await on_store(self._check_size, files)
+        specs = {
+            "spec": changes.spec,
+            "dictionary": changes.dictionary,
+            "old_spec": old.spec,
+            "old_spec_alone": old.spec_alone,
+        }
+        has_new_background = changes.background is not None
+        return await self._with_one_spec(files, specs, info, has_new_background=has_new_background, edits=changes.edits)
+
     async def _with_one_spec(
         self,
         files: OpenFiles,
@@ -264,6 +294,7 @@ class ModelRegistry:
         revises: ModelInfo | None = None,
         *,
         has_new_background: bool = False,
+        edits: Sequence[SpecEdit] = (),
     ) -> tuple[OpenFiles, list[str]]:
         """Return the files with the spec that these parts make together, and the features in the dictionary.
 
@@ -275,6 +306,7 @@ class ModelRegistry:
             files=list(contents.values()),
             revises=revises.spec if revises else None,
             has_new_background=has_new_background,
+            edits=list(edits),
         )
         async with self._pool.admitted(task_of("uploads")):
             composed = await self._pool.run(message)
