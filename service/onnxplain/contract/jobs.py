@@ -18,6 +18,7 @@ class Job(Output):
     task: str
     model_id: str
     model_name: str | None = Field(description="The name that the job was sent to, if it was sent to one.")
+    file_name: str | None = Field(None, description="The name under which its file was first sent, if it had one.")
     request: dict[str, Any] = Field(description="The task's options, with their defaults filled in.")
     columns: list[str] = Field(description="The file's columns. A summary can be sliced by any of them.")
     retained_sources: list[RetainedSource] = Field(
@@ -38,6 +39,16 @@ class Job(Output):
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class FailureCause(Output):
+    message: str
+    count: int
+    rows: list[int] = Field(description="The first few that failed so, counted from 0.")
+
+
+class Failures(Output):
+    causes: list[FailureCause] = Field(description="The commonest first. Rare ones may be left out.")
 
 
 class JobList(Output):

@@ -162,6 +162,10 @@ class Export(AboutJob[Done]):
     retained_rows: int | None
 
 
+class ReadFailures(AboutJob[Content]):
+    """Reply with the `Failures` among the finished rows, as JSON."""
+
+
 class ReadSummary(AboutJob[Content]):
     """Reply with a summary of the finished rows, or with the job's report, as JSON."""
 

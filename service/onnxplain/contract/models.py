@@ -18,6 +18,7 @@ class FeatureInfo(Output):
     name: str
     type: FeatureType
     categories: list[str] | None = None
+    categories_seen: list[str] | None = Field(None, description="Those that the background holds, if there is one.")
     takes_missing: bool
     has_slope: bool = Field(description="False for a category, and where the output moves with it only in steps.")
     transforms: list[str] = Field(description="The operators that the graph applies to this feature alone.")

@@ -44,6 +44,7 @@ class Manifest(Output):
     versions: dict[str, str]
     created_at: datetime
     contents: Contents
+    file_name: str | None = None
     other_models: dict[str, list[str]] = {}  # the names that each further model was asked under, by its id
     retained_sources: list[RetainedSource] = []
     former_seals: dict[str, str] = {}  # of the files that store format 1 wrote

@@ -1,5 +1,6 @@
 """Ways to split rows: by a column, or by what the model predicts for them."""
 
+import re
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -21,6 +22,10 @@ OTHER = "(other)"
 _MAX_SLICES = 60
 _MAX_NUMBERS = 20
 _BANDS = 5
+# The last word of a column's name, where that says that its numbers are codes and not quantities.
+_CODE_NAME = re.compile(
+    r"(\b|_|(?<=[a-z])(?=[A-Z]))(?i:branch|code|id|no|postcode|region|zip|zipcode)$|(代码|编号|编码|网点)$"
+)
 _MAX_UNREAD_LABELS = 0.05  # More than a few typos means that the column is coded another way.
 _CONFIDENCE_EDGES = [0, 0.6, 0.7, 0.8, 0.9, 1]
 
@@ -61,10 +66,11 @@ def fit_slicer(model: Model, sample: Table, tables: Iterable[Table], by: str, la
     rare = pl.concat([first, no_numbers]).unique(maintain_order=True)
     rare = rare.filter(~rare.is_in(drawn.implode(), nulls_equal=True))
     column = Table(pl.concat([drawn, rare]).to_frame("key"), sample.notation)
-    if edges := _band_edges(column):
+    may_band = not _holds_codes(model, by)
+    if may_band and (edges := _band_edges(column)):
         edges = edges[1:-1] or edges[1:]
         return Slicer(by=by, label=label, names=[*_open_band_names(edges), MISSING], edges=edges)
-    return Slicer(by=by, label=label, names=list(slices_of(column)), edges=None)
+    return Slicer(by=by, label=label, names=list(slices_of(column, may_band=may_band)), edges=None)
 
 
 def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None) -> dict[str, Ints]:
@@ -72,15 +78,15 @@ def slice_rows(model: Model, tables: Iterable[Table], by: str, label: str | None
     pieces = []
     for table in tables:
         pieces.append(_keys(model, table, by, label))
-    return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation))
+    return slices_of(Table(pl.concat(pieces).to_frame("key"), table.notation), may_band=not _holds_codes(model, by))
 
 
-def slices_of(table: Table) -> dict[str, Ints]:
+def slices_of(table: Table, *, may_band: bool = True) -> dict[str, Ints]:
     """Split rows by a table's only column."""
     (column,) = table.columns
     keys = table.texts(column)
     numbers = _as_numbers(table)
-    if numbers is not None and (edges := _band_edges(table)):
+    if may_band and numbers is not None and (edges := _band_edges(table)):
         keys = _bands(numbers, edges)
     frame = pl.DataFrame({"key": keys.fill_null(MISSING), "order": keys if numbers is None else numbers})
     frame = frame.with_row_index()
@@ -99,6 +105,15 @@ def _keys(model: Model, table: Table, by: str, label: str | None, *, checks_labe
             _check_labels(model, table, label)
         return _model_keys(model, table, by, label)
     return column_keys(model, table, column_for(table, by, "by", MODEL_SLICES))
+
+
+def _holds_codes(model: Model, column: str) -> bool:
+    """The spec decides, for a column that it knows. For any other, the column's name does."""
+    spec = model.info.spec
+    types = {feature.name.casefold(): feature.type for feature in model.info.features}
+    types |= {name.casefold(): field.type for name, field in spec.context.items()}
+    kind = types.get(column.casefold())
+    return kind == "category" if kind else _CODE_NAME.search(column) is not None
 
 
 def _as_numbers(table: Table) -> Floats | None:

@@ -181,7 +181,7 @@ class JobFolder(Run, ABC):
             elapsed = (datetime.now(UTC) - plan.started_at).total_seconds()
             seconds_left = round(elapsed * (total - done) / done, 1) if elapsed > 0 else None  # Clocks can step back.
         return Job(
-            **self.manifest.model_dump(include={"id", "model_id", "model_name", "request", "created_at"}),
+            **self.manifest.model_dump(include={"id", "model_id", "model_name", "file_name", "request", "created_at"}),
             task=self.manifest.request["task"],
             columns=self.manifest.contents.columns,
             retained_sources=self.manifest.retained_sources,

@@ -19,5 +19,6 @@ HANDLERS = [
     messages.RunStep.handled_by(steps.run_step),
     messages.ReadLines.handled_by(steps.read_lines),
     messages.Export.handled_by(steps.export),
+    messages.ReadFailures.handled_by(steps.read_failures),
     messages.ReadSummary.handled_by(steps.read_summary),
 ]

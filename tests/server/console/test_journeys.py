@@ -86,7 +86,7 @@ def test_a_fault_is_shown_at_its_field_and_nothing_typed_is_lost(demo_server, vi
     field = analyst.page.get_by_label("Debt-to-income ratio")
     expect(field).to_have_value("0.9")
     expect(field).to_have_attribute("aria-invalid", "true")
-    assert "debt / income" in analyst.page.get_by_role("alert").inner_text()
+    assert "Total debt / Yearly income" in analyst.page.get_by_role("alert").inner_text()
     analyst.check()
 
 
@@ -129,7 +129,7 @@ def test_an_uploaded_model_is_described_and_its_markup_stays_text(demo_server, v
     analyst.attach("Model", f"{MARKUP}.onnx", b"not a model")
     analyst.type("Name", MARKUP)
     analyst.follow("Upload and check")
-    expect(analyst.page.get_by_label("Name")).to_have_value(MARKUP)
+    expect(analyst.page.get_by_label("Name", exact=True)).to_have_value(MARKUP)
     check("That did not work")
     for field, content in files.items():
         analyst.attach(field, MARKUP, content)
@@ -159,7 +159,7 @@ def test_a_file_is_sent_sliced_downloaded_and_deleted(demo_server, visit):
     analyst.follow("Show")
     summary = demo_server.client.get(f"/v1/jobs/{job}/summary", params={"by": "branch"}).json()
     rows = analyst.table("Outcomes, by branch")
-    declined = {name: int(count) for name, _, _, count in rows[rows.index(["Declined"]) + 1 :][:2]}
+    declined = {name: int(count.split()[0]) for name, _, _, count in rows[rows.index(["Declined"]) + 1 :][:2]}
     assert declined == {
         f"{part['name']} ({part['rows']} rows)": part["outcomes"]["decline"]["count"] for part in summary["slices"]
     }

@@ -6,7 +6,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from onnxplain.server.keys import add_key
+from onnxplain.server import sessions
+from onnxplain.server.keys import LOCAL, Key, add_key
 from tests.server.api import samples
 from tests.servers import serve, wait_until
 
@@ -89,6 +90,62 @@ def test_a_running_job_is_watched_and_cancelled(server, visit):
     expect(analyst.page.get_by_role("status")).to_have_text(re.compile(r"^\s*[1-9][\d,]* of 200,000 rows"))
     expect(analyst.page.get_by_role("button", name="Cancel the job")).to_be_focused()
     assert "Running" in analyst.text
+    expect(analyst.page.get_by_role("link", name="CSV")).to_be_visible()
+    analyst.page.context.set_offline(True)
+    expect(analyst.page.get_by_role("alert")).to_contain_text("not answering")
+    assert " left" not in analyst.text
+    analyst.page.context.set_offline(False)
+    expect(analyst.page.get_by_role("status")).to_be_visible()
     analyst.check()
     analyst.follow("Cancel the job")
     assert "This job was cancelled" in analyst.text
+    analyst.follow("Jobs", "link")
+    assert re.search(r"slow.csv\s+○ Cancelled\s+spinning\s+[\d,]+ of 200,000 rows", analyst.text)
+
+
+def test_a_wrong_key_is_asked_for_again_and_signing_out_leaves_nothing(server, visit):
+    analyst = visit(server, "/console/models/loans/applicant", key="wrong", width=360, color_scheme="dark")
+    page = analyst.page
+    expect(page.get_by_role("alert")).to_contain_text("does not know this key")
+    analyst.check()
+    analyst.sign_in(server.keys["admin"])
+    assert page.url.endswith("/loans/applicant")
+    expect(page.get_by_role("banner")).to_contain_text("Signed in as admin")
+    (cookie,) = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")
+    assert server.keys["admin"] not in cookie["value"]
+    page.locator("[name='value.x1']").fill("4711")
+    assert "4711" in page.evaluate("JSON.stringify(sessionStorage)")
+    analyst.check()
+    analyst.follow("Sign out")
+    assert (page.context.cookies(), page.evaluate("sessionStorage.length")) == ([], 0)
+    page.go_back()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+@pytest.mark.parametrize("wanted", ["//other.example", "https://other.example", "/\\other.example"])
+def test_signing_in_leads_only_to_the_console(server, wanted):
+    fields = {"key": server.keys["reader"], "next": wanted}
+    assert httpx.post(f"{server.url}/console/sign-in", data=fields, trust_env=False).headers["location"] == "/"
+
+
+def test_a_session_ends_with_its_time_or_its_key_and_cannot_be_altered(monkeypatch):
+    key = Key(name="a", sha256="a" * 64, roles=[])
+    token = sessions.new_token(key, b"secret")
+    assert sessions.holder_of(token, [LOCAL, key], b"secret") is key
+    assert sessions.holder_of(token, [LOCAL], b"secret") is None
+    assert sessions.holder_of(token, [key], b"another store's") is None
+    assert sessions.holder_of(f"9{token}", [key], b"secret") is None
+    monkeypatch.setattr(sessions, "SECONDS", -1)
+    assert sessions.holder_of(sessions.new_token(key, b"secret"), [key], b"secret") is None
+
+
+def test_a_key_that_sends_but_cannot_read_gets_a_receipt(server, visit):
+    sender = visit(server, "/console/models/loans/jobs", key=server.keys["sender"])
+    assert "not read its results" in sender.text
+    sender.attach("Records", "sent.csv", b"x1,x2\n5,6\n")
+    sender.follow("Start the job")
+    assert (
+        server.client.get(f"/v1/jobs/{sender.page.locator('main code').inner_text()}").json()["file_name"] == "sent.csv"
+    )
+    sender.check()

@@ -41,6 +41,7 @@ def test_an_analyst_gives_context_and_reads_tiers_referrals_knock_outs_and_revie
     referred = explain(Debt=40, Home="rented")
     assert "Referred" in referred
     assert "knockout_undecided" in referred
+    assert "Needs review" in referred
     knocked_out = explain(Debt=0, Home="owned", Age=17)
     for shown in ("Declined", "whatever the score", "Under age", "K1"):
         assert shown in knocked_out

@@ -100,6 +100,7 @@ def _features(model: Model) -> list[FeatureInfo]:
                 name=feature.name,
                 type=feature.type,
                 categories=list(feature.codes) or None,
+                categories_seen=_categories_seen(model, index),
                 takes_missing=feature.takes_missing,
                 has_slope=model.engine.has_slope[index],
                 transforms=transforms[index],
@@ -108,6 +109,14 @@ def _features(model: Model) -> list[FeatureInfo]:
             )
         )
     return described
+
+
+def _categories_seen(model: Model, index: int) -> list[str] | None:
+    codes = model.features[index].codes
+    if model.background is None or not codes:
+        return None
+    held = set(np.unique(model.background[:, index]).tolist())
+    return [name for name, code in codes.items() if code in held]
 
 
 def _ask_about_special_values(model: Model) -> list[Notice]:

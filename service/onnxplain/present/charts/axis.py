@@ -25,7 +25,8 @@ class Axis:
         ends = [*values, *(end for end in (low, high) if end is not None)] or [0]
         smallest = min(ends)
         largest = max(ends)
-        room = max(largest - smallest, 1e-9 * abs(largest)) / 25 or 1
+        spread = largest - smallest or abs(largest)  # A lone value gets round ticks either side of it.
+        room = max(spread, 1e-9 * abs(largest)) / 25 or 1
         low = smallest - room if low is None else low
         high = largest + room if high is None else high
         if not 1e-12 * max(abs(low), 1e-288) < high - low < math.inf:

@@ -45,14 +45,25 @@ def _summary(summary: Summary, words: Language, top: int | None) -> Iterator[tup
         }
 
     def reasons(part: Figures) -> Rows:
-        return {f"{each.code} {each.text}": _share(each.text, each, words) for each in part.reasons or []}
+        found = {each.code: each for each in part.reasons or []}
+        base = sum(share.count for name, share in (part.outcomes or {}).items() if name != "approve")
+        return {
+            f"{each.code} {each.text}": _share(each.text, found.get(each.code), base, words)
+            for each in summary.reasons or []
+        }
 
     def outcomes(part: Figures) -> Rows:
-        return {name: _share(words.term("outcome", name), each, words) for name, each in (part.outcomes or {}).items()}
+        found = part.outcomes or {}
+        return {
+            name: _share(words.term("outcome", name), found.get(name), part.rows, words)
+            for name in summary.outcomes or {}
+        }
 
     def recourse(part: Figures) -> Rows:
         found = part.recourse
-        return {"": _share(words.say("chart.has_way"), found.way_forward, words)} if found and found.needed else {}
+        if not (found and summary.recourse and summary.recourse.needed):
+            return {}
+        return {"": _share(words.say("chart.has_way"), found.way_forward, found.needed, words)}
 
     def cost(part: Figures) -> Rows:
         found = part.recourse and part.recourse.cost
@@ -94,7 +105,7 @@ def _offer_measures(words: Language) -> tuple[Callable[[Figures], Rows], Callabl
 
     def offered(part: Figures) -> Rows:
         found = [(each.with_ or "", each.offered) for each in part.offers or []]
-        return {name: _share(name or words.say("title.offered"), share, words) for name, share in found}
+        return {name: _share(name or words.say("title.offered"), share, part.rows, words) for name, share in found}
 
     return offers, offered
 
@@ -180,11 +191,16 @@ def _measured(label: str, shape: Literal["arrow", "bar"], size: float, interval:
     return Row(label, shape, 0, size, figure, whisker=interval, cells=[figure, _range(interval, words.number, words)])
 
 
-def _share(label: str, share: Share, words: Language) -> Row:
+def _share(label: str, share: Share | None, base: int, words: Language) -> Row:
+    """A slice has no share for what none of its rows have. That is drawn as zero, or as a dash if there is no base."""
+    share = share or Share(count=0, share=0, interval=None)
+    count = words.say("chart.out_of", part=words.exact(share.count), count=base)
+    if not base:
+        return Row(label, "bar", figure="–", notes=[count], cells=["–", "–", count])
     figure = words.percent(share.share)
     whisker = share.interval and (100 * share.interval[0], 100 * share.interval[1])
-    cells = [figure, _range(share.interval, words.percent, words), words.exact(share.count)]
-    return Row(label, "bar", 0, 100 * share.share, figure, whisker=whisker, cells=cells)
+    cells = [figure, _range(share.interval, words.percent, words), count]
+    return Row(label, "bar", 0, 100 * share.share, figure, notes=[count], whisker=whisker, cells=cells)
 
 
 def _range(ends: Interval, write: Callable[[float], str], words: Language) -> str:

@@ -23,6 +23,7 @@ class SentJob(NamedTuple):
     file: IO[bytes] | None  # None where the fields have the search `retained`
     fields: dict[str, Any]
     reference: IO[bytes] | None  # a report's second file
+    file_name: str | None = None
 
 
 @asynccontextmanager
@@ -45,12 +46,13 @@ async def _from_form(form: FormData, max_mb: int) -> SentJob:
         raise InvalidRequest("The part `reference` must be a file. Options go in `request`.")
     file = records.file if records else None
     reference_file = reference.file if reference else None
+    file_name = records.filename if records else None
     if isinstance(request, str):
-        return SentJob(file, await _parse(request.encode(), {}), reference_file)
+        return SentJob(file, await _parse(request.encode(), {}), reference_file, file_name)
     if (request.size or 0) > max_mb << 20:
         raise TooLarge(f"A job's `request` may take {max_mb:,} MB. Put the values for each record in the file.")
     await reserve(request.size or 0)
-    return SentJob(file, await _parse(await request.read(), {}), reference_file)
+    return SentJob(file, await _parse(await request.read(), {}), reference_file, file_name)
 
 
 async def _from_json(text: Text) -> SentJob:

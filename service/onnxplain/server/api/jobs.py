@@ -79,10 +79,10 @@ async def send_job(
 ) -> Job:
     """Start a task on a file or a list of records. The same file and request give, resume or mend the same job."""
     info = await service.models.get(principal, model, pinned)  # Refuse an unknown model before its file is read.
-    async with read_job(cast(BoundedRequest, request)) as (file, fields, reference):
+    async with read_job(cast(BoundedRequest, request)) as (file, fields, reference, file_name):
         if languages := request.headers.get("accept-language"):
             fields.setdefault("locale", preferred_locale(languages, info.locales))
-        submission = await service.jobs.submit(principal, model, file, fields, reference, pinned)
+        submission = await service.jobs.submit(principal, model, file, fields, reference, pinned, file_name)
     response.status_code = 202 if submission.is_new else 200
     response.headers["Location"] = f"/v1/jobs/{submission.job.id}"
     return submission.job

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
@@ -26,25 +27,25 @@ async def show_form(service: Serving, principal: CanExplain, request: Request, m
     stored = await service.models.describe(principal, model)
     is_demo = "demo" in stored.names and DEMO_APPLICANT.keys() <= stored.spec.features.keys()
     form = {f"value.{name}": value for name, value in DEMO_APPLICANT.items()} if is_demo else {}
-    return await render(request, "applicant", model=stored, form=form, result=None)
+    return await render(request, "applicant", model=stored, form=form, result=None, original={})
 
 
 @router.post("/console/models/{model}/applicant")
 @takes(APPLICANT_FORM)
 async def explain(service: Serving, principal: CanExplain, request: Request, model: str) -> Response:
-    """The form has `value.NAME` for each feature and context field. A what-if has `was.NAME` for each changed one."""
+    """The form has `value.NAME` for each feature and context field. A what-if has each real value as `was.NAME`."""
     stored = await service.models.describe(principal, model)
     form = {name: str(text) for name, text in (await request.form()).items()}
     record = _record(stored, form, "value")
-    original = _record(stored, form, "was")
+    original = {name: real for name, real in _record(stored, form, "was").items() if real != record.get(name, real)}
+    page = partial(render, request, "applicant", model=stored, form=form, record=record, original=original)
     try:
         task, options = asked(form, ABOUT_A_RECORD)
         call = parse(CALLS[task], options | {"locale": locale_of(request), "records": [record]})
         (answer,) = await service.explanations.answer(principal, model, call)
     except OnnxplainError as error:
-        return await render(request, "applicant", error=error, model=stored, form=form, result=None)
-    result = TASKS[task].result.model_validate_json(answer)
-    return await render(request, "applicant", model=stored, form=form, result=result, record=record, original=original)
+        return await page(error=error, result=None)
+    return await page(result=TASKS[task].result.model_validate_json(answer))
 
 
 def _record(model: ModelInfo, form: Mapping[str, str], prefix: str) -> Record:

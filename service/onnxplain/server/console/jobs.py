@@ -1,18 +1,25 @@
 """Send a file, watch its job, and read its summary or report."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import NonNegativeInt
 
-from onnxplain.contract.summaries import MODEL_SLICES
+from onnxplain.contract.audit import AuditReport, Verdict
+from onnxplain.contract.base import Output
+from onnxplain.contract.columns import DECISION, OUTCOME, TIER
+from onnxplain.contract.jobs import Job
+from onnxplain.contract.summaries import MODEL_SLICES, Summary
 from onnxplain.contract.tasks import OPTIONS, REPORTS
-from onnxplain.errors import OnnxplainError
+from onnxplain.errors import Damaged, NotFound, OnnxplainError
 from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import JOB_FORM, takes
 from onnxplain.server.console.forms import chosen_files, required_file
 from onnxplain.server.console.pages import PageRoute, locale_of, render
 from onnxplain.server.console.questions import ABOUT_A_FILE, REFERENCE_FILE, asked
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
+from onnxplain.server.keys import Role
 from onnxplain.server.state import Service
 
 router = APIRouter(route_class=PageRoute)
@@ -32,18 +39,22 @@ async def send_file(service: Serving, principal: CanExplain, request: Request, m
             options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
             options["decimal_mark"] = form.get("decimal_mark") or None
             options["retain"] = "retain" in form
-            records = required_file(form, "records").file
+            records = required_file(form, "records")
             references = chosen_files(form, REFERENCE_FILE) if OPTIONS[task].takes_reference else []
             reference = references[0].file if references else None
-            submission = await service.jobs.submit(principal, model, records, options, reference)
+            submission = await service.jobs.submit(
+                principal, model, records.file, options, reference, file_name=records.filename
+            )
         except OnnxplainError as error:
             return await _file_form(service, principal, request, model, error)
-    return RedirectResponse(f"/console/jobs/{submission.job.id}", 303)
+    return await _show(principal, request, submission.job)
 
 
 @router.get("/console/jobs")
 async def show_jobs(service: Serving, principal: CanRead, request: Request, offset: NonNegativeInt = 0) -> Response:
-    return await render(request, "jobs", page=await service.jobs.describe_all(principal, offset))
+    page = await service.jobs.describe_all(principal, offset)
+    verdicts = {job.id: await _verdict(service, principal, job) for job in page.jobs}
+    return await render(request, "jobs", page=page, verdicts=verdicts)
 
 
 @router.get("/console/jobs/{job_id}")
@@ -53,26 +64,63 @@ async def show_job(
     job = await service.jobs.get(principal, job_id, even_damaged=True)
     report = None
     error = None
+    causes = []
     has_rows = job.task not in REPORTS
     try:
-        if job.state == "done" or (job.ended and has_rows and job.done):
+        if job.ended and job.failed:
+            causes = (await service.jobs.failures(principal, job.id)).causes
+        if (job.ended and job.done > job.failed) if has_rows else job.state == "done":
             report = await service.jobs.report(principal, job.id, by or None, label or None)
     except OnnxplainError as failure:
         error = failure
-    slicing = {"by": by or job.request.get("by") or "", "label": label, "model_slices": MODEL_SLICES}
-    return await render(request, "job", error=error, job=job, report=report, has_rows=has_rows, **slicing)
+    slicing = {"by": by or job.request.get("by") or "", "label": label, "own_slices": _own_slices(job, report)}
+    output = None
+    with suppress(OnnxplainError):  # A job outlives its model.
+        output = (await service.models.info(job.model_id)).spec.output if job.task == "audit" else None
+    findings = {
+        "report": report,
+        "causes": causes,
+        "verdict": await _verdict(service, principal, job),
+        "output": output,
+    }
+    return await render(request, "job", error=error, job=job, has_rows=has_rows, **findings, **slicing)
 
 
 @router.post("/console/jobs/{job_id}/cancellation")
-async def cancel(service: Serving, principal: CanExplain, job_id: str) -> Response:
-    job = await service.jobs.cancel(principal, job_id)
-    return RedirectResponse(f"/console/jobs/{job.id}", 303)
+async def cancel(service: Serving, principal: CanExplain, request: Request, job_id: str) -> Response:
+    return await _show(principal, request, await service.jobs.cancel(principal, job_id))
 
 
 @router.post("/console/jobs/{job_id}/deletion")
 async def delete(service: Serving, principal: CanExplain, job_id: str) -> Response:
     await service.jobs.delete(principal, job_id)
-    return RedirectResponse("/console/jobs", 303)
+    return RedirectResponse("/console/jobs" if Role.READ in principal.key.roles else "/", 303)
+
+
+async def _show(principal: Principal, request: Request, job: Job) -> Response:
+    """Lead to a job's page, or give a receipt to a key that may not read it."""
+    if Role.READ in principal.key.roles:
+        return RedirectResponse(f"/console/jobs/{job.id}", 303)
+    return await render(request, "receipt", job=job)
+
+
+async def _verdict(service: Service, principal: Principal, job: Job) -> Verdict | None:
+    if job.task != "audit" or job.state != "done":
+        return None
+    with suppress(Damaged, NotFound):
+        if isinstance(report := await service.jobs.report(principal, job.id), AuditReport):
+            return report.verdict
+    return "incomplete"
+
+
+def _own_slices(job: Job, report: Output | None) -> dict[str, str]:
+    """Return what a job can be sliced by besides its file's columns, each with its name among the messages."""
+    slices = {}
+    if isinstance(report, Summary) and report.outcomes:
+        slices[DECISION if job.task == "predictions" else OUTCOME] = OUTCOME
+    if isinstance(report, Summary) and report.tiers:
+        slices[TIER] = TIER
+    return {by: name for by, name in (slices | {name: name for name in MODEL_SLICES}).items() if by not in job.columns}
 
 
 async def _file_form(

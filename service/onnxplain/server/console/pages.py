@@ -22,7 +22,8 @@ from onnxplain.present.language import Language, language
 from onnxplain.present.units import output_unit
 from onnxplain.server import problems
 from onnxplain.server.bodies import BoundedRoute
-from onnxplain.server.console import questions
+from onnxplain.server.console import form_words, questions
+from onnxplain.server.console.forms import chosen_files
 from onnxplain.server.keys import LOCAL, VISITOR
 from onnxplain.server.locales import preferred_locale
 
@@ -109,6 +110,8 @@ def _templates(locale: Locale, root: str) -> Environment:
         "words": words,
         "say": words.say,
         "questions": questions,
+        "chosen_files": chosen_files,
+        "form_words": form_words,
         "wording": applicant_text,
         "standing": standing,
         "values": values,

@@ -38,6 +38,15 @@ def offered_tasks(model: ModelInfo, tasks: tuple[str, ...]) -> dict[str, set[str
     return {task: _unused(task) for task in tasks if is_possible.get(task, True)}
 
 
+def lack_of(model: ModelInfo) -> str | None:
+    """Name the first thing that a model lacks for a decision with ways forward."""
+    if model.spec.decision is None:
+        return "threshold"
+    if model.background is None:
+        return "background"
+    return None if has_actions(model) else "actions"
+
+
 def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
     """Likewise for attribution methods."""
     unused = {name: unused_by(name) for name in model.methods}

@@ -32,6 +32,7 @@ class Order:
     names: list[str]  # that the job is made under
     other_models: dict[str, list[str]]  # the same for each further model, by its id
     key: str
+    file_name: str | None  # no part of the identity
     retained_sources: Sequence[RetainedSource] = ()
 
     @property
@@ -141,6 +142,7 @@ def _manifest(order: Order, entry: JobEntry) -> Manifest:
         run=entry.run,
         model_id=order.model_id,
         model_name=order.model_name,
+        file_name=order.file_name,
         other_models=order.other_models,
         retained_sources=list(order.retained_sources),
         request=order.request.without_lists().model_dump(),

@@ -16,14 +16,14 @@ from pydantic_core import to_json
 
 from onnxplain.contract.base import Output
 from onnxplain.contract.job_requests import JobRequest
-from onnxplain.contract.jobs import Job, JobList
-from onnxplain.contract.messages import Export, ReadSummary
+from onnxplain.contract.jobs import Failures, Job, JobList
+from onnxplain.contract.messages import Export, ReadFailures, ReadSummary
 from onnxplain.contract.packets import Message, Packet
 from onnxplain.contract.raw_json import merge_objects, results_object
 from onnxplain.contract.records import Search
 from onnxplain.contract.retained_sources import SourceField
 from onnxplain.contract.tasks import REPORTS
-from onnxplain.errors import Damaged, Forbidden, InvalidRequest, NotFound
+from onnxplain.errors import Damaged, Forbidden, InvalidRequest, NotFound, clipped
 from onnxplain.server.auth import Principal
 from onnxplain.server.pool.pool import file_pool, job_pool, task_of
 from onnxplain.server.scheduler.driver import Driver, LocalWorkers
@@ -45,6 +45,7 @@ from onnxplain.storage.store import Store
 
 # However many dashboards poll a job, the store is asked this often at most.
 _STATUS_SECONDS = 0.05
+_FILE_NAME_LENGTH = 255
 
 
 class Submission(NamedTuple):
@@ -117,6 +118,7 @@ class Jobs:
         fields: Mapping[str, Any],
         reference: IO[bytes] | None = None,
         pinned: str | None = None,
+        file_name: str | None = None,
     ) -> Submission:
         """Return the job for a file and a request. The principal must have every model that the request names.
 
@@ -144,6 +146,7 @@ class Jobs:
             names=await principal.made_under(model, info.id),
             other_models=other_models,
             key=principal.key.name,
+            file_name=clipped(file_name, _FILE_NAME_LENGTH) if file_name else None,
         )
         try:
             job_id, is_new = await self._take(principal, order, file, reference, searches)
@@ -259,6 +262,11 @@ class Jobs:
                 if "retained_reference" in found:
                     reference = found["retained_reference"].file
                 return await self._intake.take(order, found["retained"].file if file is None else file, reference)
+
+    async def failures(self, principal: Principal, job_id: str) -> Failures:
+        """Return why the finished rows that failed did so."""
+        folder = (await self._status(principal, job_id)).whole()
+        return Failures.model_validate_json((await self._read(ReadFailures(**folder.address))).data)
 
     async def _rows(self, principal: Principal, job_id: str) -> JobRows:
         status = await self._status(principal, job_id, fresh=True)

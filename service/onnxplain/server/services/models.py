@@ -1,7 +1,7 @@
 """The models that the service holds."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -56,6 +56,8 @@ _UNSAFE_CAUSES = {
     "internal_error": "its files could not be read",
 }
 _ADVICE = "Export it again, and check that its background and check files are not damaged."
+
+type Vet = Callable[[ModelInfo], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -146,16 +148,22 @@ class ModelRegistry:
         return Models(models=sorted(models, key=lambda model: (not model.names, model.names)), damaged=damaged)
 
     async def upload(
-        self, principal: Principal, files: OpenFiles, name: str | None, dictionary: IO[bytes] | None = None
+        self,
+        principal: Principal,
+        files: OpenFiles,
+        name: str | None,
+        dictionary: IO[bytes] | None = None,
+        *,
+        vet: Vet | None = None,
     ) -> Upload:
-        """Check a model in a worker, store it, and point a name at it."""
+        """Check a model in a worker, store it, and point a name at it. `vet` sees it first, and may refuse it."""
         _check_naming(principal, name)
         self._check_size(files)
         rows: list[str] = []
         if dictionary is not None:
             files, rows = await self._with_one_spec(files, {"spec": files.spec, "dictionary": dictionary})
         with naming_dictionary_rows(rows):
-            return await self._add(principal, files, name)
+            return await self._add(principal, files, name, vet=vet)
 
     async def revise(self, principal: Principal, model: str, changes: Changes, name: str | None) -> Upload:
         """Upload a model again with some parts changed. No name moves but `name`."""
@@ -314,14 +322,19 @@ class ModelRegistry:
         return files.with_parts(spec=spec, spec_alone=BytesIO(composed.spec_alone.encode())), composed.rows
 
     async def _add(
-        self, principal: Principal, files: OpenFiles, name: str | None, revised: _Revised | None = None
+        self,
+        principal: Principal,
+        files: OpenFiles,
+        name: str | None,
+        revised: _Revised | None = None,
+        vet: Vet | None = None,
     ) -> Upload:
         with self._store.scratch_file() as archive:
             await on_store(files.pack_into, archive)
-            return await self._add_archive(principal, Path(archive.name), name, revised)
+            return await self._add_archive(principal, Path(archive.name), name, revised, vet)
 
     async def _add_archive(
-        self, principal: Principal, archive: Path, name: str | None, revised: _Revised | None
+        self, principal: Principal, archive: Path, name: str | None, revised: _Revised | None, vet: Vet | None
     ) -> Upload:
         limit = principal.limit
         async with self._pool.admitted(task_of("uploads")):
@@ -335,6 +348,8 @@ class ModelRegistry:
         if not is_new and not await principal.may_use(info.id):
             # A limited key may go back to a model of its own by sending its files again.
             principal.require_names(*((await self._held(info.id)).ever or [None]))
+        if vet:
+            await vet(info)
         await on_store(self._apply_failed_checks, inspection, name, limit, revised)
         is_unchanged = revised is not None and revised.keeps_check and revised.info.id == info.id
         has_new_check = info.export_check == "passed" and not is_unchanged

@@ -7,7 +7,8 @@ import orjson
 import polars as pl
 
 from onnxplain.contract.columns import ERROR, ROW
-from onnxplain.contract.messages import Content, Done, Export, ReadLines, ReadSummary, RunStep
+from onnxplain.contract.jobs import FailureCause, Failures
+from onnxplain.contract.messages import Content, Done, Export, ReadFailures, ReadLines, ReadSummary, RunStep
 from onnxplain.errors import Conflict
 from onnxplain.storage.jobs import PLAN, VERSIONS, JobFolder, ReportFolder
 from onnxplain.tables.writing import write_table
@@ -59,6 +60,15 @@ def export(models: WarmModels, message: Export) -> Done:
         table = results if retained_rows is None else _with_retained_ids(job.folder, results, retained_rows)
         write_table(table, Path(message.path), message.format, bom=message.bom)
     return Done()
+
+
+def read_failures(models: WarmModels, message: ReadFailures) -> Content:
+    with _open(models, message.job_id, message.run).results() as table:
+        failed = table.select(ROW, message=ERROR).drop_nulls("message")
+        causes = failed.group_by("message").agg(count=pl.len(), rows=pl.col(ROW).sort().head(5))
+        commonest = causes.sort("count", pl.col("rows").list.first(), descending=[True, False]).head(20).collect()
+    failures = Failures(causes=[FailureCause(**cause) for cause in commonest.iter_rows(named=True)])
+    return Content(data=failures.model_dump_json().encode())
 
 
 def read_summary(models: WarmModels, message: ReadSummary) -> Content:
