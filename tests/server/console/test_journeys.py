@@ -86,7 +86,7 @@ def test_a_fault_is_shown_at_its_field_and_nothing_typed_is_lost(demo_server, vi
     field = analyst.page.get_by_label("Debt-to-income ratio")
     expect(field).to_have_value("0.9")
     expect(field).to_have_attribute("aria-invalid", "true")
-    assert "Total debt / Yearly income" in analyst.page.get_by_role("alert").inner_text()
+    assert "Existing debt / Yearly income" in analyst.page.get_by_role("alert").inner_text()
     analyst.check()
 
 

@@ -44,6 +44,7 @@ def server(demo_server):
 def finished_job(server, name, table, **request):
     parts = {"records": (name, table.write_csv().encode())}
     sent = server.client.post("/v1/models/scores/jobs", files=parts, data={"request": json.dumps(request)})
+    assert sent.is_success, sent.text
     poll(server, sent.headers["location"])
     return f"/console/jobs/{sent.json()['id']}"
 
@@ -102,7 +103,7 @@ def test_a_blank_applicant_is_refused_and_an_absurd_one_needs_review(server, vis
     analyst.page.evaluate("document.querySelector('main form').noValidate = true")
     analyst.follow("Explain")
     expect(analyst.page.get_by_role("alert")).to_contain_text("missing")
-    assert "Approved" not in analyst.text
+    assert analyst.page.locator(".verdict").count() == 0
     analyst.type("Debt", -1_000_000)
     analyst.type("Home", "owned")
     analyst.follow("Explain")
@@ -119,6 +120,10 @@ def test_a_refused_upload_keeps_its_files_and_a_name_in_use_is_asked_about(serve
     analyst.type("Name", "live")
     analyst.page.get_by_text("Export check and external weights").click()
     analyst.attach("Check file", "check.csv", b"debt,home\n1,0\n")
+    analyst.page.context.set_offline(True)
+    analyst.press("Upload and check")
+    expect(analyst.page.get_by_role("alert")).to_contain_text("did not answer")
+    analyst.page.context.set_offline(False)
     analyst.follow("Upload and check")
     expect(analyst.page.get_by_role("alert")).to_contain_text("prediction")
     expect(analyst.page.get_by_label("Check file")).to_be_visible()

@@ -56,9 +56,13 @@ async function load(url, body) {
   const response = await fetch(url, request).catch(() => null);
   if (response?.redirected) return location.assign(response.url);
   const page = response && parse(await response.text());
-  if (!page?.getElementById("main")) {
-    byId("unanswered").hidden = false;
-    return byId("unanswered").focus();
+  // A failure that comes without the form is shown above this one.
+  const isOurs = page?.getElementById("main");
+  if (!isOurs || page.getElementById("failure")) {
+    const notice = byId("unanswered");
+    notice.textContent = isOurs ? page.querySelector("#failure p").textContent : notice.dataset.text;
+    notice.hidden = false;
+    return notice.focus();
   }
   const entries = entriesOf(controls());
   document.title = page.title;
