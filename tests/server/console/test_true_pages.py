@@ -165,14 +165,20 @@ def test_a_model_without_a_threshold_says_so_and_has_round_ticks(server, visit):
     assert [text for text in texts if re.search(r"\.\d{4}", text)] == []
 
 
-def test_a_job_whose_rows_all_fail_says_so_with_their_causes(server, visit):
-    table = pl.DataFrame({"debt": [1, 2, 3], "home": ["tent", "van", "tent"]})
-    analyst = visit(server, finished_job(server, "march.csv", table, task="predictions"), **PHONE)
-    for shown in ("march.csv", "✕ Every row failed", "has no category 'tent'", "2 rows, counted from 0: 0, 2"):
+def test_rows_that_fail_are_shown_with_their_causes(server, visit):
+    table = pl.DataFrame({"debt": [1, 2, 3, 4], "home": ["tent", "van", "tent", "owned"]})
+    analyst = visit(server, "/console/models/scores/jobs", **PHONE)
+    analyst.attach("Records", "bad.csv", table.head(3).write_csv().encode())
+    analyst.type("Question", "Output")
+    analyst.follow("Start the job")
+    expect(analyst.page.get_by_role("alert")).to_contain_text("has no category 'tent'")
+    expect(analyst.page.get_by_label("Records", exact=True)).to_have_value(re.compile(r"bad\.csv"))
+    analyst.page.goto(finished_job(server, "march.csv", table, task="predictions"))
+    for shown in ("march.csv", "! Some rows failed", "has no category 'tent'", "2 rows, counted from 0: 0, 2"):
         assert shown in analyst.text
     analyst.check()
     analyst.follow("Jobs", "link")
-    assert re.search(r"march.csv\s+✕ Every row failed", analyst.text)
+    assert re.search(r"march.csv\s+! Some rows failed", analyst.text)
 
 
 def test_slices_keep_zeros_codes_and_bases_and_offer_the_outcome(server, visit):
