@@ -106,6 +106,7 @@ def test_a_blank_applicant_is_refused_and_an_absurd_one_needs_review(server, vis
     assert analyst.page.locator(".verdict").count() == 0
     analyst.type("Debt", -1_000_000)
     analyst.type("Home", "owned")
+    analyst.type("Compare with", "The whole")
     analyst.follow("Explain")
     assert re.search(r"Credit score\s+7,000,820 points\s+○ Approved\s+! Needs review", analyst.text)
     assert analyst.page.locator(".badge.good").count() == 0
@@ -217,6 +218,7 @@ def test_a_failing_audit_says_so_and_prints_its_verdict_and_why_first(server, vi
             "Give its value, or provide for that with NULLIF or CASE.",
             "Check the values that it is computed from, or fill it in.",
         ),
+        ('Or send "baseline": "background".', "Or set “Compare with” to “the whole background”."),
         ("Set `label` to their column.", "Set “Label column” to their column."),
     ],
 )

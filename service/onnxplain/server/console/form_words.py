@@ -19,6 +19,7 @@ _ADVICE = {
 }
 # An option is in backticks, or heads a finding about it.
 _OPTION = re.compile(r"`(\w+)`|^(\w+)(?=: )")
+_SETTING = re.compile(r'(?:[Ss]end )?"(?P<option>\w+)": "(?P<choice>\w+)"')
 _FIELD_OF_OPTION = {"shuffled_label_model": "twin"}
 
 
@@ -49,8 +50,16 @@ def rewording(words: Language, spec: Spec | None = None) -> Callable[[str], str]
         label = words.messages.get(f"field.{_FIELD_OF_OPTION.get(option, option)}")
         return f"“{label}”" if label and option not in labels else found[0]
 
+    def setting(found: re.Match[str]) -> str:
+        label = words.messages.get(f"field.{found['option']}")
+        choice = words.messages.get(f"choice.{found['choice']}") or words.messages.get(f"scale.{found['choice']}")
+        if not (label and choice):
+            return found[0]
+        advice = words.say("instead.setting", field=label, choice=choice)
+        return advice[:1].upper() + advice[1:] if found[0][0].isupper() else advice
+
     def reword(message: str) -> str:
-        message = naming.sub(labelled, _OPTION.sub(field, message))
+        message = naming.sub(labelled, _OPTION.sub(field, _SETTING.sub(setting, message)))
         for key, advice in _ADVICE.items():
             message = advice.sub(words.say(key), message)
         return message
