@@ -110,8 +110,8 @@ def test_the_rates_are_those_of_the_background_and_trying_stores_nothing(server)
     tried = post(server, server.client.get("/console/models/rates/spec/policy"), typed, "try")
     typed = {"policy.knockouts.1.when": "state IS NULL", "policy.knockouts.1.code": "K2"}
     shown = text_of(post(server, tried, typed | {"policy.knockouts.1.reason.en": "No state"}, "review"))
-    assert "Approved – 40% (80) of which tier A – 20% (40) Referred – 20% (40) Declined – 40% (80)" in shown
-    assert "of which knocked out – 10% (20)" in shown
+    assert "Approved – 40% (80) Approved in tier A – 20% (40) Referred – 20% (40) Declined – 40% (80)" in shown
+    assert "Declined by a knock-out – 10% (20)" in shown
     assert "may be lower: K2" in shown
     assert server.client.get("/v1/events").json() == events
 

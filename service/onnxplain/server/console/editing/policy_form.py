@@ -64,7 +64,8 @@ def policy_form(model: ModelInfo, fields: Fields) -> SpecForm:
         _check_order(edits, fields, decision=decision, refer=refer, tiers=tiers)
     names = fields.words.say("model.comma").join([*spec.features, *spec.context][:60])
     sections = [
-        _section(say("threshold_title"), say("threshold_hint"), *output, decision, refer),
+        _section(say("threshold_title"), say("threshold_hint"), decision, refer),
+        _section(say("output_title"), "", *output),
         Section(title=say("tiers"), hint=say("tiers_hint"), fieldsets=_numbered("tier", tier_rows, fields)),
         Section(
             title=say("knockouts"),

@@ -1,0 +1,67 @@
+"""The options that name a model's features: an offer's, and those of the report on effects."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from onnxplain.contract.base import Value
+from onnxplain.contract.models import ModelInfo
+from onnxplain.errors import InvalidRequest
+from onnxplain.present.language import Language
+from onnxplain.present.values import category_label, label_of
+
+# Not a comma, which may be a number's own.
+_BETWEEN_VALUES = re.compile("[;；]")
+
+
+def maximisable(model: ModelInfo) -> list[str]:
+    """Return the features that an offer can be made on."""
+    return [
+        name
+        for name, about in model.spec.features.items()
+        if about.action and about.action.step and about.min is not None and about.max is not None
+    ]
+
+
+def feature_options(task: str, form: Mapping[str, Any], model: ModelInfo, words: Language) -> dict[str, Any]:
+    if task == "offers" and form.get("over"):
+        return {"over": {form["over"]: _values_to_try(form["over"], form.get("over_values", ""), model, words)}}
+    if task == "effects":
+        return _effects(form, model, words)
+    return {}
+
+
+def _values_to_try(name: str, typed: str, model: ModelInfo, words: Language) -> list[Value]:
+    """A category goes by its name or its label, and with none typed they are all tried."""
+    texts = [text for part in _BETWEEN_VALUES.split(typed) if (text := part.strip())]
+    feature = next((feature for feature in model.features if feature.name == name), None)
+    about = feature or model.spec.context.get(name)
+    if about is None:
+        return list(texts)  # The call names the unknown field.
+    categories = about.categories or []
+    if not (texts or categories):
+        raise InvalidRequest(words.say("options.needs_values"), code="form_mistakes")
+    if about.type != "category":
+        return [_number(text, words) for text in texts]
+    labelled = {category_label(one, model.spec.features[name], words): one for one in categories} if feature else {}
+    return [text if text in categories else labelled.get(text, text) for text in texts] or list(categories)
+
+
+def _number(text: str, words: Language) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return int(number) if number.is_integer() else number
+    raise InvalidRequest(words.say("options.needs_numbers"), code="form_mistakes")
+
+
+def _effects(form: Mapping[str, Any], model: ModelInfo, words: Language) -> dict[str, Any]:
+    def ticked(box: str) -> list[str]:
+        return [name for name in model.spec.features if form.get(f"{box}.{name}")]
+
+    if both := [name for name in ticked("increasing") if name in ticked("decreasing")]:
+        label = label_of(both[0], model.spec.features[both[0]].label, words)
+        raise InvalidRequest(words.say("options.both_ways", label=label), code="form_mistakes")
+    monotone = {name: direction for direction in ("increasing", "decreasing") for name in ticked(direction)}
+    return {"features": ticked("curve") or None, "monotone": monotone}
