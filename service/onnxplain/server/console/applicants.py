@@ -15,7 +15,8 @@ from onnxplain.contract.spec import FeatureType
 from onnxplain.contract.tasks import TASKS
 from onnxplain.errors import OnnxplainError
 from onnxplain.server.bodies import APPLICANT_FORM, takes
-from onnxplain.server.console.pages import PageRoute, locale_of, render
+from onnxplain.server.console.feature_options import feature_options
+from onnxplain.server.console.pages import PageRoute, locale_of, render, words_of
 from onnxplain.server.console.questions import ABOUT_A_RECORD, asked
 from onnxplain.server.dependencies import CanExplain, Serving
 
@@ -41,6 +42,7 @@ async def explain(service: Serving, principal: CanExplain, request: Request, mod
     page = partial(render, request, "applicant", model=stored, form=form, record=record, original=original)
     try:
         task, options = asked(form, ABOUT_A_RECORD)
+        options |= feature_options(task, form, stored, words_of(request))
         call = parse(CALLS[task], options | {"locale": locale_of(request), "records": [record]})
         (answer,) = await service.explanations.answer(principal, model, call)
     except OnnxplainError as error:

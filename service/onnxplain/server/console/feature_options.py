@@ -16,15 +16,6 @@ from onnxplain.present.values import category_label, label_of
 _BETWEEN_VALUES = re.compile("[;；]")
 
 
-def maximisable(model: ModelInfo) -> list[str]:
-    """Return the features that an offer can be made on."""
-    return [
-        name
-        for name, about in model.spec.features.items()
-        if about.action and about.action.step and about.min is not None and about.max is not None
-    ]
-
-
 def feature_options(task: str, form: Mapping[str, Any], model: ModelInfo, words: Language) -> dict[str, Any]:
     if task == "offers" and form.get("over"):
         return {"over": {form["over"]: _values_to_try(form["over"], form.get("over_values", ""), model, words)}}

@@ -15,8 +15,9 @@ from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import Damaged, NotFound, OnnxplainError
 from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import JOB_FORM, takes
+from onnxplain.server.console.feature_options import feature_options
 from onnxplain.server.console.forms import chosen_files, required_file
-from onnxplain.server.console.pages import PageRoute, locale_of, render
+from onnxplain.server.console.pages import PageRoute, locale_of, render, words_of
 from onnxplain.server.console.questions import ABOUT_A_FILE, REFERENCE_FILE, asked
 from onnxplain.server.dependencies import CanExplain, CanRead, Serving
 from onnxplain.server.keys import Role
@@ -37,6 +38,7 @@ async def send_file(service: Serving, principal: CanExplain, request: Request, m
         try:
             task, options = asked(form, ABOUT_A_FILE)
             options |= {"task": task, "locale": locale_of(request), "label": form.get("label") or None}
+            options |= feature_options(task, form, await service.models.get(principal, model), words_of(request))
             options["decimal_mark"] = form.get("decimal_mark") or None
             options["retain"] = "retain" in form
             records = required_file(form, "records")

@@ -10,10 +10,12 @@ from onnxplain.contract.models import ModelInfo
 from onnxplain.contract.tasks import OPTIONS, REPORTS
 from onnxplain.errors import InvalidRequest, listing
 
-ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "predictions")
+ABOUT_A_RECORD = ("decisions", "attributions", "counterfactuals", "offers", "predictions")
 ABOUT_A_FILE = (*ABOUT_A_RECORD, *REPORTS)
 _FIELDS = {"method", "class", "baseline", "scale", "grouped", "shuffled_label_model", "against", "group", "reference"}
+_FIELDS |= {"maximise", "monotone", "bad"}
 REFERENCE_FILE = "reference_file"
+REFERENCES = "references"  # the column of them, which only a task with a result for each row takes
 
 
 def report_messages(locale: Locale) -> dict[str, str]:
@@ -33,6 +35,7 @@ def offered_tasks(model: ModelInfo, tasks: tuple[str, ...]) -> dict[str, set[str
         "decisions": has_threshold and model.background is not None,
         "attributions": has_methods,
         "counterfactuals": has_threshold and has_actions(model),
+        "offers": has_threshold and bool(maximisable(model)),
         "audit": has_methods,
     }
     return {task: _unused(task) for task in tasks if is_possible.get(task, True)}
@@ -45,6 +48,15 @@ def lack_of(model: ModelInfo) -> str | None:
     if model.background is None:
         return "background"
     return None if has_actions(model) else "actions"
+
+
+def maximisable(model: ModelInfo) -> list[str]:
+    """Return the features that an offer can be made on."""
+    return [
+        name
+        for name, about in model.spec.features.items()
+        if about.action and about.action.step and about.min is not None and about.max is not None
+    ]
 
 
 def offered_methods(model: ModelInfo) -> dict[str, set[str]]:
@@ -64,13 +76,16 @@ def asked(form: Mapping[str, Any], tasks: tuple[str, ...]) -> tuple[str, dict[st
     if (task := form.get("task")) not in tasks:
         raise InvalidRequest(f"Choose a question: one of {listing(tasks)}.")
     options = {name: form[name] for name in _taken(task) if form.get(name)}
+    if task not in REPORTS and form.get(REFERENCES):
+        options[REFERENCES] = form[REFERENCES]
     if "method" in options:
         options["method"] = {"name": options["method"]}
     return task, options
 
 
 def _unused(task: str) -> set[str]:
-    return _FIELDS - _taken(task) | (set() if OPTIONS[task].takes_reference else {REFERENCE_FILE})
+    is_taken = {REFERENCE_FILE: OPTIONS[task].takes_reference, REFERENCES: task not in REPORTS}
+    return _FIELDS - _taken(task) | {field for field in is_taken if not is_taken[field]}
 
 
 def _taken(task: str) -> set[str]:

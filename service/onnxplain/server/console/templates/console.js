@@ -82,9 +82,10 @@ function offer() {
   const without = (select) => select?.selectedOptions[0]?.dataset.without.split(" ") ?? [];
   const unused = without(task);
   if (!unused.includes("method")) unused.push(...without(byId("method")));
-  for (const control of all("select, [type=checkbox], #reference_file, #group, #reference", task.form)) {
+  for (const control of all("select, [type=checkbox], #reference_file, #group, #reference, #references, #bad", task.form)) {
     control.disabled = control.parentElement.hidden = unused.includes(control.name);
   }
+  for (const set of all("[data-option]", task.form)) set.disabled = set.hidden = unused.includes(set.dataset.option);
 }
 
 // An answer is stale while the form differs from the one that came with it.
