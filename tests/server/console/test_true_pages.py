@@ -135,7 +135,7 @@ def test_a_refused_upload_keeps_its_files_and_a_name_in_use_is_asked_about(serve
     )
     analyst.attach("Check file", "check.csv", check.encode())
     analyst.follow("Upload and check")
-    assert re.search(r"Approval needs\s+at least 610\s+at least 650", analyst.text)
+    assert re.search(r"[Tt]hreshold\s+610\s+650", analyst.text)
     analyst.check()
     with analyst.page.expect_navigation():
         analyst.page.get_by_label("Name", exact=True).press("Enter")

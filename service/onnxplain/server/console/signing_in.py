@@ -18,7 +18,7 @@ _OWN_PAGE = re.compile(r"/console(/[\w.-]+)+")
 
 
 @router.get(sessions.SIGN_IN)
-async def show_form(request: Request) -> Response:
+async def show_form(_: Anyone, request: Request) -> Response:
     if request.app.state.keyring is None:
         return RedirectResponse("/", 303)
     return await render(request, "sign_in", next="/")

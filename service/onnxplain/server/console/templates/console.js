@@ -158,7 +158,8 @@ addEventListener("submit", async (event) => {
   if (form.ariaBusy) return;
   const fields = new FormData(form, event.submitter);
   form.ariaBusy = "true";
-  await load(form.action, form.matches(".language") ? new URLSearchParams(fields) : fields);
+  const url = event.submitter?.hasAttribute("formaction") ? event.submitter.formAction : form.action;
+  await load(url, form.matches(".language") ? new URLSearchParams(fields) : fields);
   form.ariaBusy = null;
 });
 
