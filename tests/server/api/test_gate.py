@@ -21,6 +21,7 @@ from tests.servers import ONNXPLAIN, environment, serve, wait_until
 
 FRONTEND = "https://loans.example"
 OPEN = {"/healthz", "/readyz", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/static-offline-docs"}
+OPEN |= {"/console/sign-in", "/console/sign-out"}
 LIMITS = {
     "JSON_MB": 1,
     "MODEL_MB": 4,
@@ -73,7 +74,7 @@ def test_every_route_declares_a_role_and_checks_it(server):
             assert method == "GET" or any(roles), f"any key may {method} {route.path}"
 
 
-def test_a_browser_is_asked_for_the_key_as_a_password(server):
+def test_a_key_is_also_taken_as_a_password(server):
     with httpx.Client(base_url=server.url, trust_env=False) as browser:
         assert browser.get("/", headers={"Accept": "text/html"}).headers["www-authenticate"] == "Bearer"
         assert browser.get("/v1/models", auth=("", "wrong")).headers["www-authenticate"] == "Bearer"
