@@ -114,6 +114,11 @@ def test_a_reference_is_a_second_table_or_an_option_as_the_report_has_it(client)
     assert "<table" in fairness._repr_html_()
 
 
+def test_another_model_is_given_as_itself_or_by_name(client):
+    model = client.upload(scorer())
+    assert model.report("comparison", GRID, against=model) == model.report("comparison", GRID, against=model.name)
+
+
 def test_waiting_ends_at_a_time_limit_a_cancellation_or_a_failure(client, remote, applicants):
     job = remote.submit("counterfactuals", pd.concat([applicants] * 500))
     with pytest.raises(TimeoutError):

@@ -35,6 +35,13 @@ def strokes(root, kind):
     return [np.column_stack([across(each[::2]), up(each[1::2])]) for each in pixels]
 
 
+def test_figures_that_are_not_drawn_name_their_lines():
+    lines = Lines([Bars(0), Bars(1)], "points", [1, None])
+    sections = [[TableRow("1", [4.0, 5.0]), TableRow("missing", [8.0, 9.0])]]
+    table = ResultTable(name="a", title="Score", columns=["Debt", "North", "South"], sections=sections, lines=lines)
+    assert table_chart(table, WORDS).key == "Not drawn, missing: North 8; South 9."
+
+
 def test_a_line_and_its_band_pass_through_the_tables_figures():
     rows = [("1", 4.0, (3.0, 5.0)), ("2", 6.0, (5.5, 7.0)), ("10", 2.0, (1.0, 2.5)), ("missing", 9.0, None)]
     root = drawn(rows, [1, 2, 10, None])

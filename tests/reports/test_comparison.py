@@ -161,6 +161,7 @@ def test_a_model_against_itself_has_empty_swap_sets_with_no_bad_rate(champion):
     assert (report.swaps.only_this_approves.count, report.swaps.only_this_approves.bad_rate) == (0, None)
     assert (report.same_first_reason, report.advice_still_valid, report.difference) == (1, 1, 0)
     assert codes(report) == []
+    assert "At an equal approval rate" in report.alt_text
 
 
 def test_what_does_not_apply_is_null_with_a_warning(champion):
@@ -174,6 +175,9 @@ def test_what_does_not_apply_is_null_with_a_warning(champion):
     points = model({"age": 0, "debt": -10}, last=None, decision={"approve_if": ">", "threshold": -100})
     report = comparison(champion, records, against=points, label="default")
     assert (codes(report), report.features) == (["no_shared_scale", "rate_not_matched"], [])
+    assert "At the nearest to an equal approval rate" in report.alt_text
+    with pytest.raises(InvalidRequest, match="must be an `Explainer`"):
+        comparison(champion, records, against="challenger.onnx")
 
 
 def test_the_bad_class_follows_the_threshold_unless_it_is_named(champion, challenger):
@@ -200,4 +204,5 @@ def test_charts_in_each_language(champion, challenger, locale):
     charts = report_charts(report, language(locale))
     assert {"swaps", "swaps.bad_rate", "equal_rate_swaps", "features", "carry_over", "reason_changes"} <= charts.keys()
     assert all("nan" not in draw(chart, language(locale)) for chart in charts.values())
+    assert all(chart.axis in chart.description for chart in charts.values())
     assert charts["swaps"].rows[0].end == pytest.approx(100 * report.swaps.both_approve.share)

@@ -234,6 +234,14 @@ def test_numbered_categories_go_by_their_names_and_not_their_codes(direction, st
     assert effects(explainer, records, features=[], monotone={"x1": direction}).monotone[0].status == status
 
 
+def test_a_finding_on_named_codes_says_their_order():
+    records = pl.DataFrame({"x1": ["own", "rent", "free"], "x2": [0.0, 1, 2]})
+    spec = graphs.spec(2, features={"x1": {"codes": {"own": 2, "rent": 0, "free": 1}}})
+    report = effects(Explainer(graphs.linear([1, 1]), records, spec), records, monotone={"x1": "increasing"})
+    assert report.monotone[0].status == "proved"
+    assert report.monotone[0].alt_text.endswith("in this order: rent; free; own.")
+
+
 def test_categories_are_ordered_by_their_numbers_and_words_have_no_order():
     random = np.random.default_rng(0)
     data = pl.DataFrame(

@@ -104,6 +104,7 @@ class RemoteModel(Calls[Any]):
             The task's options, and a job's own: `label`, `references`, `decimal_mark` and `retain`. The searches
             `retained` and `retained_reference` take the place of `records` and `reference`.
         """
+        options = {name: value.name if isinstance(value, RemoteModel) else value for name, value in options.items()}
         return submit(self._connection, self.name, self.refresh(), task, records, options, progress=self._progress)
 
     def report(self, task: str, records: Records | None = None, **options: Any) -> Any:

@@ -10,8 +10,9 @@ def comparison_text(report: ComparisonReport, words: Language) -> str:
     sentences = [words.say("comparison.opening", count=report.rows)]
     if report.swaps:
         sentences += _swap_sentences("comparison.own", report.swaps, words)
-    if report.equal_rate_swaps:
-        sentences += _swap_sentences("comparison.equal", report.equal_rate_swaps, words)
+    if moved := report.equal_rate_swaps:
+        is_equal = moved.only_this_approves.count == moved.only_other_approves.count
+        sentences += _swap_sentences("comparison.equal" if is_equal else "comparison.nearest", moved, words)
     if report.same_first_reason is not None:
         sentences.append(words.say("comparison.reasons", share=words.percent(report.same_first_reason)))
     if report.advice_still_valid is not None:

@@ -79,5 +79,5 @@ def _table(table: ResultTable, words: Language) -> str:
     lines = [line("th", (in_locale(column, words.locale) for column in table.columns))]
     lines += [line("td", [row.label, *(cell_text(cell, words) for cell in row.cells)]) for row in rows[:_MAX_ROWS]]
     if len(rows) > _MAX_ROWS:
-        lines.append(line("td", [words.say("chart.more", count=len(rows) - _MAX_ROWS)]))
+        lines.append(line("td", [words.say("key.top", shown=_MAX_ROWS, count=len(rows))]))
     return f"<table><caption>{escape(in_locale(table.title, words.locale))}</caption>{''.join(lines)}</table>"

@@ -108,7 +108,10 @@ def draw_sample(
     first_faults += [Fault(NO_OUTPUT, row) for row in unscored.tolist()]
     first_faults = sorted(first_faults, key=row_of)[:MAX_LISTED_FAULTS]
     if is_scored.sum() < 2:
-        raise InvalidTable(f"Of the file's {total:,} rows, fewer than 2 can be used.", first_faults[:10])
+        raise InvalidTable(
+            f"A report needs at least 2 usable rows, and the file has {is_scored.sum()} of {total:,}.",
+            first_faults[:10],
+        )
     return Sample(
         rows=rows[is_scored],
         table=drawn.take(np.flatnonzero(is_scored)),

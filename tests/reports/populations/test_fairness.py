@@ -118,6 +118,15 @@ def test_a_group_of_one_row_has_no_figures():
     assert codes(report.warnings) == ["small_group"] and is_finite(report)
     report = fairness(linear(), records, group="g", reference="alone")
     assert all(group.gap is None and group.air is None and group.note for group in report.groups)
+    assert report.alt_text == "alone has too few rows, so no group is compared with it."
+
+
+def test_the_alt_text_gives_the_ratio_and_counts_alerts_that_only_slices_have():
+    records = pl.DataFrame({"x1": [0, 1, 1, 0] * 50, "g": ["a", "b", "a", "b"] * 50, "shop": ["n", "n", "s", "s"] * 50})
+    report = fairness(linear(), records.with_columns(x2=0, x3=0, x4=0), group="g", reference="a", by="shop")
+    in_slices = sum(len(part.alerts) for part in report.slices)
+    assert in_slices and report.alt_text.endswith(f"Alerts: 0. Alerts in slices: {in_slices}.")
+    assert "b: 50% approved, against 50% for a. The ratio is 1." in report.alt_text
 
 
 def test_no_approvals_give_no_ratio_or_a_ratio_of_zero():

@@ -52,7 +52,9 @@ def assert_jobs_give(server, expected):
         assert figures(server.client.get(f"{path}/summary", params={"by": "region"}).json()) == expected[task]
         report = server.client.get(f"{path}/summary").json()
         assert server.client.get(f"/v1/explanations/{report['retained_id']}").json() == report
-        assert "<svg" in server.client.get(f"{path}/chart.svg").text
+        chart = server.client.get(f"{path}/chart.svg").text
+        assert "<svg" in chart
+        assert server.client.get(f"/v1/explanations/{report['retained_id']}/chart.svg").text == chart
         assert "<svg" in server.client.get(f"/console/jobs/{job['id']}").text
 
 

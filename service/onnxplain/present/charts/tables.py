@@ -38,11 +38,13 @@ def _bar_chart(table: ResultTable, bars: Bars, words: Language, top: int | None)
     rows = [_bar(row, bars, words) for section in table.sections for row in section]
     shown = rows[:top]
     rest = len(shown) - _DESCRIBED_ROWS
-    findings = words.clauses([title, *(f"{row.label} {row.figure}" for row in shown[:_DESCRIBED_ROWS])])
+    axis = columns[1 + bars.value]
+    findings = words.clauses(f"{row.label} {row.figure}" for row in shown[:_DESCRIBED_ROWS])
+    opening = words.say("chart.bars", title=title, unit=axis, findings=findings)
     return Chart(
         title=title,
-        description=words.clauses([findings, words.say("chart.more", count=rest)]) if rest > 0 else findings,
-        axis=columns[1 + bars.value],
+        description=words.sentences([opening, words.say("chart.more", count=rest) if rest > 0 else None]),
+        axis=axis,
         columns=columns,
         rows=shown,
         key=words.say("key.top", shown=len(shown), count=len(rows)) if len(shown) < len(rows) else "",
@@ -81,8 +83,10 @@ def _line_chart(table: ResultTable, lines: Lines, words: Language) -> Chart:
     curves = [Curve(columns[1 + cells.value], [_point(*each, cells) for each in drawn]) for cells in lines.series]
 
     def written(row: TableRow) -> str:
-        figures = words.clauses(cell_text(row.cells[cells.value], words) for cells in lines.series)
-        return words.say("chart.aside", name=row.label, figures=figures)
+        figures = [cell_text(row.cells[cells.value], words) for cells in lines.series]
+        if len(curves) > 1:
+            figures = [f"{curve.label} {figure}" for curve, figure in zip(curves, figures, strict=True)]
+        return words.say("chart.aside", name=row.label, figures=words.clauses(figures))
 
     labels = {place: row.label for place, row in drawn}
     notes = [written(row) for row in aside]

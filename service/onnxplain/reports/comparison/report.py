@@ -23,7 +23,8 @@ from onnxplain.errors import Fault, InvalidRequest, InvalidTable, NotApplicable
 from onnxplain.present.comparison_text import comparison_text
 from onnxplain.present.language import language
 from onnxplain.present.units import output_unit
-from onnxplain.reports.base import run_report
+from onnxplain.python.inputs import plain
+from onnxplain.reports.base import Track, run_report
 from onnxplain.reports.comparison.advice import follow_advice
 from onnxplain.reports.comparison.differences import Differences, is_reversed, other_class, shared_scale
 from onnxplain.reports.comparison.outcomes import BAD, GOOD, UNREAD, bad_labels, read_outcomes
@@ -43,15 +44,36 @@ def comparison(
     *,
     against: Explainer,
     decimal_mark: DecimalMark | None = None,
+    track: Track = iter,
     **options: Any,
 ) -> ComparisonReport:
-    """Compare a model with another on records that have the columns of both, with the options of the job task.
+    """Show whom another model would decide differently, and what that does to reasons and advice.
 
+    Parameters
+    ----------
+    explainer : Explainer
+    records : table
+        A data frame, a list of records, or a file's path or bytes. It has the columns of both models.
+    against : Explainer
+        The other model, whose features may differ.
+    decimal_mark : {".", ","}, optional
+        Needed only where a file's numbers, such as 1.234, can be read both ways.
+    track : callable, optional
+        Wraps the list of chunks to show progress, as `tqdm` does.
+    **options
+        Those of the job task, such as `label`, `advice` and `by`: see docs/validation.md.
+
+    Examples
+    --------
     >>> comparison(champion, "applicants.csv", against=challenger, label="default")
     """
-    parsed = parse(ComparisonOptions, options | {"against": against.info.id})
+    if not isinstance(against, Explainer):
+        raise InvalidRequest("`against` must be an `Explainer` of the other model.")
+    parsed = parse(ComparisonOptions, plain(options) | {"against": against.info.id})
     others = {"against": against}
-    return run_report(Comparison, explainer, parsed, records, decimal_mark=decimal_mark, other_models=others)
+    return run_report(
+        Comparison, explainer, parsed, records, decimal_mark=decimal_mark, other_models=others, track=track
+    )
 
 
 class Comparison(EveryRowReport[ComparisonOptions, ComparisonReport]):

@@ -10,6 +10,7 @@ from onnxplain.contract.effects import Direction, Monotonicity, Obstacle
 from onnxplain.engine.arrays import Floats
 from onnxplain.engine.effects.changes import Records
 from onnxplain.engine.effects.proof import FULL_WORK, obstacle_to_proof
+from onnxplain.engine.effects.spans import ordered_codes
 from onnxplain.engine.effects.violations import Search, values_to_try
 from onnxplain.engine.model.features.context import Context
 from onnxplain.engine.model.model import Model
@@ -90,10 +91,13 @@ class Claim(BaseModel):
         unit = output_unit(model.spec.output, model.decision_scale, self.label, words.locale)
         about = {"feature": self.feature, "label": name, "direction": self.direction}
         fields = {"name": name, "unit": unit, "wrong": words.say(f"monotone.against_{self.direction}")}
+        order = self._order_text(model, words)
         if not examples and obstacle is None:
-            return Monotonicity(**about, status="proved", alt_text=words.say("monotone.proved", **fields))
+            text = words.sentences([words.say("monotone.proved", **fields), order])
+            return Monotonicity(**about, status="proved", alt_text=text)
         if not examples:
-            text = words.sentences([words.say("monotone.not_found", **fields), words.say(f"monotone.{obstacle}")])
+            cause = words.say(f"monotone.{obstacle}")
+            text = words.sentences([words.say("monotone.not_found", **fields), cause, order])
             return Monotonicity(**about, status="not_found", obstacle=obstacle, alt_text=text)
         example = min(examples, key=lambda each: (each.is_beyond_file, each.row))
         low, high = (feature_value(record[self.feature], spec, words, exact=True) for record in example.records)
@@ -105,5 +109,14 @@ class Claim(BaseModel):
             example=example.records,
             example_row=example.row,
             example_outputs=example.outputs,
-            alt_text=text,
+            alt_text=words.sentences([text, order]),
         )
+
+    def _order_text(self, model: Model, words: Language) -> str | None:
+        """Categories that are named by words rise with their codes, which a converter may have chosen."""
+        feature = model.features[model.features.position[self.feature]]
+        if len(numbered_names(feature.codes)) == len(feature.codes):
+            return None
+        spec = model.spec.features[self.feature]
+        names = [feature_value(feature.value(code), spec, words) for code in ordered_codes(feature).tolist()]
+        return words.say("monotone.order", categories=words.clauses(names))

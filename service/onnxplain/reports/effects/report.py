@@ -24,7 +24,8 @@ from onnxplain.errors import Fault, InvalidRequest, listing
 from onnxplain.present.language import Language, language
 from onnxplain.present.units import output_unit
 from onnxplain.present.values import feature_value, label_of
-from onnxplain.reports.base import run_report
+from onnxplain.python.inputs import plain
+from onnxplain.reports.base import Track, run_report
 from onnxplain.reports.effects.grids import Grid, quantile_grid
 from onnxplain.reports.effects.monotonicity import Claim, Example
 from onnxplain.reports.every_row import EveryRowReport, Piece, Role, Sums, Totals
@@ -35,13 +36,33 @@ _DESCRIBED_FEATURES = 3
 
 
 def effects(
-    explainer: Explainer, records: Source, *, decimal_mark: DecimalMark | None = None, **options: Any
+    explainer: Explainer,
+    records: Source,
+    *,
+    decimal_mark: DecimalMark | None = None,
+    track: Track = iter,
+    **options: Any,
 ) -> EffectsReport:
-    """Give partial dependence, attributions by value and monotonicity, with the options of the job task.
+    """Give partial dependence, attributions by value and monotonicity.
 
+    Parameters
+    ----------
+    explainer : Explainer
+    records : table
+        A data frame, a list of records, or a file's path or bytes. A file is read in pieces.
+    decimal_mark : {".", ","}, optional
+        Needed only where a file's numbers, such as 1.234, can be read both ways.
+    track : callable, optional
+        Wraps the list of chunks to show progress, as `tqdm` does.
+    **options
+        Those of the job task, such as `features`, `monotone` and `by`: see docs/validation.md.
+
+    Examples
+    --------
     >>> effects(explainer, "applicants.csv", features=["debt"], monotone={"debt": "increasing"})
     """
-    return run_report(Effects, explainer, parse(EffectsOptions, options), records, decimal_mark=decimal_mark)
+    parsed = parse(EffectsOptions, plain(options))
+    return run_report(Effects, explainer, parsed, records, decimal_mark=decimal_mark, track=track)
 
 
 class _Settled(BaseModel):

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxplain.contract.attributions import AttributionOptions
 from onnxplain.contract.base import Scale
-from onnxplain.contract.populations import Contribution, PopulationOptions, PopulationReport
+from onnxplain.contract.populations import Alert, Contribution, PopulationOptions, PopulationReport
 from onnxplain.contract.results import Notice
 from onnxplain.engine.arrays import Floats, Ints, Rows
 from onnxplain.engine.attribution.from_baseline import attribute_from_baseline
@@ -175,6 +175,13 @@ class PopulationComparison[AnyOptions: PopulationOptions, AnyResult: PopulationR
         if self.model.background is None:
             return None
         return self.words.say("populations.estimated" if _total(totals, "estimated") else "populations.exact")
+
+    def alert_counts(self, of_whole: list[Alert], by_slice: list[list[Alert]]) -> str:
+        """A slice may have alerts where the whole has none."""
+        sentences = [self.words.say("populations.alerts", count=len(of_whole))]
+        if by_slice:
+            sentences.append(self.words.say("populations.slice_alerts", count=sum(map(len, by_slice))))
+        return self.words.sentences(sentences)
 
     def shared_fields(self, totals: Totals, warnings: list[Notice], small_slices: int) -> dict[str, Any]:
         """Return the fields that both reports fill in alike."""

@@ -183,7 +183,7 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
             reference_failed=totals.reference.left_out,
             reference_errors=totals.reference.faults if is_file else [],
             slices=slices,
-            alt_text=self._alt_text(whole, totals),
+            alt_text=self._alt_text(whole, slices, totals),
         )
 
     @cached_property
@@ -291,7 +291,7 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
                 notices["too_few_approved"] = "Too few background rows are approved to give reasons. Upload more."
         return [Notice(code=code, message=message) for code, message in notices.items()]
 
-    def _alt_text(self, whole: DriftFigures, totals: Totals) -> str:
+    def _alt_text(self, whole: DriftFigures, slices: list[DriftSlice], totals: Totals) -> str:
         words = self.words
         before, now = words.apart(*whole.output.mean)
         shift = words.say(
@@ -303,5 +303,5 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
             shift=words.number(whole.shift, signed=True),
             unit=self.unit,
         )
-        alerts = words.say("populations.alerts", count=len(whole.alerts))
+        alerts = self.alert_counts(whole.alerts, [each.alerts for each in slices])
         return words.sentences([shift, self.leading_parts(whole.features), self.exactness(totals), alerts])

@@ -153,7 +153,7 @@ class Fairness(PopulationComparison[FairnessOptions, FairnessReport]):
             reference=whole.groups[0].name,
             weighted=self.options.weights is not None,
             slices=slices,
-            alt_text=self._alt_text(whole, totals),
+            alt_text=self._alt_text(whole, slices, totals),
         )
 
     @cached_property
@@ -265,9 +265,11 @@ class Fairness(PopulationComparison[FairnessOptions, FairnessReport]):
                 alerts.append(GroupAlert(code="proxy", message=message, feature=part.feature, group=group.name))
         return alerts
 
-    def _alt_text(self, whole: FairnessFigures, totals: Totals) -> str:
+    def _alt_text(self, whole: FairnessFigures, slices: list[FairnessSlice], totals: Totals) -> str:
         words = self.words
         reference, *others = whole.groups
+        if reference.mean_output is None:
+            return words.say("fairness.small_reference", reference=reference.name)
         sentences: list[str | None] = [words.say("fairness.opening", count=whole.rows, reference=reference.name)]
         for group in others[:_DESCRIBED_GROUPS]:
             if group.gap is None:
@@ -276,10 +278,12 @@ class Fairness(PopulationComparison[FairnessOptions, FairnessReport]):
             if group.approval_rate is not None and reference.approval_rate is not None:
                 rates = {"rate": words.percent(group.approval_rate), "other": words.percent(reference.approval_rate)}
                 sentences.append(words.say("fairness.rates", group=group.name, reference=reference.name, **rates))
+            if group.air is not None:
+                sentences.append(words.say("fairness.ratio", air=words.beside(group.air, self.options.air_limit)))
             gap = words.number(group.gap, signed=True)
             sentences.append(words.say("fairness.gap", group=group.name, gap=gap, unit=self.unit))
             sentences.append(self.leading_parts(group.features))
         if rest := others[_DESCRIBED_GROUPS:]:
             sentences.append(words.say("fairness.more", count=len(rest)))
-        sentences += [self.exactness(totals), words.say("populations.alerts", count=len(whole.alerts))]
+        sentences += [self.exactness(totals), self.alert_counts(whole.alerts, [each.alerts for each in slices])]
         return words.sentences(sentences)

@@ -12,7 +12,7 @@ from pydantic import Field
 from onnxplain.contract import limits
 from onnxplain.contract.base import Input
 from onnxplain.contract.records import TrendsQuery
-from onnxplain.contract.tasks import TASKS
+from onnxplain.contract.tasks import REPORTS, TASKS
 from onnxplain.errors import NotFound, listing
 from onnxplain.present.charts import WIDTH, Chart, Report, draw, report_charts, result_charts
 from onnxplain.present.charts.trends import trend_charts
@@ -57,13 +57,15 @@ router = APIRouter(tags=["Charts"], default_response_class=Svg, responses=_ALSO_
 async def chart_explanation(
     service: Serving, principal: CanRead, request: Request, id: str, view: Annotated[View, Query()]
 ) -> Svg:
-    """Draw a result, in its own language. A decision has the parts `attribution` and `counterfactual`."""
+    """Draw a result or a retained report, in its own language. A decision has `attribution` and `counterfactual`."""
     fields = orjson.loads(await service.results.get(principal, id))
-    if fields["provenance"]["task"] not in TASKS:
-        raise NotFound("A retained report has no chart. Its job has, until it expires.", code="chart_not_found")
-    result = TASKS[fields["provenance"]["task"]].result.model_validate(fields)
+    task = fields["provenance"]["task"]
+    words = language(fields["provenance"]["request"]["locale"])
+    if task in REPORTS:
+        report = REPORTS[task].result.model_validate(fields)
+        return await to_thread(_draw, partial(report_charts, report), words, view, request)
+    result = TASKS[task].result.model_validate(fields)
     model = await service.models.info(result.provenance.model_id)
-    words = language(result.provenance.request["locale"])
     return await to_thread(_draw, partial(result_charts, result, model.spec), words, view, request)
 
 
