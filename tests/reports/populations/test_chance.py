@@ -11,9 +11,10 @@ from scipy.stats import norm
 
 from onnxplain.engine.model.features.features import Feature
 from onnxplain.reports import drift, fairness
+from onnxplain.reports.moments import Population, mean_gaps, moments_by_population
 from onnxplain.reports.populations.bins import Bins
-from onnxplain.reports.populations.moments import Population, mean_gaps, moment_sums, ratio_interval
 from onnxplain.reports.populations.stability import BinnedPair
+from onnxplain.reports.rates import ratio_interval
 from tests.reports.populations.cases import WEIGHTS, by_feature, linear, normal
 
 
@@ -74,7 +75,7 @@ def test_the_intervals_of_ratios_and_gaps_cover_without_being_wide(rows, is_weig
         p = 1 / (1 + np.exp(1 - x))
         p = p if is_weighted else (random.random(count) < p).astype(float)
         score = x + random.normal(size=count)
-        sums = moment_sums(np.column_stack([score, score < 0.5]), np.column_stack([p, 1 - p]), 1 - p)
+        sums = moments_by_population(np.column_stack([score, score < 0.5]), np.column_stack([p, 1 - p]), 1 - p)
         return map(Population, sums)
 
     own, reference = populations(1_000_000)

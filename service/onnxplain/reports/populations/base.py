@@ -21,8 +21,8 @@ from onnxplain.present.language import Language, language
 from onnxplain.present.units import output_unit
 from onnxplain.present.values import label_of
 from onnxplain.reports.every_row import EveryRowReport, Piece, Role, Sums, Totals, UnusableRows
+from onnxplain.reports.moments import Gap, Population, mean_gaps
 from onnxplain.reports.populations.bins import Bins
-from onnxplain.reports.populations.moments import Gap, Population, mean_gaps
 from onnxplain.summaries.intervals import Z_95
 from onnxplain.tables import Table
 

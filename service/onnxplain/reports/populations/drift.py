@@ -30,11 +30,11 @@ from onnxplain.python.inputs import plain
 from onnxplain.reports.base import Track, run_report
 from onnxplain.reports.every_row import FileTotals, Piece, Role, Sums, Totals
 from onnxplain.reports.files import PiecedFile, about_reference
+from onnxplain.reports.moments import Population, moments_by_population
 from onnxplain.reports.populations.background import background_file
 from onnxplain.reports.populations.base import ALERT_LEVEL, PopulationComparison
 from onnxplain.reports.populations.bins import Bins, count_bins, quantile_edges, quantities, split_counts
 from onnxplain.reports.populations.drift_alerts import Evidence, drift_alerts
-from onnxplain.reports.populations.moments import Population, moment_sums
 from onnxplain.reports.populations.outcomes import (
     OUTCOMES,
     Counts,
@@ -143,7 +143,7 @@ class Drift(PopulationComparison[DriftOptions, DriftReport]):
             "bins": np.array([count_bins(places, self._bins, rows) for rows in piece.slices]),
             "moments": np.concatenate(
                 [
-                    moment_sums(observed.values[rows], np.ones((len(rows), 1)), np.zeros(len(rows)))
+                    moments_by_population(observed.values[rows], np.ones((len(rows), 1)), np.zeros(len(rows)))
                     for rows in piece.slices
                 ]
             ),

@@ -25,11 +25,12 @@ from onnxplain.errors import Fault, OverLimit
 from onnxplain.python.inputs import plain
 from onnxplain.reports.base import Track, run_report
 from onnxplain.reports.every_row import Piece, Role, Sums, Totals
+from onnxplain.reports.moments import Population, moments_by_population
 from onnxplain.reports.populations.base import ALERT_LEVEL, APPROVED, OUTPUT, PopulationComparison
 from onnxplain.reports.populations.bins import Bins, count_bins, quantile_edges, quantities, split_counts
 from onnxplain.reports.populations.groups import find_groups, memberships, weight_faults
-from onnxplain.reports.populations.moments import Population, moment_sums, ratio_interval
 from onnxplain.reports.populations.proxies import measure_proxy
+from onnxplain.reports.rates import ratio_interval
 from onnxplain.tables import DecimalMark, Source, Table
 
 # An AUC is exact while each distinct value has a band. Beyond that, it is within about 1 / bands.
@@ -124,7 +125,9 @@ class Fairness(PopulationComparison[FairnessOptions, FairnessReport]):
         observed = self.observe(piece)
         weights = memberships(self.model, self.options, piece.table, groups)
         with_everyone = np.column_stack([weights, np.ones(len(weights))])
-        moments = [moment_sums(observed.values[rows], with_everyone[rows], weights[rows, 0]) for rows in piece.slices]
+        moments = [
+            moments_by_population(observed.values[rows], with_everyone[rows], weights[rows, 0]) for rows in piece.slices
+        ]
         return observed.sums | {
             "moments": np.array(moments),
             "bins": self._count(piece, self.feature_bins, weights, piece.slices[:1]),

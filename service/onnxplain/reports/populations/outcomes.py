@@ -19,7 +19,7 @@ from onnxplain.errors import InvalidRecords
 from onnxplain.present.language import Language
 from onnxplain.present.values import label_of
 from onnxplain.reports.every_row import Piece, Sums, UnusableRows
-from onnxplain.reports.populations.moments import Rate, difference_interval
+from onnxplain.reports.rates import Rate, difference_interval
 
 OUTCOMES = ("approve", "refer", "decline")
 _OUTCOME_SUMS = "outcomes"
