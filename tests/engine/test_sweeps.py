@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 
 from onnxplain import Explainer
 from onnxplain.engine.effects.changes import Records
@@ -31,6 +32,17 @@ def test_random_trees_with_missing_values_and_more_points_than_a_word_has_bits(s
     assert sweep.runs_per_row == 0
     expected = by_loops(graphs.onnxruntime_function(graph), rows, grids)
     assert sweep.outputs(Records(rows)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_a_logistic_regression_also_where_terms_too_large_for_exp_cancel(size):
+    rows = size * np.array([[1.0, 1], [2, 0], [0, 2]])
+    graph = graphs.linear([1, -1], last="Sigmoid")
+    model = Explainer(graph, pl.DataFrame(rows, graphs.names(2)), graphs.spec(2)).model
+    grids = {1: np.array([0.0, size]), 0: np.array([size + 1.0])}
+    sweep = Sweep(model, model.function("probability", model.spec.output.class_), grids)
+    expected = by_loops(lambda changed: expit(changed @ [1, -1]), rows, grids)
+    assert sweep.outputs(Records(rows)) == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize(

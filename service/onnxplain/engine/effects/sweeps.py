@@ -5,15 +5,15 @@ them, and any other graph is run.
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
 
 import numpy as np
 
 from onnxplain.engine.arrays import Columns, Floats, Ints
 from onnxplain.engine.effects.changes import Records, columns_at, followers
+from onnxplain.engine.effects.term_sweep import TermSweep
 from onnxplain.engine.effects.tree_sweep import TreeSweep
 from onnxplain.engine.model.form.bodies import Additive, Body, Linked, Sum, parts_of
-from onnxplain.engine.model.form.link import IDENTITY
+from onnxplain.engine.model.form.link import IDENTITY, SIGMOID
 from onnxplain.engine.model.function import Function, predict_or_nan
 from onnxplain.engine.model.model import Model
 
@@ -23,6 +23,8 @@ _JUMPS |= {"Round", "Trunc"}
 _BLOCK_CELLS = 1 << 17  # small enough to stay in the processor's cache
 _MIN_BLOCK_ROWS = 64
 
+type _Reader = Callable[[Floats], Floats]  # from rows of columns to (rows, values)
+
 
 class Sweep:
     """`grids` holds the values of each feature that is swept. They are numbered through all the features, in order."""
@@ -31,16 +33,16 @@ class Sweep:
         self._model = model
         self._function = function
         self._grids = grids
-        self._form = _readable_form(function)
-        is_read = {feature: bool(self._form) and not followers(model.formulas, feature) for feature in grids}
+        form = _readable_form(function)
+        is_read = {feature: bool(form) and not followers(model.formulas, feature) for feature in grids}
         self._run = [feature for feature in grids if not is_read[feature]]
         self.owners = np.repeat(list(grids), [len(values) for values in grids.values()])  # each value's feature
         self._is_read = ~np.isin(self.owners, self._run)
         self._columns = {feature: columns_at(model, function, feature, values) for feature, values in grids.items()}
-        self._sums: list[Callable[[Floats], Floats]] = []
-        if self._form and self._is_read.any():
+        self._reader: _Reader | None = None
+        if form and self._is_read.any():
             read = {feature: columns for feature, columns in self._columns.items() if is_read[feature]}
-            self._sums = [_sweep_of_sum(body, function.feature_of_column, read) for body in self._form.sums]
+            self._reader = _reader(form, function.feature_of_column, read)
 
     @property
     def runs_per_row(self) -> int:
@@ -55,20 +57,18 @@ class Sweep:
     def outputs(self, records: Records) -> Floats:
         """Return (rows, values). An output is not finite where the model gives none."""
         columns = self._function.preprocess(records.rows)
-        if self._sums and not self._run:
+        if self._reader and not self._run:
             return self._read(columns)
         outputs = np.empty((len(records), len(self.owners)))
-        if self._sums:
+        if self._reader:
             outputs[:, self._is_read] = self._read(columns)
         for feature in self._run:
             outputs[:, self.owners == feature] = self._by_running(records, columns, feature)
         return outputs
 
     def _read(self, columns: Columns) -> Floats:
-        assert self._form
-        columns = np.ascontiguousarray(columns, np.float64)
-        sums = [sweep(columns) for sweep in self._sums]
-        return sums[0] if self._form.link is IDENTITY else self._form.link.value(np.array(sums))
+        assert self._reader
+        return self._reader(np.ascontiguousarray(columns, np.float64))
 
     def _by_running(self, records: Records, columns: Columns, feature: int) -> Floats:
         values = self._grids[feature]
@@ -112,29 +112,23 @@ def _readable_form(function: Function) -> Linked | None:
     return None if any(curve.name in _JUMPS for curve in form.link.curves) else form
 
 
-def _sweep_of_sum(body: Body, feature_of_column: Ints, grids: Mapping[int, Floats]) -> Callable[[Floats], Floats]:
-    """Return a function from rows of columns to (rows, values). `grids` holds each value's own columns."""
+def _reader(form: Linked, feature_of_column: Ints, grids: Mapping[int, Floats]) -> _Reader:
+    """`grids` holds (values, own columns) for each feature that is swept."""
+    first, *others = form.sums
+    is_sigmoid = (form.link.curves, form.link.output) == (SIGMOID.curves, SIGMOID.output)
+    if is_sigmoid and isinstance(first, Additive) and not others:
+        return TermSweep(first, feature_of_column, grids).probabilities
+    sums = [_reader_of_sum(body, feature_of_column, grids) for body in form.sums]
+    if form.link is IDENTITY:
+        return sums[0]
+    return lambda columns: form.link.value(np.array([read(columns) for read in sums]))
+
+
+def _reader_of_sum(body: Body, feature_of_column: Ints, grids: Mapping[int, Floats]) -> _Reader:
     ensemble, additive = parts_of(body)
-    terms = additive and _sweep_of_terms(additive, feature_of_column, grids)
+    terms = additive and TermSweep(additive, feature_of_column, grids)
     if ensemble is None:
         assert terms
-        return terms
+        return terms.sums
     trees = TreeSweep(ensemble.trees, feature_of_column, grids)
-    return lambda columns: trees.sums(columns) + (ensemble.offset + (terms(columns) if terms else 0))
-
-
-def _sweep_of_terms(
-    additive: Additive, feature_of_column: Ints, grids: Mapping[int, Floats]
-) -> Callable[[Floats], Floats]:
-    is_own = feature_of_column[:, None] == list(grids)
-    parts = [
-        Additive(additive.weights[own], 0).predict(grid) for own, grid in zip(is_own.T, grids.values(), strict=True)
-    ]
-    return partial(_swap_terms, additive, 1.0 * ~is_own, [len(part) for part in parts], np.concatenate(parts))
-
-
-def _swap_terms(additive: Additive, is_other: Floats, sizes: list[int], at_values: Floats, columns: Floats) -> Floats:
-    """Add each value's own terms to those of the row's other features. `is_other` is (columns, swept features)."""
-    sums = (additive.terms(columns) @ is_other + additive.offset).repeat(sizes, axis=1)
-    sums += at_values
-    return sums
+    return lambda columns: trees.sums(columns) + (ensemble.offset + (terms.sums(columns) if terms else 0))

@@ -42,7 +42,9 @@ class Grid:
     def places(self, column: Floats) -> Ints:
         """Return the value that each cell is counted under: its own, or for a quantity the nearest."""
         quantities = self.values[: self.quantities]
-        places = np.searchsorted((quantities[:-1] + quantities[1:]) / 2, column)
+        midpoints = (quantities[:-1] + quantities[1:]) / 2
+        # On so short a grid, counting is several times quicker than a binary search, whose branches are mispredicted.
+        places: Ints = (midpoints[:, None] < np.ascontiguousarray(column)).sum(axis=0, dtype=np.uint16).astype(np.int64)
         others = self.values[self.quantities :]
         if len(others):
             order = others.argsort()  # NaN comes last.
