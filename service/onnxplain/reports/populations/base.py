@@ -176,7 +176,7 @@ class PopulationComparison[AnyOptions: PopulationOptions, AnyResult: PopulationR
             return None
         return self.words.say("populations.estimated" if _total(totals, "estimated") else "populations.exact")
 
-    def alert_counts(self, of_whole: list[Alert], by_slice: list[list[Alert]]) -> str:
+    def alert_counts(self, of_whole: Sequence[Alert], by_slice: Sequence[Sequence[Alert]]) -> str:
         """A slice may have alerts where the whole has none."""
         sentences = [self.words.say("populations.alerts", count=len(of_whole))]
         if by_slice:
