@@ -133,3 +133,10 @@ def test_every_feature_has_its_charts_in_each_language(locale):
     assert len(charts[f"dependence.{number}"].curves) == 1 + len(report.slices)
     assert all("nan" not in draw(chart, language(locale)) for chart in charts.values())
     assert report.monotone[0].alt_text in report.alt_text
+
+
+def test_a_notebook_says_how_many_rows_of_a_long_table_it_shows():
+    records = pl.DataFrame({"x1": [0.0, 1, 2], "x2": [0.0, 1, 2]})
+    explainer = Explainer(graphs.linear([1, 1]), records, graphs.spec(2))
+    report = effects(explainer, records, features=["x1"], grid={"x1": np.arange(150.0)})
+    assert "<td>The first 100 of 150 are shown.</td>" in report._repr_html_()
