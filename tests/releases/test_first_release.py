@@ -102,6 +102,20 @@ def test_models_keep_their_ids_and_names_and_the_old_demo_stays(server):
 
 
 @pytest.mark.parametrize("result", RESULTS, ids=name_of)
+def test_the_console_shows_and_verifies_a_retained_result(server, result):
+    page = server.client.post(f"/console/decisions/{result['retained_id']}").raise_for_status().text
+    assert "What could be checked again agrees" in page
+    assert "Versions that have changed" in page
+
+
+@pytest.mark.parametrize("name", NAMES.values())
+def test_the_console_shows_a_name_and_the_forms_for_its_spec(server, name):
+    assert "The time was not recorded" in server.client.get(f"/console/models/{name}/names").text
+    for part in ("policy", "features"):
+        server.client.get(f"/console/models/{name}/spec/{part}").raise_for_status()
+
+
+@pytest.mark.parametrize("result", RESULTS, ids=name_of)
 def test_a_retained_result_is_whole_and_verifies(server, result):
     assert result["provenance"]["version"] == "0.1.0"
     assert server.client.get(f"/v1/explanations/{result['retained_id']}").json() == result

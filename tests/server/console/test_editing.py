@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from onnxplain import demo
 from onnxplain.server.keys import add_key
 from tests.server.api import samples
 from tests.server.console.spec_forms import fields_in, post, save
@@ -211,3 +212,35 @@ def test_pages_offer_only_what_the_key_allows(server, retained):
         not in server.client.post("/console/decisions", data={"reference": "K-1"}, auth=server.keys["team"]).text
     )
     assert "K-1" not in server.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("changed", "shown"),
+    [
+        ({"features": {"x1": {"special": {"-9": {}}}}}, "X1 › Special values › -9 – Yes"),
+        ({"features": {"x1": {"special": {}}}}, "X1 › Special values – None"),
+        ({"features": {"x1": {"unit": {"en": "kg", "fr": "kilo"}}}}, "X1 › Unit › French – kilo"),
+        ({"context": {"label": {}}}, "Context fields › label – Yes"),
+        ({"policy": {"disclose": []}}, "told State their probability or score; State the threshold –"),
+        ({"policy": {"max_reasons": 2}}, "Most reasons 4 2"),
+        ({"rules": ["x1 > 0"]}, "Rule 1 – x1 > 0"),
+        ({"metadata": {"label": {"by": [1]}}}, 'Notes › label – {"by": [1]}'),
+    ],
+)
+def test_a_move_shows_fields_that_the_forms_do_not(server, changed, shown):
+    upload(server, "plain", 9.0)
+    other = upload(server, None, 9.0, **changed)["id"]
+    assert shown in text_of(server.client.get(f"/console/models/{other}/naming?name=plain"))
+
+
+@pytest.mark.parametrize("task", ["predictions", "attributions", "counterfactuals", "offers"])
+def test_a_retained_result_of_any_task_is_shown_and_verified(server, task):
+    options = {"maximise": "loan_amount"} if task == "offers" else {}
+    kept = samples.result(server, "demo", task, demo.APPLICANT, retain=True, **options)["retained_id"]
+    assert "every field agrees" in text_of(server.client.post(f"/console/decisions/{kept}"))
+
+
+def test_a_model_that_retained_results_need_is_not_deleted(server, retained):
+    confirmation = server.client.get(f"/console/models/{target(server, 'kept')}/deletion")
+    assert post(server, confirmation, {}, "save").status_code == 409
+    assert target(server, "kept")

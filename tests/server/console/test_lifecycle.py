@@ -19,7 +19,7 @@ def rows(analyst, table):
 def test_an_analyst_gives_a_model_a_threshold_and_words_and_gets_a_decision(demo_server, visit):
     bare = upload(demo_server, "bare", 2.25)["id"]
     analyst = visit(demo_server, "/console/models/bare")
-    analyst.follow("Edit the spec", "link")
+    analyst.follow("Set a threshold", "link")
     analyst.type("Threshold", 10)
     analyst.follow("Try on the background")
     expect(analyst.page.get_by_role("alert")).to_contain_text("This is needed")

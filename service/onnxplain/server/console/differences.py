@@ -52,7 +52,9 @@ def _leaves(part: Any, path: SpecPath = ()) -> Iterator[tuple[SpecPath, Any]]:
         part = {str(place): item for place, item in enumerate(part, 1)}
     if isinstance(part, str) and _is_text(path):
         part = {"en": part}
-    if isinstance(part, dict) and path[:-1] != ("metadata",) and (part or path[2:] != ("special",)):
+    # An entry counts even if it has no fields, as a special value with no label does. So does an empty `special`.
+    is_whole = path[:-1] == ("metadata",) or (part == {} and (_is_own_key(path) or path[2:] == ("special",)))
+    if isinstance(part, dict) and not is_whole:
         for key, value in part.items():
             yield from _leaves(value, (*path, key))
     else:
@@ -93,13 +95,14 @@ def _value(path: SpecPath, value: Any, model: ModelInfo, words: Language) -> str
             return _value(path, getattr(model.spec.policy, path[1]), model, words)
         case None | []:
             return "–"
+        case dict() if not value and path[0] != "metadata":
+            return words.say("spec_field.yes" if _is_own_key(path) else "model.none")
         case bool():
             return words.say("spec_field.yes" if value else "spec_field.no")
-        case int() | float() if path[0] in ("decision", "policy") and path[-1] in _THRESHOLDS:
-            is_score = model.spec.output.kind == "score"
-            return words.exact(value) if is_score else words.measure(words.exact(value, shift=2), "%")
         case int() | float():
-            return words.exact(value)
+            is_threshold = path[0] in ("decision", "policy") and path[-1] in _THRESHOLDS
+            is_percentage = is_threshold and model.spec.output.kind != "score"
+            return words.measure(words.exact(value, shift=2), "%") if is_percentage else words.exact(value)
         case str() if path[-1] in ("approve_if", "direction") and not _is_own_key(path):
             return words.say(f"edit.{value}")
         case str():

@@ -8,9 +8,9 @@ from typing import Any
 
 from onnxplain.contract.base import Value
 from onnxplain.contract.models import ModelInfo
-from onnxplain.errors import InvalidRequest
 from onnxplain.present.language import Language
 from onnxplain.present.values import category_label, label_of
+from onnxplain.server.console.forms import Refusal
 
 # Not a comma, which may be a number's own.
 _BETWEEN_VALUES = re.compile("[;；]")
@@ -33,7 +33,7 @@ def _values_to_try(name: str, typed: str, model: ModelInfo, words: Language) -> 
         return list(texts)  # The call names the unknown field.
     categories = about.categories or []
     if not (texts or categories):
-        raise InvalidRequest(words.say("options.needs_values"), code="form_mistakes")
+        raise Refusal(words.say("options.needs_values"))
     if about.type != "category":
         return [_number(text, words) for text in texts]
     labelled = {category_label(one, model.spec.features[name], words): one for one in categories} if feature else {}
@@ -44,7 +44,7 @@ def _number(text: str, words: Language) -> float:
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
             return int(number) if number.is_integer() else number
-    raise InvalidRequest(words.say("options.needs_numbers"), code="form_mistakes")
+    raise Refusal(words.say("options.needs_numbers"))
 
 
 def _effects(form: Mapping[str, Any], model: ModelInfo, words: Language) -> dict[str, Any]:
@@ -53,6 +53,6 @@ def _effects(form: Mapping[str, Any], model: ModelInfo, words: Language) -> dict
 
     if both := [name for name in ticked("increasing") if name in ticked("decreasing")]:
         label = label_of(both[0], model.spec.features[both[0]].label, words)
-        raise InvalidRequest(words.say("options.both_ways", label=label), code="form_mistakes")
+        raise Refusal(words.say("options.both_ways", label=label))
     monotone = {name: direction for direction in ("increasing", "decreasing") for name in ticked(direction)}
     return {"features": ticked("curve") or None, "monotone": monotone}

@@ -1,8 +1,14 @@
-"""The files in a posted form."""
+"""The files in a posted form, and the refusal of one."""
 
 from starlette.datastructures import FormData, UploadFile
 
 from onnxplain.errors import InvalidRequest
+
+
+class Refusal(InvalidRequest):
+    """Its message is the console's own, and so is in the page's language."""
+
+    code = "console_refusal"
 
 
 def chosen_files(form: FormData, field: str) -> list[UploadFile]:

@@ -8,6 +8,7 @@ from onnxplain.errors import Conflict, NotFound
 from onnxplain.present.language import Language
 from onnxplain.server.auth import Principal
 from onnxplain.server.console.differences import Difference, differences
+from onnxplain.server.console.forms import Refusal
 from onnxplain.server.names import check_name
 from onnxplain.server.state import Service
 
@@ -36,4 +37,4 @@ async def target_of(service: Service, principal: Principal, name: str) -> str:
 
 def moved_meanwhile(name: str, words: Language) -> Conflict:
     """A confirmation holds only for the model that it showed."""
-    return Conflict(words.say("names.moved_meanwhile", name=name), code="name_moved")
+    return Conflict(words.say("names.moved_meanwhile", name=name), code=Refusal.code)

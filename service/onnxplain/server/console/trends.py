@@ -7,9 +7,10 @@ from fastapi import APIRouter, Request, Response
 
 from onnxplain.contract.base import parse
 from onnxplain.contract.records import Every, TrendsQuery
-from onnxplain.errors import InvalidRequest, OnnxplainError
+from onnxplain.errors import OnnxplainError
 from onnxplain.present.charts.trends import trend_charts
 from onnxplain.present.language import Language
+from onnxplain.server.console.forms import Refusal
 from onnxplain.server.console.pages import PageRoute, render, words_of
 from onnxplain.server.dependencies import CanRead, Serving
 
@@ -40,7 +41,7 @@ def _period(first: str | None, last: str | None, words: Language) -> dict[str, s
         start = date.fromisoformat(first) if first else None
         stop = date.fromisoformat(last) + timedelta(days=1) if last else None
     except ValueError, OverflowError:
-        raise InvalidRequest(words.say("trends.bad_dates"), code="form_mistakes") from None
+        raise Refusal(words.say("trends.bad_dates")) from None
     if start and stop and stop <= start:
-        raise InvalidRequest(words.say("trends.bad_dates"), code="form_mistakes")
+        raise Refusal(words.say("trends.bad_dates"))
     return {field: day.isoformat() for field, day in {"from": start, "to": stop}.items() if day}

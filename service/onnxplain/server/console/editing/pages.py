@@ -17,13 +17,13 @@ from pydantic import NonNegativeInt
 from onnxplain.contract import limits
 from onnxplain.contract.calls import StoredModel
 from onnxplain.contract.drafts import Assessed
-from onnxplain.errors import InvalidRequest, OnnxplainError
+from onnxplain.errors import OnnxplainError
 from onnxplain.server.auth import Principal
 from onnxplain.server.bodies import APPLICANT_FORM, MODEL_FILES, FormLimits, takes
 from onnxplain.server.console.editing.entries import Fields, SpecForm
 from onnxplain.server.console.editing.features_form import FEATURES_IN_A_PAGE, features_form
 from onnxplain.server.console.editing.policy_form import policy_form
-from onnxplain.server.console.forms import chosen_files
+from onnxplain.server.console.forms import Refusal, chosen_files
 from onnxplain.server.console.naming import Comparison, moved_meanwhile, target_of
 from onnxplain.server.console.pages import PageRoute, render, words_of
 from onnxplain.server.dependencies import CanManage, Serving
@@ -101,7 +101,7 @@ class Editor:
             if step == "edit":
                 return await self.form_page()
             if form.mistakes:
-                raise InvalidRequest(words.say("edit.mistakes"), code="form_mistakes")
+                raise Refusal(words.say("edit.mistakes"))
             changes = Changes(dictionary=self._dictionary()) if self.part == "dictionary" else Changes(edits=form.edits)
             if step == "try":
                 draft = await self.service.models.try_revision(self.principal, self.model.id, changes)
@@ -127,7 +127,7 @@ class Editor:
             return RedirectResponse(f"/console/models/{quote(name or saved.id)}", 303)
         after = await models.try_revision(self.principal, self.model.id, changes)
         if after.model.id == self.model.id:
-            raise InvalidRequest(words.say("edit.unchanged"), code="form_unchanged")
+            raise Refusal(words.say("edit.unchanged"))
         comparison = Comparison.of(await models.assess(self.principal, target or self.model.id), after, words)
         error = moved_meanwhile(name or "", words) if is_confirmed else None
         return await self._render("review", error=error, comparison=comparison, name=name, seen=target)
@@ -148,7 +148,7 @@ class Editor:
         except ValueError:
             content = b""
         if not content:
-            raise InvalidRequest(words_of(self.request).say("edit.choose_dictionary"), code="form_mistakes")
+            raise Refusal(words_of(self.request).say("edit.choose_dictionary"))
         return BytesIO(content)
 
     async def _render(self, page: str, **context: Any) -> Response:
