@@ -46,8 +46,16 @@ def from_pandas(frame: Any, expected: Collection[str]) -> pl.DataFrame:
         if values.dtype.kind in "biuf":
             columns.append([pl.Series(name, values)])
         else:
-            columns.append(text_columns(name, list(map(as_text, column.to_numpy(object, na_value=None)))))
+            columns.append(text_columns(name, _texts(column)))
     return _frame(columns)
+
+
+def _texts(column: Any) -> list[str | None]:
+    if column.dtype != "category":
+        return list(map(as_text, column.to_numpy(object, na_value=None)))
+    # Beside a missing value, pandas would turn the category (0, 10] into (0.0, 10.0].
+    names = [*map(as_text, column.cat.categories), None]
+    return [names[code] for code in column.cat.codes.tolist()]
 
 
 def _names(given: list[str], expected: Collection[str]) -> list[str]:
