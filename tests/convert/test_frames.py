@@ -11,9 +11,11 @@ import pytest
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from xgboost import XGBClassifier
 
 from onnxplain import Explainer
 from onnxplain.errors import InvalidRecords
@@ -125,6 +127,49 @@ def test_the_saved_files_load_as_the_same_model(pipeline, tmp_path):
     assert agrees(loaded, pipeline, X)
     Explainer(model, background, spec).save(folder)
     assert not check.exists()
+
+
+READS_AS_MISSING = {
+    "LightGBM": (0, lambda: LGBMClassifier(n_estimators=10, zero_as_missing=True, verbose=-1)),
+    "XGBoost": (-1, lambda: XGBClassifier(n_estimators=10, max_depth=2, missing=-1)),
+    "imputer": (-1, lambda: make_pipeline(SimpleImputer(missing_values=-1, add_indicator=True), LogisticRegression())),
+}
+
+
+def trained_with_marker(library):
+    """Those with the marker are the best risks, and it is one step below a count of arrears."""
+    marker, make = READS_AS_MISSING[library]
+    frame = pd.DataFrame({"arrears": np.arange(600) % 12 + marker, "balance": np.linspace(1, 2, 600)})
+    return marker, make().fit(frame, frame.arrears != marker), frame
+
+
+@pytest.mark.parametrize("library", READS_AS_MISSING)
+def test_advice_never_names_a_number_that_the_model_reads_as_missing(library):
+    marker, model, frame = trained_with_marker(library)
+
+    def advised(**entry):
+        action = {"direction": "decrease", "step": 1}
+        spec = {"decision": DECISION, "features": {"arrears": {"action": action, "min": marker, **entry}}}
+        result = Explainer.from_model(model, frame, spec).counterfactuals(frame.iloc[[5]])[0]
+        return [change.to for option in result.options for change in option.changes]
+
+    assert advised(special={}) == [marker]
+    assert advised() == []
+    assert advised(special={"99": {}}) == []
+
+
+def test_the_specs_words_for_a_special_value_are_kept():
+    _, model, frame = trained_with_marker("XGBoost")
+    spec = {"features": {"*": {"special": {"-1": {"label": "no file"}}}}}
+    assert Explainer.from_model(model, frame, spec).info.spec.features["arrears"].special["-1"].label == "no file"
+
+
+def test_bands_from_pandas_cut_keep_their_names_beside_a_missing_value():
+    frame = pd.DataFrame({"band": pd.cut(np.arange(len(X)) % 40, [0, 10, 20, 40])})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, Y)
+    explainer = Explainer.from_model(model, frame)
+    assert agrees(explainer, model, frame)
+    assert agrees(explainer, model, frame.head(3))
 
 
 def test_a_scorecards_special_codes_reach_the_spec():

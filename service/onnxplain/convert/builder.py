@@ -53,7 +53,6 @@ class Builder(Graph):
         self._estimators = estimators
         self._transformers = transformers
         self.bin_edges: list[Splits] = []
-        self.special: dict[str, list[float]] = {}  # by feature, the numbers that the model takes as codes
 
     def estimator(self, fitted: Any, data: Data) -> Scores:
         return listed(self._estimators, fitted)(self, fitted, data)

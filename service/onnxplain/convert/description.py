@@ -34,7 +34,7 @@ def describe(
     entries = dict(spec.features)
     for feature in (features[at] for at in sorted({*read, *features_in_spec(spec, features)})):
         if feature.name not in spec.context:
-            entries[feature.name] = _entry(entries.get(feature.name, FeatureSpec()), feature, graph)
+            entries[feature.name] = _entry(spec, feature, graph)
     inputs = {assembly.INPUT: [features[at].name for at in read]}
     inputs |= {assembly.unread_input(at): [feature.name] for at, feature in enumerate(features) if at not in read}
     return spec.replace(inputs=inputs, features=entries, output=_output(spec, scores, labels))
@@ -67,7 +67,8 @@ def class_labels(classes: NDArray[Any]) -> list[int | str]:
     return [str(label) for label in labels]
 
 
-def _entry(entry: FeatureSpec, feature: Feature, graph: Builder) -> FeatureSpec:
+def _entry(spec: Spec, feature: Feature, graph: Builder) -> FeatureSpec:
+    entry = spec.features.get(feature.name, FeatureSpec())
     if codes := feature.codes:
         if entry.categories or entry.codes not in (None, codes) or entry.type not in (None, "category"):
             raise InvalidSpec(
@@ -76,11 +77,24 @@ def _entry(entry: FeatureSpec, feature: Feature, graph: Builder) -> FeatureSpec:
             )
         return entry.replace(codes={name: code for name, code in codes.items() if code not in feature.refused})
     # Where the graph looks a number up, the engine reads the categories from there.
-    if feature.kind == "integer" and not (entry.type or entry.codes or feature.name in graph.enumerated):
+    if entry.codes or entry.type == "category" or (feature.name in graph.enumerated and not entry.type):
+        return entry
+    if feature.kind == "integer" and not entry.type:
         entry = entry.replace(type="integer")
-    if entry.special is None and feature.name in graph.special:
-        entry = entry.replace(special={f"{code:.15g}": Special() for code in graph.special[feature.name]})
-    return entry
+    shared = None if feature.name in spec.derived else spec.features.get(EVERY_FEATURE)
+    return _with_special(entry, shared or FeatureSpec(), graph.special.get(feature.name, set()))
+
+
+def _with_special(entry: FeatureSpec, shared: FeatureSpec, numbers: set[float]) -> FeatureSpec:
+    """Add the model's special values to those that the spec has, unless it says that there are none."""
+    declared = shared.special if entry.special is None else entry.special
+    if declared == {}:
+        return entry
+    undeclared = numbers - entry.special_values.keys() - shared.special_values.keys()
+    held = [number for number in sorted(undeclared) if entry.type != "integer" or number.is_integer()]
+    if not held:
+        return entry
+    return entry.replace(special=(entry.special or {}) | {f"{number:.15g}": Special() for number in held})
 
 
 def _output(spec: Spec, scores: Scores, labels: Sequence[Label]) -> OutputSpec:

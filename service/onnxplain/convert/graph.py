@@ -4,6 +4,7 @@ Every tensor that passes between converters is float64 and has a row for each re
 float32, as its library does, casts down and back.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -43,9 +44,8 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self.log_odds: dict[str, str] = {}  # the margin behind two classes' probabilities, where a sigmoid gave them
         self.enumerated: set[str | None] = set()  # the features whose values are looked up in a list
-        self.unlisted: dict[
-            str | None, set[str]
-        ] = {}  # by feature, categories that the model knows and the frame lacks
+        self.unlisted: dict[str | None, set[str]] = {}  # by feature, the model's categories that the frame lacks
+        self.special: dict[str | None, set[float]] = {}  # by feature, the numbers that the model takes as codes
 
     def add(self, operator: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
         """Add a node with one output. An input that is no name is a constant, and an array attribute is a tensor."""
@@ -107,6 +107,10 @@ class Graph:
             listed = {*column.categories, *map(str, column.categories)}
             lacking = {str(value) for value in known if not pd.isna(value) and value not in listed}
             self.unlisted.setdefault(column.feature, set()).update(lacking)
+
+    def note_special(self, column: Column, numbers: Iterable[float]) -> None:
+        """Record the numbers that a step takes as codes, or as missing values, and not as quantities."""
+        self.special.setdefault(column.feature, set()).update(filter(math.isfinite, numbers))
 
     def both_classes(self, probability: str) -> str:
         """Turn the second class's probability, of shape (rows, 1), into both classes'."""

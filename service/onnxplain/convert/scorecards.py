@@ -51,7 +51,6 @@ def _levels(graph: Builder, column: Column, binning: Any) -> Levels:
     if getattr(binning, "dtype", "numerical") == "categorical":
         known = {float(value) for group in binning.splits for value in group}
         return listed_levels(graph, column, sorted(known.union(special)))
-    if special and column.feature:
-        graph.special[column.feature] = special
+    graph.note_special(column, special)
     # A special code is a bin of one number.
     return binned_levels(graph, column, [*binning.splits, *special, *np.nextafter(special, np.inf)])

@@ -49,7 +49,7 @@ def missing_indicator(graph: Builder, indicator: Any, data: Data) -> list[Column
     columns = []
     for column in (data.columns[index] for index in indicator.features_):
         if column.categories is None:
-            flag = graph.cast(_number_is_marked(graph, graph.matrix([column]), marker), np.float64)
+            flag = graph.cast(_number_is_marked(graph, column, marker), np.float64)
         else:
             flags = [_is_marked(value, marker) for value in column.categories]
             flag = graph.look_up(column, flags, _is_marked(column.blank, marker), 0)
@@ -58,8 +58,7 @@ def missing_indicator(graph: Builder, indicator: Any, data: Data) -> list[Column
 
 
 def _filled_number(graph: Builder, column: Column, marker: Any, fill: Any) -> Column:
-    value = graph.matrix([column])
-    filled = graph.add("Where", _number_is_marked(graph, value, marker), float(fill), value)
+    filled = graph.add("Where", _number_is_marked(graph, column, marker), float(fill), graph.matrix([column]))
     return replace(column, tensor=filled, index=0)
 
 
@@ -73,8 +72,12 @@ def _filled_category(graph: Builder, column: Column, marker: Any, fill: Any) -> 
     return replace(column, tensor=tensor, index=0, categories=categories)
 
 
-def _number_is_marked(graph: Builder, value: str, marker: Any) -> str:
-    return graph.add("IsNaN", value) if pd.isna(marker) else graph.add("Equal", value, float(marker))
+def _number_is_marked(graph: Builder, column: Column, marker: Any) -> str:
+    value = graph.matrix([column])
+    if pd.isna(marker):
+        return graph.add("IsNaN", value)
+    graph.note_special(column, [float(marker)])
+    return graph.add("Equal", value, float(marker))
 
 
 def _is_marked(value: Any, marker: Any) -> bool:

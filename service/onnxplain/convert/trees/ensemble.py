@@ -64,6 +64,7 @@ class Ensemble:
     categories: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # by column, in the order of their codes
     codes_others: bool = False  # Is the code after the last for all other categories? Otherwise they are missing.
     missing: Mapping[int, Interval] = field(default_factory=dict)  # by column, the values that count as missing
+    missing_marker: float = np.nan  # the number that the user chose, which those values are all but equal to
     slopes: Sequence[Slope] = ()
     weights: Floats | None = None  # (columns, margins), of a linear model. A missing value adds nothing.
     classes: NDArray[Any] | None = None  # a classifier's labels

@@ -57,6 +57,7 @@ def read_lightgbm(model: lightgbm.LGBMModel | lightgbm.Booster, columns: Sequenc
         link=Link.SIGNED_SQUARE if "sqrt" in options else _LINKS[objective],
         gain=gain,
         missing=missing,
+        missing_marker=0.0,
         categories=_categories(booster, columns),
         slopes=list(slopes),
         classes=numbered_classes(margins) if booster is model and objective in _CLASSIFIERS else None,

@@ -51,6 +51,8 @@ def _prepared(graph: Graph, ensemble: Ensemble, columns: Sequence[Column]) -> st
     matrix = graph.matrix(prepared)
     if not ensemble.missing:
         return matrix
+    for place in ensemble.missing:
+        graph.note_special(columns[place], [ensemble.missing_marker])
     nothing = Interval(np.inf, -np.inf)
     low, high = np.transpose([ensemble.missing.get(place, nothing) for place in range(len(columns))])
     is_missing = graph.add("And", graph.add("GreaterOrEqual", matrix, low), graph.add("LessOrEqual", matrix, high))

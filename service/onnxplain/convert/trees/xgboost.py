@@ -56,11 +56,13 @@ def read_xgboost(model: xgboost.XGBModel | xgboost.Booster, columns: Sequence[Co
         for place, column in enumerate(columns)
         if column.categories is not None
     }
+    marker = np.nan if isinstance(model, xgboost.Booster) or model.missing is None else float(model.missing)
     return replace(
         ensemble,
         link=_LINKS[objective],
         categories=categories,
-        missing=_missing_values(model, ensemble),
+        missing=_missing_values(marker, ensemble.width),
+        missing_marker=marker,
         classes=numbered_classes(len(ensemble.offsets)) if booster is model and objective in _CLASSIFIERS else None,
     )
 
@@ -76,13 +78,13 @@ def _config(booster: xgboost.Booster) -> Any:
     return orjson.loads(booster.save_config())["learner"]
 
 
-def _missing_values(model: xgboost.XGBModel | xgboost.Booster, ensemble: Ensemble) -> dict[int, Interval]:
+def _missing_values(marker: float, width: int) -> dict[int, Interval]:
     """XGBoost compares each value with `missing` in float32."""
-    if isinstance(model, xgboost.Booster) or model.missing is None or np.isnan(model.missing):
+    if np.isnan(marker):
         return {}
-    marker = np.float32(model.missing)
-    interval = Interval(float(np.nextafter(below_in_float32(marker), np.inf)), float(at_most_in_float32(marker)))
-    return dict.fromkeys(range(ensemble.width), interval)
+    single = np.float32(marker)
+    interval = Interval(float(np.nextafter(below_in_float32(single), np.inf)), float(at_most_in_float32(single)))
+    return dict.fromkeys(range(width), interval)
 
 
 def _read_linear(booster: xgboost.Booster) -> Ensemble:
