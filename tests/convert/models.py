@@ -116,6 +116,15 @@ def imputed_texts():
     return make_pipeline(make_column_transformer((texts, TEXTS), (StandardScaler(), COMPLETE)), LogisticRegression())
 
 
+def filled_by_pandas():
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["purpose"]),
+        (FunctionTransformer(lambda X: X.astype(float).fillna(0)), ["income", "dependants"]),
+    )
+    filler = FunctionTransformer(lambda X: X.fillna({"purpose": "none", "income": 20}))
+    return make_pipeline(filler, columns, LogisticRegression())
+
+
 def frames_into_lightgbm():
     columns = make_column_transformer((StandardScaler(), ["income", "ratio"]), remainder="passthrough")
     return make_pipeline(columns.set_output(transform="pandas"), lightgbm())
@@ -124,6 +133,17 @@ def frames_into_lightgbm():
 def frozen_and_calibrated(method):
     X, risk = applicants(900, 2)
     return CalibratedClassifierCV(FrozenEstimator(prepared(lightgbm()).fit(X, risk > 0.3)), method=method)
+
+
+class Winsoriser(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.highest_ = X.quantile(0.9).sort_index()
+        return self
+
+    def transform(self, X):
+        X = X.clip(upper=self.highest_, axis=1).copy()
+        X["age"] = X["age"].clip(lower=25)
+        return np.maximum(np.clip(X, -1, None), -0.5)
 
 
 class AgeInDecades(TransformerMixin, BaseEstimator):
@@ -203,6 +223,19 @@ MODELS = {
     "logistic regression, bins": numeric(lambda: make_pipeline(preprocessing.KBinsDiscretizer(), LogisticRegression())),
     "logistic regression, splines": numeric(lambda: scaled(preprocessing.SplineTransformer(), LogisticRegression())),
     "logistic regression, Yeo-Johnson": numeric(lambda: scaled(preprocessing.PowerTransformer(), LogisticRegression())),
+    "logistic regression, quantiles": lambda: fit(
+        lambda: prepared(LogisticRegression(), scaler=preprocessing.QuantileTransformer(n_quantiles=200))
+    ),
+    "XGBoost, quantiles of missing values": partial(
+        fit, lambda: make_pipeline(preprocessing.QuantileTransformer(), xgboost()), columns=["income", "ratio", "age"]
+    ),
+    "logistic regression, a clipped array": numeric(
+        lambda: scaled(FunctionTransformer(lambda X: np.maximum(np.clip(X * 2, None, 1), -2)), LogisticRegression())
+    ),
+    "LightGBM, a winsorised frame": partial(
+        fit, lambda: make_pipeline(Winsoriser(), lightgbm()), columns=["income", "ratio", "age"]
+    ),
+    "logistic regression, pandas' fillna": partial(fit, filled_by_pandas, columns=["income", "purpose", "dependants"]),
     "logistic regression, PCA": numeric(lambda: scaled(PCA(2, whiten=True), LogisticRegression())),
     "logistic regression, products": numeric(
         lambda: scaled(preprocessing.PolynomialFeatures(), LogisticRegression()), is_exact=False

@@ -63,7 +63,7 @@ def test_a_split_is_probed_behind_a_scaler():
 
 def test_a_function_that_branches_is_named():
     def capped(frame):
-        return np.minimum(frame, 60)
+        return np.where(frame > 60, 0, frame)
 
     model = make_pipeline(FunctionTransformer(capped), LogisticRegression()).fit(X, Y)
     assert "FunctionTransformer of capped" in refusal(model)

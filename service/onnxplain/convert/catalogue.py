@@ -72,6 +72,7 @@ TRANSFORMERS: dict[str, TransformerConverter] = {
     "sklearn.PCA": scalers.projection,
     "sklearn.PolynomialFeatures": scalers.polynomial_features,
     "sklearn.PowerTransformer": scalers.power_transformer,
+    "sklearn.QuantileTransformer": scalers.quantile_transformer,
     "sklearn.RobustScaler": scalers.robust_scaler,
     "sklearn.SplineTransformer": scalers.spline_transformer,
     "sklearn.StandardScaler": scalers.standard_scaler,

@@ -35,12 +35,8 @@ def simple_imputer(graph: Builder, imputer: Any, data: Data) -> list[Column]:
     for column, fill in zip(data.columns, imputer.statistics_, strict=True):
         if pd.isna(fill):  # It had no value in training, so the imputer drops it.
             continue
-        if column.categories is None:
-            columns.append(
-                _filled_number(graph, column, imputer.missing_values, np.float32(fill) if is_single else fill)
-            )
-        else:
-            columns.append(_filled_category(graph, column, imputer.missing_values, fill))
+        is_rounded = is_single and column.categories is None
+        columns.append(imputed(graph, column, imputer.missing_values, np.float32(fill) if is_rounded else fill))
     return columns + (missing_indicator(graph, imputer.indicator_, data) if imputer.add_indicator else [])
 
 
@@ -55,6 +51,11 @@ def missing_indicator(graph: Builder, indicator: Any, data: Data) -> list[Column
             flag = graph.look_up(column, flags, _is_marked(column.blank, marker), 0)
         columns += columns_of(flag, 1)
     return columns
+
+
+def imputed(graph: Builder, column: Column, marker: Any, fill: Any) -> Column:
+    """Put `fill` in place of each value that `marker` says is missing."""
+    return (_filled_number if column.categories is None else _filled_category)(graph, column, marker, fill)
 
 
 def _filled_number(graph: Builder, column: Column, marker: Any, fill: Any) -> Column:

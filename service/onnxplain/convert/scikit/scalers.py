@@ -8,6 +8,7 @@ from numpy.polynomial import polynomial
 from numpy.typing import ArrayLike
 
 from onnxplain.convert.builder import Builder, Data, columns_of, dense
+from onnxplain.convert.converter import NotConvertible
 from onnxplain.convert.graph import Column
 from onnxplain.convert.tabulation import answers
 
@@ -66,6 +67,30 @@ def power_transformer(graph: Builder, power: Any, data: Data) -> list[Column]:
         tensor = graph.add("Sub", tensor, power._scaler.mean_.astype(np.float64))
         tensor = graph.add("Div", tensor, power._scaler.scale_.astype(np.float64))
     return columns_of(tensor, len(data.columns))
+
+
+def quantile_transformer(graph: Builder, fitted: Any, data: Data) -> list[Column]:
+    """The output is linear between two quantiles. At one that is repeated it jumps, so the transformer is asked."""
+    if fitted.output_distribution != "uniform":
+        raise NotConvertible(
+            "A QuantileTransformer is converted only with its uniform output. For a bell shape, use a PowerTransformer."
+        )
+    dtype = dense(fitted.transform(data.sample)).dtype
+    columns = []
+    for index, (column, quantiles) in enumerate(zip(data.columns, fitted.quantiles_.T, strict=True)):
+        knots, first, repeats = np.unique(quantiles.astype(np.float64), return_index=True, return_counts=True)
+        after_knot = fitted.references_[first + repeats - 1]
+        slopes = (fitted.references_[first[1:]] - after_knot[:-1]) / np.diff(knots)
+        at_knot = answers(fitted.transform, data, index, knots.tolist())[:, index]
+        # The first two pieces are those of a missing value, and of one below every knot.
+        tables = ([0, knots[0], *knots], [np.nan, 0, *after_knot], [0, 0, *slopes, 0], [np.nan, 0, *at_knot])
+        piece = graph.bin(column, knots)
+        start, level, slope, at_start = (graph.add("Gather", np.array(table)[:, None], piece) for table in tables)
+        value = graph.numbers([column])
+        between = graph.add("Add", level, graph.add("Mul", slope, graph.add("Sub", value, start)))
+        share = graph.add("Where", graph.add("Equal", value, start), at_start, between)
+        columns += columns_of(graph.rounded(share, dtype), 1, dtype)
+    return columns
 
 
 def polynomial_features(graph: Builder, features: Any, data: Data) -> list[Column]:
