@@ -172,6 +172,24 @@ def test_bands_from_pandas_cut_keep_their_names_beside_a_missing_value():
     assert agrees(explainer, model, frame.head(3))
 
 
+def with_one_encoded_column(values):
+    frame = pd.DataFrame({"product": pd.Series(values * 40, dtype=object)})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, frame["product"] == values[1])
+    return Explainer.from_model(model, frame), model, frame
+
+
+def test_numbers_held_as_objects_are_encoded_as_they_were_trained():
+    assert agrees(*with_one_encoded_column([1, 2, 3]))
+
+
+@pytest.mark.parametrize("records", [{"product": 1}, pd.DataFrame({"product": [1] * 200}), np.ones((1, 1))])
+def test_a_name_that_lost_its_leading_zero_is_not_taken_for_another_categorys_code(records):
+    explainer, model, frame = with_one_encoded_column(["01", "02", "03"])
+    assert agrees(explainer, model, frame)
+    with pytest.raises(InvalidRecords, match="product has no category"):
+        explainer.predict(records)
+
+
 def test_a_scorecards_special_codes_reach_the_spec():
     fitted = MODELS["optbinning scorecard"]()
     assert list(Explainer.from_model(fitted.model, fitted.X).model.spec.features["age"].special) == ["18"]

@@ -93,7 +93,9 @@ def _varied(data: Data, index: int, values: Sequence[Any]) -> Any:
     column = np.array(values, np.float64 if data.columns[index].categories is None else object)
     if isinstance(data.sample, pd.DataFrame):
         frame = data.sample.iloc[[0] * len(values)].reset_index(drop=True)
-        frame.isetitem(index, pd.Series(column, dtype=column.dtype))
+        # An encoder that was fitted on numbers held as objects does not recognise them as floats.
+        dtype = object if frame.dtypes.iloc[index] == np.dtype(object) else column.dtype
+        frame.isetitem(index, pd.Series(column, dtype=dtype))
         return frame
     rows = dense(data.sample)[[0] * len(values)]
     rows = rows.astype(np.result_type(rows, column))

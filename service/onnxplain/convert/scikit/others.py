@@ -38,9 +38,9 @@ def _by_skl2onnx(graph: Builder, fitted: Any, data: Data, options: dict[str, Any
         example = np.zeros((1, len(data.columns)))
         model = skl2onnx.to_onnx(fitted, example, options=options or None, target_opset={"": OPSETS[""], ML: 3})
     except Exception as error:  # skl2onnx's errors share no narrower base
-        cause = clipped(str(error).partition("\n")[0], 300)
+        cause = clipped(str(error).partition("\n")[0], 300).rstrip(". ")
         raise NotConvertible(
-            f"{type(fitted).__name__} has no converter here, and skl2onnx says: {cause} "
+            f"{type(fitted).__name__} has no converter here, and skl2onnx says: {cause}. "
             "docs/exporting.md lists what can be converted."
         ) from error
     return graph.embed(model, values)

@@ -43,7 +43,11 @@ class Encoder:
         self.fields = Features([*features, *formulas.context], features.ports) if formulas.context else features
         self._open = {index: feature for index, feature in enumerate(features) if feature.unseen_code is not None}
         # The features whose numbers an array cannot pass on as they are.
-        self._numbered = [at for at, feature in enumerate(features) if feature.has_numbered_names or at in self._open]
+        self._numbered = [
+            at
+            for at, feature in enumerate(features)
+            if feature.has_numbered_names or at in self._open or not (feature.takes_codes or feature.is_text)
+        ]
         computed = {index for index, formula in formulas.derived.items() if index not in formula.reads_original}
         self.required = [name for index, name in enumerate(self.fields.names) if index not in computed]
 

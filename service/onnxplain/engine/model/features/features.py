@@ -232,14 +232,24 @@ def _takes_codes(feature: Feature, background: Table | None) -> bool:
 
     The exception is a lender whose background shows that it sends codes, none of which is also a name.
     """
-    if not feature.has_numbered_names:
-        return not feature.is_text
-    numbers = numbered_names(feature.codes)
+    if feature.is_text:
+        return False
     column = background and background.find(feature.name)
+    if not feature.has_numbered_names:
+        padded = _padded_codes(feature)
+        return not (padded and background and column and background.texts(column).is_in(padded).any())
+    numbers = numbered_names(feature.codes)
     if not (background and column) or feature.has_ambiguous_codes:
         return False
     sent = numbered_names(background.texts(column).drop_nulls().unique())
     return not sent.keys() <= numbers.keys()
+
+
+def _padded_codes(feature: Feature) -> list[str]:
+    """Return the names, such as "01", that a spreadsheet or pandas would turn into another category's code."""
+    codes = set(feature.codes.values())
+    numbers = {name: float(name) for name in feature.codes if name.removeprefix("+").isdecimal()}
+    return [name for name, number in numbers.items() if number in codes and number != feature.codes[name]]
 
 
 def read_feature(name: str, dtype: np.dtype[Any], spec: FeatureSpec, in_graph: list[Any]) -> Feature:
