@@ -19,7 +19,7 @@ from xgboost import XGBClassifier
 
 from onnxplain import Explainer
 from onnxplain.errors import InvalidRecords
-from tests.convert.models import COMPLETE, MODELS, applicants, lightgbm, prepared
+from tests.convert.models import COMPLETE, MODELS, applicants, catboost, lightgbm, prepared
 from tests.servers import environment
 
 X, RISK = applicants(1200, 0)
@@ -188,6 +188,32 @@ def test_a_name_that_lost_its_leading_zero_is_not_taken_for_another_categorys_co
     assert agrees(explainer, model, frame)
     with pytest.raises(InvalidRecords, match="product has no category"):
         explainer.predict(records)
+
+
+def ebm_of_one_feature():
+    library = pytest.importorskip("interpret.glassbox")
+    return library.ExplainableBoostingClassifier(outer_bags=1, max_rounds=20, smoothing_rounds=0, n_jobs=1)
+
+
+READS_TEXT = {
+    "an encoder": ("str", lambda: make_pipeline(OneHotEncoder(), LogisticRegression())),
+    "LightGBM": ("category", lightgbm),
+    "XGBoost": ("category", lambda: XGBClassifier(n_estimators=5, enable_categorical=True)),
+    "CatBoost": ("str", lambda: catboost().set_params(cat_features=["purpose"])),
+    "EBM": ("str", ebm_of_one_feature),
+}
+
+
+@pytest.mark.parametrize(("dtype", "make"), READS_TEXT.values(), ids=list(READS_TEXT))
+def test_empty_text_is_scored_as_it_was_trained(dtype, make):
+    frame = X[["purpose"]].fillna("").astype(dtype)
+    is_empty = frame.purpose == ""
+    model = make().fit(frame, Y | is_empty)
+    explainer = Explainer.from_model(model, frame)
+    expected = model.predict_proba(frame)[:, 1]  # XGBoost's are float32.
+    np.testing.assert_allclose(explainer.predict(frame).outputs, expected, atol=1e-6)
+    for record in (frame[is_empty].head(1), {"purpose": None}):
+        assert explainer.predict(record).outputs[0] == pytest.approx(expected[is_empty][0], abs=1e-6)
 
 
 def test_a_scorecards_special_codes_reach_the_spec():

@@ -31,8 +31,8 @@ class Agreement:
         if gaps.any():
             lacking = np.isnan(self.rows[gaps > 0])
             names = [feature.name for feature, own in zip(self.frame.features, lacking.T, strict=True) if own.all()]
-            hint = f" Each of them lacks {listing(names)}: is a missing value both None and NaN there?" if names else ""
-            raise self._refusal(gaps, "training rows.", hint)
+            hint = f" Each of them lacks {listing(names)}: is a missing value both None and NaN there, or also ''?"
+            raise self._refusal(gaps, "training rows.", hint if names else "")
 
     def check(self, probe: Probe) -> None:
         """Try all the features at once. If the model refuses that, or differs, try each alone."""

@@ -54,4 +54,5 @@ def _bin(graph: Builder, column: Column, bins: Any) -> str:
         graph.note_known(column, bins)
         place = graph.place(column, np.arange(len(column.categories)))
         table = [bins.get(str(value), unseen) for value in column.categories]
-    return graph.add("Gather", np.array([*table, 0, unseen], np.int64), place)
+    missing = bins.get(column.blank, unseen) if column.is_blank_text else 0
+    return graph.add("Gather", np.array([*table, missing, unseen], np.int64), place)

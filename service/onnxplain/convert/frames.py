@@ -73,10 +73,8 @@ class Feature:
             return pd.Series(numbers) if cannot_hold else pd.Series(numbers).astype(dtype)
         unseen = unseen_value(self.categories)
         places = np.nan_to_num(numbers, nan=-1).astype(np.intp)
-        if isinstance(dtype, pd.CategoricalDtype):
-            if (places == len(self.categories)).any():
-                dtype = pd.CategoricalDtype([*self.categories, unseen], dtype.ordered)
-            return pd.Series(pd.Categorical.from_codes(places, dtype=dtype))
+        if isinstance(dtype, pd.CategoricalDtype) and (places == len(self.categories)).any():
+            dtype = pd.CategoricalDtype([*dtype.categories, unseen], dtype.ordered)
         return pd.Series(np.array([*self.categories, unseen, self.blank], object)[places], dtype=dtype)
 
 
@@ -150,14 +148,14 @@ def _as_trained(given: Any, trained_on: Sequence[str] | None) -> Any:
 
 
 def _read_feature(name: str, column: Any) -> Feature:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return Feature(name, "category", column, tuple(column.cat.categories))
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
     kind = _KINDS.get(column.dtype.kind) or _INFERRED.get(pd.api.types.infer_dtype(column), "other")
-    if kind != "category":
+    if kind != "category" and not is_declared:
         return Feature(name, kind, column)
-    is_missing = column.isna()
+    is_missing = column.isna() | column.isin([""])  # In every table that records come in, an empty cell is missing.
     blank = column[is_missing].iloc[0] if is_missing.any() else getattr(column.dtype, "na_value", np.nan)
-    return Feature(name, kind, column, tuple(sorted(column[~is_missing].unique(), key=str)), blank)
+    values = column.cat.categories if is_declared else sorted(column[~is_missing].unique(), key=str)
+    return Feature(name, "category", column, tuple(value for value in values if value != ""), blank)
 
 
 def _name(value: Hashable) -> str:

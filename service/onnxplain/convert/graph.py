@@ -35,6 +35,11 @@ class Column:
     # Lists that feature's distinct numbers in the training frame. They are the column's while its tensor is the input.
     distinct: Callable[[], NDArray[np.float64]] | None = None
 
+    @property
+    def is_blank_text(self) -> bool:
+        """Does the frame write a missing value as "", which the model then knows as a category?"""
+        return isinstance(self.blank, str)
+
 
 class Graph:
     """A list of nodes that grows. Each method adds some, and returns the name of the tensor that they give."""
@@ -104,7 +109,7 @@ class Graph:
     def note_known(self, column: Column, known: Iterable[Any]) -> None:
         """Record the categories that a step was trained on."""
         if column.categories is not None:
-            listed = {*column.categories, *map(str, column.categories)}
+            listed = {*column.categories, *map(str, column.categories), column.blank}
             lacking = {str(value) for value in known if not pd.isna(value) and value not in listed}
             self.unlisted.setdefault(column.feature, set()).update(lacking)
 

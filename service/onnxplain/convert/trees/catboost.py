@@ -88,7 +88,7 @@ def _classes(model: catboost.CatBoost, margins: int) -> NDArray[Any]:
 
 def _categories(column: Column) -> Sequence[Any]:
     if column.categories is not None:
-        return column.categories
+        return [*column.categories, column.blank] if column.is_blank_text else column.categories
     numbers = numbers_in_training(column)
     if numbers is None:
         raise NotConvertible(

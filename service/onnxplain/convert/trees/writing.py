@@ -65,7 +65,8 @@ def _codes(graph: Graph, column: Column, categories: Sequence[Any], codes_others
         return _look_up(graph, column, _as_numbers(column.name, categories), np.arange(len(categories)), other)
     graph.note_known(column, categories)
     codes = {category: code for code, category in enumerate(categories)}
-    return graph.look_up(column, [codes.get(value, other) for value in column.categories], other, other)
+    missing = codes.get(column.blank, other) if column.is_blank_text else other
+    return graph.look_up(column, [codes.get(value, other) for value in column.categories], missing, other)
 
 
 def _own_codes(graph: Graph, column: Column) -> str:
