@@ -7,8 +7,8 @@ import numpy as np
 from onnxplain.convert.builder import Builder, Data, columns_of, dense
 from onnxplain.convert.converter import NotConvertible
 from onnxplain.convert.graph import ML, OPSETS, Column, Scores
+from onnxplain.convert.scikit.tracing import trace
 from onnxplain.convert.tabulation import listed_levels, tabulate
-from onnxplain.convert.tracing import trace
 from onnxplain.errors import clipped
 
 

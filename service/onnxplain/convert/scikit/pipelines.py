@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxplain.convert.builder import Builder, Data, columns_of
 from onnxplain.convert.graph import Column, Scores
-from onnxplain.convert.tracing import trace
+from onnxplain.convert.scikit.tracing import trace
 
 
 def _through(graph: Builder, steps: list[tuple[str, Any]], data: Data) -> Data:

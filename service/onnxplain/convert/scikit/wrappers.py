@@ -9,7 +9,7 @@ import numpy as np
 from onnxplain.convert.builder import Builder, Data, EstimatorConverter, columns_of, dense
 from onnxplain.convert.converter import NotConvertible, class_names
 from onnxplain.convert.graph import Column, Scores
-from onnxplain.convert.tracing import trace
+from onnxplain.convert.scikit.tracing import trace
 
 _AFFINE_SCALERS = {f"sklearn.{name}Scaler" for name in ("MaxAbs", "MinMax", "Robust", "Standard")}
 
