@@ -117,7 +117,7 @@ def test_a_spec_with_a_byte_order_mark_loads_by_every_door(tmp_path, demo_server
     ("call", "error", "words"),
     [
         (lambda: Explainer("absent.onnx"), InvalidModel, "'absent.onnx'"),
-        (lambda: Explainer(LogisticRegression()), InvalidModel, "Export it"),
+        (lambda: Explainer(LogisticRegression()), InvalidModel, "Explainer.from_model"),
         (lambda: Explainer(None), InvalidModel, "not an ONNX model"),
         (lambda: Explainer(MODEL, "absent.csv"), InvalidTable, "background.*'absent.csv'"),
         (lambda: Explainer(MODEL, spec="absent.json"), InvalidSpec, "'absent.json'"),

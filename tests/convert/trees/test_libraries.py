@@ -114,7 +114,8 @@ def test_shapley_values_are_those_of_the_library_s_own_predictions(name):
 def test_the_library_approves_the_advice(name):
     fitted = MODELS[name]()
     steps = {"income": 1, "ratio": 0.05, "arrears": 1, "opened": 1}
-    features = {key: {"action": {"step": step}} for key, step in steps.items()}
+    # With no special values, advice may also start or end at a zero that the model reads as missing.
+    features = {key: {"action": {"step": step}, "special": {}} for key, step in steps.items()}
     spec = {"decision": {"threshold": 0.5, "approve_if": "<="}, "features": features}
     explainer = Explainer.from_model(fitted.model, fitted.X, spec)
     declined = fitted.fresh[fitted.predict(fitted.fresh)[:, 1] > 0.6][:5]
