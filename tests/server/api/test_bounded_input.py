@@ -16,6 +16,7 @@ from onnxplain import demo
 from onnxplain.server.app import routes_app
 from onnxplain.server.bodies import BoundedRoute
 from onnxplain.server.keys import Role, add_key
+from onnxplain.server.sessions import SIGN_IN, SIGN_OUT
 from tests.server.api.samples import call, linear, problem
 from tests.server.jobs.client import poll
 from tests.servers import serve, wait_until
@@ -71,11 +72,15 @@ def until_closed(connection):
 def test_every_route_refuses_a_key_or_a_size_with_the_body_unsent(server, route):
     assert isinstance(route.original_route, BoundedRoute)
     (method,) = route.methods
-    path = route.path.format(model="demo", name="demo", job_id="none")
+    path = route.path.format(model="demo", name="demo", job_id="none", retained_id="none", part="policy")
+    if path in (SIGN_IN, SIGN_OUT):  # They are open to anyone, so they take next to nothing.
+        assert status(server, head(server, path, 70_000, "no role", method, MULTIPART)) == 413
+        return
     assert status(server, head(server, path, 1000, "no role", method, MULTIPART)) == 403
     if "demo" in path:
         assert status(server, head(server, path, 1000, "cards", method)) == 403
-    size = 3000 * MB if path.endswith("jobs") else 600 * MB if path in ("/", "/v1/models") else 65 * MB
+    takes_model_files = path == "/" or path.endswith(("/models", "/revisions", "/dictionary"))
+    size = 3000 * MB if path.endswith("jobs") else 600 * MB if takes_model_files else 65 * MB
     assert status(server, head(server, path, size, "heavy", method, MULTIPART)) == 413
 
 
