@@ -22,6 +22,7 @@ from benchmarks import harness
 from benchmarks.grid import models as grid
 from benchmarks.harness import Page, duration, median_seconds, timed
 from onnxplain import Explainer
+from tests.linked_models import with_knots_on_margins
 from tests.servers import serve
 
 FIRST_RELEASE = "cd12933"
@@ -32,6 +33,7 @@ FRESH_SEED = 613
 # It prints the seconds and the status for each applicant.
 IN_FIRST_RELEASE = """
 import json, sys, time
+from tests.linked_models import with_knots_on_margins
 from onnxplain import Explainer
 explainer = Explainer("model.onnx", "background.csv", "spec.json")
 for record in json.load(sys.stdin):
@@ -92,7 +94,7 @@ def of_the_grid():
 def fresh(estimator, classes, step=5):
     frame, risk = grid.applicants(TRAINING_ROWS + FRESH_SEED, 16)
     rows = frame.to_numpy()[:-500]
-    estimator.fit(rows, grid.classes(risk[:-500], classes))
+    with_knots_on_margins(estimator.fit(rows, grid.classes(risk[:-500], classes)))
     return synthetic(to_onnx(estimator, rows[:1], options={"zipmap": False}), frame, 12, step)
 
 

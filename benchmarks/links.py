@@ -63,6 +63,8 @@ def fresh_models(root):
     from sklearn.ensemble import GradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
 
+    from tests.linked_models import with_knots_on_margins
+
     random = np.random.default_rng(8_128)
     rows = (random.normal(size=(3_000, 4)) @ random.normal(size=(4, 16)) / 2 + random.normal(size=(3_000, 16))).round(2)
     rows = rows.astype(np.float32)
@@ -79,7 +81,8 @@ def fresh_models(root):
     for name, (estimator, target, scale) in trained.items():
         folder = root / name
         folder.mkdir()
-        graph = to_onnx(estimator.fit(rows, target.astype(int)), rows[:1], options={"zipmap": False})
+        fitted = with_knots_on_margins(estimator.fit(rows, target.astype(int)))
+        graph = to_onnx(fitted, rows[:1], options={"zipmap": False})
         (folder / "model.onnx").write_bytes(graph.SerializeToString())
         (folder / "spec.json").write_text(json.dumps({"output": {"class": 1}}))
         frame.head(2_000).write_csv(folder / "background.csv")

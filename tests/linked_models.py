@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from scipy.special import logit
 from skl2onnx import to_onnx
 from sklearn import ensemble, linear_model, neural_network
 from sklearn.calibration import CalibratedClassifierCV
@@ -30,10 +31,20 @@ class Kind(NamedTuple):
     sums: int  # behind the output
 
 
+def with_knots_on_margins(fitted):
+    """skl2onnx feeds margins to an isotonic calibrator that was fitted on probabilities, so move its knots."""
+    if getattr(fitted, "method", None) == "isotonic" and hasattr(fitted.estimator, "decision_function"):
+        for fold in fitted.calibrated_classifiers_:
+            for calibrator in fold.calibrators:
+                calibrator.X_thresholds_ = logit(calibrator.X_thresholds_)
+                calibrator.X_min_, calibrator.X_max_ = calibrator.X_thresholds_[[0, -1]]
+    return fitted
+
+
 def _exported(estimator, target=BINARY):
     def build():
         with warnings.catch_warnings(action="ignore"):
-            estimator.fit(ROWS, target)
+            with_knots_on_margins(estimator.fit(ROWS, target))
             options = {"zipmap": False} if hasattr(estimator, "classes_") else None
             return to_onnx(estimator, ROWS[:1], options=options).SerializeToString()
 
