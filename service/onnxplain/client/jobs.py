@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
@@ -13,9 +14,8 @@ from pydantic_core import to_json
 from onnxplain.client.connection import Connection
 from onnxplain.client.files import table_file
 from onnxplain.client.progress import progress_bar
-from onnxplain.client.records import sendable
+from onnxplain.client.records import baseline_records, sendable
 from onnxplain.contract import limits
-from onnxplain.contract.base import Record
 from onnxplain.contract.calls import MODEL_ID_HEADER, StoredModel
 from onnxplain.contract.columns import ERROR, ROW
 from onnxplain.contract.job_requests import JobRequest
@@ -161,15 +161,11 @@ def submit(
     progress: bool,
 ) -> RemoteJob:
     """A job is known by its model's id, its file and its request, so a repeat of this request starts no other."""
-
-    def baseline_records(baseline: Any) -> list[Record]:
-        return sendable(baseline, info, None, with_context=False)[:]
-
     tables = {} if records is None else {"records": inputs.as_table(records, "table")}
     options = dict(options)
     if task in OPTIONS and OPTIONS[task].takes_reference and (reference := options.pop("reference", None)) is not None:
         tables["reference"] = inputs.as_table(reference, "reference")
-    request = inputs.as_fields(options, baseline_records) | {"task": task}
+    request = inputs.as_fields(options, partial(baseline_records, info)) | {"task": task}
     # Refuse a slip before a long file is sent.
     JobRequest.model_validate({name: value for name, value in request.items() if name not in get_args(SourceField)})
     with ExitStack() as stack:

@@ -11,8 +11,8 @@ from onnxplain.client.calls import OtherModel, Question
 from onnxplain.client.connection import Connection
 from onnxplain.client.files import upload_parts
 from onnxplain.client.jobs import RemoteJob, submit
-from onnxplain.client.records import sendable
-from onnxplain.contract.base import Input, Record, parse
+from onnxplain.client.records import baseline_records, sendable
+from onnxplain.contract.base import Input, parse
 from onnxplain.contract.calls import StoredModel
 from onnxplain.contract.options import Options
 from onnxplain.contract.records import Reference
@@ -151,10 +151,7 @@ class RemoteModel(Calls[Any]):
         info: StoredModel,
         is_pinned: bool,
     ) -> Batch[Any, Any]:
-        def baseline_records(baseline: Any) -> list[Record]:
-            return sendable(baseline, info, None, with_context=False)[:]
-
-        options = inputs.as_options(kind, keywords, baseline_records)
+        options = inputs.as_options(kind, keywords, partial(baseline_records, info))
         resolved = options.localise(info).resolve(info)
         records = sendable(table, info, decimal_mark)
         options.check_per_record(len(records))

@@ -87,6 +87,11 @@ def sendable(table: Any, info: ModelInfo, decimal_mark: DecimalMark | None, *, w
     return _from_table(read_table(table, expected=required), fields, required, decimal_mark)
 
 
+def baseline_records(info: ModelInfo, baseline: Any) -> list[Record]:
+    """A baseline needs no context."""
+    return sendable(baseline, info, None, with_context=False)[:]
+
+
 def _features(info: ModelInfo) -> list[Field]:
     return [
         Field(

@@ -13,7 +13,7 @@ from onnxplain.contract.decisions import DecisionOptions
 from onnxplain.contract.summaries import Share
 from onnxplain.engine.arrays import Ints
 from onnxplain.engine.decision.reasons import NO_REASON
-from onnxplain.engine.decision.task import decide
+from onnxplain.engine.decision.task import reasons_alone
 from onnxplain.reports.comparison.scoring import Scored
 from onnxplain.reports.every_row import Sums
 from onnxplain.summaries.intervals import share_interval
@@ -34,7 +34,14 @@ def first_reasons(scored: Scored, locale: Locale, seed: int) -> list[First]:
     declined = np.flatnonzero(~scored.verdicts.approved)
     if len(declined):
         options = DecisionOptions(count=0, locale=locale, seed=seed).resolve(scored.model.info)
-        choice = decide(scored.model, options, scored.rows[declined], scored.context[declined]).choice
+        choice = reasons_alone(
+            scored.model,
+            options,
+            scored.rows[declined],
+            scored.context[declined],
+            scored.outputs[declined],
+            scored.verdicts.knocked_out[declined],
+        )
         wordings = (ground.wording for ground in choice.grounds)
         firsts = [First(code=each.code, text=in_locale(each.text, locale) if each.text else None) for each in wordings]
         for row, chosen in zip(declined.tolist(), choice.chosen[:, 0].tolist(), strict=True):

@@ -79,13 +79,13 @@ class Effects(EveryRowReport[EffectsOptions, EffectsReport]):
             is_invalid = self.model.features.invalid(any_rows_with(self.model, index, np.array(values)))[:, index]
             if is_invalid.any():
                 raise InvalidRequest(f"In `grid`: {feature.error_message(values[is_invalid.argmax()])}")
-        _ = self.preparation  # Posing a claim refuses one that makes no sense.
 
     def further_faults(self, table: Table, role: Role) -> list[Fault]:
         """No figure needs a label."""
         return []
 
     def settle(self) -> JsonValue:
+        """Posing a claim refuses one that makes no sense."""
         model = self.model
         columns = dict(zip(model.features.names, self.sample.rows.T, strict=True))
         quantities = {}
